@@ -1,0 +1,164 @@
+"""Train QR-DQN on an Atari game: python examples/atari/atari_qrdqn.py --task PongNoFrameskip-v4"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import torch
+
+from mylib.core import LinearSchedule
+from mylib.data import Collector, VectorReplayBuffer
+from mylib.env import make_atari_env, wrap_deepmind
+from mylib.net.atari import QRDQN, CompactQRDQN
+from mylib.optim import SOAP
+from mylib.policy import QRDQNPolicy
+from mylib.run import Run, RunSettings, parse_settings
+from mylib.trainer import OffpolicyTrainer
+
+
+@dataclass(frozen=True)
+class Settings(RunSettings):
+    """QR-DQN on an Atari game. Steps are the agent's, summed over envs; each is 4 frames."""
+
+    task: str = "PongNoFrameskip-v4"  # a NoFrameskip-v4 or ALE/...-v5 id
+    wandb_project: str | None = "atari.benchmark"  # the project to log to
+    network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
+    num_quantiles: int = 32  # per action
+    frames_stack: int = 4  # frames in an observation
+    scale_obs: int = 0  # 1 gives pixels from 0 to 1, which take four times the memory
+    optimizer: Literal["soap", "adam"] = "soap"  # soap needs fewer steps, each dearer
+    lr: float = 1e-3  # learning rate at first
+    lr_final: float | None = 1e-4  # learning rate at --lr-decay-end; None keeps it constant
+    lr_decay_start: int = 200_000  # the step at which the rate starts to fall
+    lr_decay_end: int = 2_000_000  # the step at which it stops
+    gamma: float = 0.99  # discount per step
+    n_step: int = 5  # steps of real reward in a target
+    double: bool = False  # use a double-Q target
+    target_update_freq: int = 100  # updates between copies to the target network
+    eps_train: float = 1.0  # chance of a random action at first
+    eps_train_final: float = 0.01  # the same from --eps-decay-steps on
+    eps_decay_steps: int = 100_000  # steps over which it falls
+    eps_test: float = 0.001  # the same in tests
+    buffer_size: int = 100_000  # transitions kept, at 7 kB each
+    warmup_steps: int = 3200  # random steps before learning starts
+    batch_size: int = 64  # transitions per update
+    training_num: int = 16  # envs to train on
+    step_per_collect: int = 64  # steps between rounds of updates
+    update_per_step: float = 0.0625  # updates for each step
+    step_per_epoch: int = 50_000  # steps between tests
+    overlap: bool = True  # collect on a second core while learning
+    stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
+    test_from_reward: float | None = None  # skip tests until training games average this
+
+
+PONG = {
+    "n_step": 8,
+    "lr_decay_start": 60_000,
+    "lr_decay_end": 160_000,
+    "eps_decay_steps": 40_000,
+    "step_per_epoch": 10_240,
+    "stop_reward": 20.0,
+    "test_from_reward": 0.0,
+}
+RECIPES = {"PongNoFrameskip-v4": PONG, "ALE/Pong-v5": PONG}
+
+# Tianshou's published settings.
+REFERENCE = {
+    **{
+        "network": "nature",
+        "num_quantiles": 200,
+        "optimizer": "adam",
+        "lr": 1e-4,
+        "lr_final": None,
+    },
+    **{"n_step": 3, "double": True, "target_update_freq": 500, "batch_size": 32},
+    **{"eps_train_final": 0.05, "eps_decay_steps": 1_000_000, "eps_test": 0.005},
+    **{"training_num": 10, "warmup_steps": 320, "step_per_collect": 10, "update_per_step": 0.1},
+    **{"step_per_epoch": 100_000},
+}
+
+
+def main(cfg: Settings) -> None:
+    with Run(cfg, "qrdqn") as run:
+        frames: dict = {"frame_stack": cfg.frames_stack, "scale": bool(cfg.scale_obs)}
+        env, train_envs, test_envs = make_atari_env(
+            cfg.task, cfg.seed, cfg.training_num, cfg.test_num, training_threads=1, **frames
+        )
+        run.closes(env, train_envs, test_envs)
+
+        c, h, w = env.observation_space.shape
+        shape = (c, h, w, env.action_space.n, cfg.num_quantiles, cfg.device)
+        net: torch.nn.Module
+        if cfg.network == "nature":
+            net = QRDQN(*shape)
+        else:
+            net = CompactQRDQN(*shape, white=1.0 if cfg.scale_obs else 255.0)
+            net.set_background(test_envs.reset()[0])
+        net.to(cfg.device)
+        optimizer = SOAP if cfg.optimizer == "soap" else partial(torch.optim.Adam, fused=True)
+        optim = optimizer(net.parameters(), lr=cfg.lr)
+        policy = QRDQNPolicy(
+            net,
+            optim,
+            cfg.gamma,
+            cfg.num_quantiles,
+            cfg.n_step,
+            cfg.target_update_freq,
+            is_double=cfg.double,
+        ).to(cfg.device)
+        run.start(policy, partial(wrap_deepmind, cfg.task, False, False, **frames))
+
+        test_collector = Collector(
+            policy, test_envs, exploration_noise=True, max_episode_steps=cfg.max_test_steps
+        )
+        if cfg.watch:
+            policy.set_eps(cfg.eps_test)
+            return run.watch(test_collector)
+
+        buffer = VectorReplayBuffer(
+            cfg.buffer_size,
+            cfg.training_num,
+            stack_num=cfg.frames_stack,
+            ignore_obs_next=True,
+            save_only_last_obs=True,
+        )
+        train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
+        if cfg.warmup_steps:
+            train_collector.collect(n_step=cfg.warmup_steps, random=True)
+
+        eps = LinearSchedule(cfg.eps_train, cfg.eps_train_final, cfg.eps_decay_steps)
+        lr_final = cfg.lr if cfg.lr_final is None else cfg.lr_final
+        lr = LinearSchedule(cfg.lr, lr_final, cfg.lr_decay_end, cfg.lr_decay_start)
+
+        def train_fn(epoch: int, env_step: int) -> None:
+            policy.set_eps(eps(env_step))
+            optim.param_groups[0]["lr"] = lr(env_step)
+            if env_step % 1000 < cfg.step_per_collect:
+                run.logger.write("train/env_step", env_step, {"train/eps": eps(env_step)})
+
+        goal = cfg.stop_reward
+        trainer = OffpolicyTrainer(
+            policy,
+            train_collector,
+            test_collector,
+            max_epoch=cfg.epoch,
+            step_per_epoch=cfg.step_per_epoch,
+            step_per_collect=cfg.step_per_collect,
+            episode_per_test=cfg.test_num,
+            batch_size=cfg.batch_size,
+            update_per_step=cfg.update_per_step,
+            train_fn=train_fn,
+            test_fn=lambda epoch, env_step: policy.set_eps(cfg.eps_test),
+            stop_fn=lambda reward: cfg.early_stop and goal is not None and reward >= goal,
+            save_best_fn=run.save_best,
+            logger=run.logger,
+            test_in_train=False,
+            test_from_reward=cfg.test_from_reward if cfg.early_stop else None,
+            halt_fn=run.should_halt,
+            overlap=cfg.overlap,
+        )
+        run.train(trainer)
+
+
+if __name__ == "__main__":
+    main(parse_settings(Settings, RECIPES, {"reference": REFERENCE}))

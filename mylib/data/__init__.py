@@ -1,0 +1,16 @@
+"""Batches, replay buffers and the collector that fills them."""
+
+from mylib.data.batch import Batch
+from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
+from mylib.data.collector import Collector
+from mylib.data.convert import to_numpy, to_torch, to_torch_as
+
+__all__ = [
+    "Batch",
+    "Collector",
+    "ReplayBuffer",
+    "VectorReplayBuffer",
+    "to_numpy",
+    "to_torch",
+    "to_torch_as",
+]

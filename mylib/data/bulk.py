@@ -1,0 +1,56 @@
+"""Reading many consecutive transitions from elsewhere, a chunk at a time, to append to a buffer."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mylib.core.errors import UsageError
+from mylib.data.batch import Batch
+
+if TYPE_CHECKING:
+    from mylib.data.buffer import ReplayBuffer
+
+_CHUNK_ROWS = 256  # so that no second copy of the data is ever in memory
+
+
+def chunks_of_buffer(source: "ReplayBuffer", target: "ReplayBuffer") -> Iterator[Batch]:
+    """The rows of `source`, oldest first, in the form that `target` takes."""
+    store = source._store
+    keeps_last = target.options["save_only_last_obs"]
+    # Observations as the env gave them, unless the target would stack those a second time.
+    restack = store.save_only_last_obs and (keeps_last or target.stack_num == 1)
+    order = store.rings.nth(np.arange(len(source)))
+    if restack:
+        order = order[store.has_history(order, full_stack=False)]
+    # Another ring's rows follow each of these, and must not continue its episode.
+    abandoned = np.isin(order, source.unfinished_index())
+    abandoned[-1:] = False
+    for part in _slices(len(order), target.maxsize):
+        batch = source._read(order[part], source._keys(), stack_num=1)
+        if restack:
+            batch.update(source._read(order[part], ("obs", "obs_next"), source.stack_num))
+        if restack and keeps_last and source.stack_num == 1:
+            for key in ("obs", "obs_next"):
+                if not (isinstance(batch[key], Batch) and not batch[key]):
+                    batch[key] = batch[key][:, None]
+        batch.truncated = batch.truncated | abandoned[part]
+        yield batch
+
+
+def chunks_of_arrays(data: dict[str, Any]) -> Iterator[Batch]:
+    """The rows of arrays or h5py datasets, keyed by field."""
+    lengths = {key: len(values) for key, values in data.items()}
+    if len(set(lengths.values())) > 1:
+        raise UsageError(f"the arrays must have equal lengths, got {lengths}")
+    for part in _slices(lengths["obs"], lengths["obs"]):
+        batch = Batch({key: values[part] for key, values in data.items()})
+        if "terminated" in batch:  # an ending that only `done` tells of is still an ending
+            unexplained = np.logical_and(batch.done, np.logical_not(batch.terminated))
+            batch.truncated = np.logical_or(batch.truncated, unexplained)
+        yield batch
+
+
+def _slices(count: int, capacity: int) -> Iterator[slice]:
+    step = min(_CHUNK_ROWS, capacity)
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))

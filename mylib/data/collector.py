@@ -1,0 +1,349 @@
+"""The loop that lets a policy play and stores what happens."""
+
+import copy
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from mylib.core.errors import UsageError
+from mylib.data import columns, intake, tree
+from mylib.data.batch import Batch, wrap
+from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
+from mylib.data.convert import to_numpy
+from mylib.data.outcome import Outcome
+from mylib.data.tally import Tally
+from mylib.env.actions import conform, sample_legal
+from mylib.env.adapt import as_vector_env, backend_of
+from mylib.env.backend import Start, Step
+
+
+class Actor(Protocol):
+    """What a collector needs of a policy."""
+
+    def __call__(self, batch: Batch, state: Any) -> Batch: ...
+    def exploration_noise(self, act: Any, batch: Batch) -> Any: ...
+    def map_action(self, act: Any) -> Any: ...
+    def map_action_inverse(self, act: Any) -> Any: ...
+
+
+class Collector:
+    """Plays `policy` in `env` and adds each transition to `buffer`.
+
+    Args:
+        env: one of our vector envs, any gymnasium vector env, or a single env.
+        buffer: needs a ring for each env. By default, only the latest step is kept.
+        preprocess_fn: called with `obs, info, env_id` after a reset, and with `obs_next, rew,
+            done, info, policy, env_id, act` after a step. The dict it returns replaces fields.
+        exploration_noise: pass actions through `policy.exploration_noise`.
+        max_episode_steps: when collecting episodes, cut one off as truncated at this length.
+    """
+
+    def __init__(
+        self,
+        policy: Actor,
+        env: Any,
+        buffer: ReplayBuffer | None = None,
+        preprocess_fn: Callable[..., Any] | None = None,
+        exploration_noise: bool = False,
+        *,
+        max_episode_steps: int | None = 100_000,
+    ) -> None:
+        self.policy = policy
+        self.env = as_vector_env(env)
+        self._backend = backend_of(self.env)
+        self.env_num = len(self._backend.action_spaces)
+        if not self.env_num:
+            raise UsageError("a Collector needs at least one env")
+        self.buffer = _checked_buffer(buffer, self.env_num)
+        self.preprocess_fn = preprocess_fn
+        self.exploration_noise = exploration_noise
+        self.max_episode_steps = max_episode_steps
+        if hasattr(policy, "_check_action_space"):
+            policy._check_action_space(self._backend.action_spaces[0])
+        self._ids = np.arange(self.env_num)
+        self._tally = Tally(self.env_num)
+        self._fresh = np.zeros(self.env_num, bool)  # reset, and not stepped since
+        self._held_writes: list[Callable[[], Any]] | None = None
+        self._moves_seen: int | None = None  # None while a step or reset is unfinished
+        self.reset(reset_buffer=False)
+
+    def reset(
+        self, reset_buffer: bool = True, gym_reset_kwargs: dict[str, Any] | None = None
+    ) -> None:
+        """Reset the envs, the counters and, unless told otherwise, the buffer."""
+        self.reset_env(gym_reset_kwargs)
+        if reset_buffer:
+            self.reset_buffer()
+        self.reset_stat()
+
+    def reset_env(self, gym_reset_kwargs: dict[str, Any] | None = None) -> None:
+        """Start new episodes. Those left open in the buffer are closed as truncated."""
+        # What each env shows the policy next.
+        self._obs: Any = None
+        self._info: Any = None
+        self._state: Any = None
+        self._restart(self._ids, gym_reset_kwargs or {})
+
+    def reset_buffer(self, keep_statistics: bool = False) -> None:
+        self.buffer.reset(keep_statistics=keep_statistics)
+
+    def reset_stat(self) -> None:
+        self.collect_step, self.collect_episode, self.collect_time = 0, 0, 0.0
+
+    def collect(
+        self,
+        n_step: int | None = None,
+        n_episode: int | None = None,
+        random: bool = False,
+        render: float | None = None,
+        no_grad: bool = True,
+        gym_reset_kwargs: dict[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Collect `n_step` steps, or exactly `n_episode` episodes.
+
+        Steps are taken in all envs together, and open episodes go on in the next call. Episodes
+        are shared out among the envs beforehand, so that short ones are not favoured.
+
+        Args:
+            random: draw actions from the action space in place of the policy.
+            render: if not 0, render each step and sleep this many seconds.
+            gym_reset_kwargs: keywords for every reset that this call makes.
+
+        Returns:
+            The counts "n/st" and "n/ep". For each finished episode its return, length and first
+            index in "rews", "lens" and "idxs", with "rew", "len", "rew_std" and "len_std" as their
+            means and deviations. For each finished game, its raw score and length in "game_rews"
+            and "game_lens"; these differ only where an env splits games or clips rewards.
+        """
+        self._check_counts(n_step, n_episode)
+        with torch.set_grad_enabled(not no_grad):
+            outcome = self._play(self.policy, n_step, n_episode, random, render, gym_reset_kwargs)
+        return outcome.result()
+
+    def get_state(self) -> dict[str, Any]:
+        """The counters. The envs' own state is not included."""
+        return {
+            "step": self.collect_step,
+            "episode": self.collect_episode,
+            "time": self.collect_time,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Restore the counters and start new episodes."""
+        self.collect_step, self.collect_episode = state["step"], state["episode"]
+        self.collect_time = state["time"]
+        self.reset_env()
+
+    def _play(
+        self,
+        policy: Actor,
+        n_step: int | None,
+        n_episode: int | None = None,
+        random: bool = False,
+        render: float | None = None,
+        gym_reset_kwargs: dict[str, Any] | None = None,
+    ) -> Outcome:
+        began, outcome, reset_kwargs = time.perf_counter(), Outcome(), gym_reset_kwargs or {}
+        if self._moves_seen != self._backend.moves:
+            self.reset_env(reset_kwargs)  # someone else moved the envs, or a step failed midway
+        # The episodes that each env still owes.
+        owed = np.full(self.env_num, np.inf)
+        if n_episode:
+            owed = (n_episode + self._ids[::-1]) // self.env_num
+        while outcome.steps < (n_step or np.inf) and owed.any():
+            ids = self._ids if self._backend.lockstep else np.flatnonzero(owed)
+            self._moves_seen = None
+            chosen, env_actions = self._choose(policy, ids, random)
+            step = self._backend.advance(env_actions, ids, reset_kwargs)
+            self._fresh[ids] = False
+            rows = self._transitions(step, chosen, ids)
+            finished = self._record(rows, step.ids, owed, outcome, n_episode is not None)
+            if step.started:
+                self._begin(step.started)
+            if len(finished):  # where we ended the episode, the env has not been reset
+                cut = np.setdiff1d(finished, step.ids[step.ended])
+                if len(cut):
+                    self._restart(cut, reset_kwargs)
+            self._moves_seen = self._backend.moves
+            if render:
+                self._backend.render()
+                time.sleep(render)
+        if n_episode:
+            self._refresh(reset_kwargs)
+        self.collect_step += outcome.steps
+        self.collect_episode += len(outcome.lengths)
+        self.collect_time += time.perf_counter() - began
+        return outcome
+
+    def _choose(self, policy: Actor, ids: np.ndarray, random: bool) -> tuple[Batch, np.ndarray]:
+        """The `act` and `policy` fields to store, and the actions to send to the envs."""
+        batch = wrap({"obs": tree.take(self._obs, ids), "info": tree.take(self._info, ids)})
+        spaces, extras = self._backend.action_spaces, Batch()
+        if random:
+            masks = batch.obs.mask if _is_masked(batch.obs) else [None] * len(ids)
+            drawn = [sample_legal(spaces[k], mask) for k, mask in zip(ids, masks)]
+            act = policy.map_action_inverse(wrap(tree.stack(drawn)))
+        else:
+            result = policy(batch, self._recall(ids))
+            extras = Batch(result.get("policy"))
+            if (state := result.get("state")) is not None:
+                extras.hidden_state = state
+                self._remember(ids, extras.hidden_state)
+            act = to_numpy(result.act)
+            if self.exploration_noise:
+                act = policy.exploration_noise(act, batch)
+        chosen = Batch(act=to_numpy(act), policy=extras)
+        env_actions = policy.map_action(copy.deepcopy(chosen.act))
+        return chosen, conform(env_actions, spaces[ids[0]], len(ids))
+
+    def _transitions(self, step: Step, chosen: Batch, ids: np.ndarray) -> Batch:
+        """The rows that `step` completes. The envs' current observations move on."""
+        if not len(step.ids):
+            return Batch()
+        if len(step.ids) < len(ids):
+            chosen = chosen[np.isin(ids, step.ids)]
+        fields = {
+            "obs_next": intake.obs_rows(step.obs_next, self._backend.observation_space),
+            "rew": np.asarray(step.rew, float),
+            "terminated": np.asarray(step.terminated, bool),
+            "truncated": np.asarray(step.truncated, bool),
+            "info": intake.info_rows(step.info),
+        }
+        if fields["rew"].size == len(step.ids):  # some envs give arrays of one number
+            fields["rew"] = fields["rew"].reshape(-1)
+        rows = wrap({"obs": tree.take(self._obs, step.ids), **fields, **vars(chosen)})
+        rows.done = rows.terminated | rows.truncated
+        if self.preprocess_fn:
+            shown = {key: rows[key] for key in ("obs_next", "rew", "done", "info", "policy", "act")}
+            changed = Batch(self.preprocess_fn(**shown, env_id=step.ids))
+            rows.update(changed)
+            if "done" in changed:  # an ending that the env does not know of
+                rows.truncated = rows.truncated | (np.asarray(rows.done, bool) & ~rows.terminated)
+            fields = {key: intake.plain_rows(rows[key]) for key in ("obs_next", "rew", "info")}
+        intake.require_finite(fields["rew"], "reward", step.ids)
+        self._show(step.ids, fields["obs_next"], fields["info"])
+        # Whatever `preprocess_fn` returns, an episode that the env ended stays ended.
+        rows.truncated = rows.truncated | (step.ended & ~rows.terminated)
+        return rows
+
+    def _record(
+        self, rows: Batch, ids: np.ndarray, owed: np.ndarray, outcome: Outcome, limited: bool
+    ) -> np.ndarray:
+        """Store and count the rows of envs that owe an episode. Returns those that ended one."""
+        if not (wanted := owed[ids] > 0).any():
+            return ids[:0]
+        if not wanted.all():
+            rows, ids = rows[wanted], ids[wanted]
+        self._tally.add(ids, to_numpy(rows.rew))
+        done = rows.terminated | rows.truncated
+        cut = np.zeros_like(done)
+        if limited and self.max_episode_steps:
+            cut = ~done & (self._tally.lengths[ids] >= self.max_episode_steps)
+        if cut.any():
+            warnings.warn(
+                f"An episode was cut off at {self.max_episode_steps} steps.", stacklevel=4
+            )
+            rows.truncated, done = rows.truncated | cut, done | cut
+        self._write(partial(self._add, rows, ids, done, outcome))
+        outcome.steps += len(ids)
+        for row in np.flatnonzero(done):
+            game = self._tally.returns[ids[row]].copy(), int(self._tally.lengths[ids[row]])
+            outcome.returns.append(game[0])
+            outcome.lengths.append(game[1])
+            if "game_over" in rows.info:
+                if not (rows.info.game_over[row] or cut[row]):
+                    continue
+                game = rows.info.game_score[row], int(rows.info.game_steps[row])
+            outcome.game_scores.append(game[0])
+            outcome.game_lengths.append(game[1])
+        if done.any():
+            self._tally.clear(ids[done])
+            owed[ids[done]] -= 1
+        return ids[done]
+
+    def _add(self, rows: Batch, ids: np.ndarray, done: np.ndarray, outcome: Outcome) -> None:
+        *_, starts = self.buffer.add(rows, buffer_ids=ids)
+        outcome.starts.extend(starts[done].tolist())
+
+    def _write(self, write: Callable[[], Any]) -> None:
+        """Change the buffer now or, while a trainer is reading it, once the trainer is ready."""
+        if self._held_writes is None:
+            write()
+        else:
+            self._held_writes.append(write)
+
+    def _refresh(self, reset_kwargs: dict[str, Any] | None = None) -> None:
+        """Have every env at the start of an episode, resetting only those that are not."""
+        if self._moves_seen != self._backend.moves:
+            self.reset_env(reset_kwargs)
+        elif not self._fresh.all():
+            self._restart(self._ids[~self._fresh], reset_kwargs or {})
+        self._state = None
+
+    def _restart(self, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> None:
+        self._moves_seen = None
+        start = self._backend.begin(ids, reset_kwargs)
+        self._write(partial(self.buffer._truncate, start.ids))
+        self._begin(start)
+        self._moves_seen = self._backend.moves
+
+    def _begin(self, start: Start) -> None:
+        obs = intake.obs_rows(start.obs, self._backend.observation_space)
+        info = intake.info_rows(start.info)
+        if self.preprocess_fn:
+            changed = Batch(self.preprocess_fn(obs=wrap(obs), info=wrap(info), env_id=start.ids))
+            obs = intake.plain_rows(changed.get("obs", obs))
+            info = intake.plain_rows(changed.get("info", info))
+        self._show(start.ids, obs, info)
+        self._tally.clear(start.ids)
+        self._fresh[start.ids] = True
+        if self._state is not None:
+            Batch.empty_(self._state, start.ids)
+
+    def _show(self, ids: np.ndarray, obs: Any, info: Any) -> None:
+        intake.require_finite(obs, "observation", ids)
+        self._obs = columns.put(self._obs, ids, obs, self.env_num, "obs")
+        self._info = columns.put(self._info, ids, info, self.env_num, "info")
+
+    def _recall(self, ids: np.ndarray) -> Any:
+        return None if self._state is None else self._state[ids].value
+
+    def _remember(self, ids: np.ndarray, state: Any) -> None:
+        if self._state is None:
+            blank = partial(tree.blank_like, rows=self.env_num)
+            self._state = Batch(value=tree.map_leaves(blank, state))
+        self._state[ids] = {"value": state}
+
+    def _check_counts(self, n_step: int | None, n_episode: int | None) -> None:
+        if isinstance(n_episode, list | tuple):
+            raise TypeError(f"n_episode is a total: use n_episode={sum(n_episode)}, not a list")
+        if n_step is None and n_episode is None:
+            raise TypeError("collect needs n_step or n_episode")
+        if n_step is not None and n_episode is not None:
+            raise AssertionError("collect takes n_step or n_episode, not both")
+        if (n_step if n_episode is None else n_episode) <= 0:  # type: ignore[operator]
+            raise AssertionError("the count to collect must be positive")
+        if n_step and n_step % self.env_num:
+            message = f"n_step={n_step} is rounded up to a multiple of the {self.env_num} envs."
+            warnings.warn(message, stacklevel=3)
+
+
+def _checked_buffer(buffer: ReplayBuffer | None, env_num: int) -> ReplayBuffer:
+    if buffer is None:
+        return VectorReplayBuffer(env_num, env_num)
+    if buffer.buffer_num >= env_num:
+        return buffer
+    remedy = f"VectorReplayBuffer(total_size={buffer.maxsize}, buffer_num={env_num})"
+    kind = UsageError if isinstance(buffer, VectorReplayBuffer) else TypeError
+    raise kind(
+        f"{env_num} envs need a ring each, but the buffer has {buffer.buffer_num}: use {remedy}"
+    )
+
+
+def _is_masked(obs: Any) -> bool:
+    return isinstance(obs, Batch) and "mask" in obs

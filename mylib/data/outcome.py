@@ -1,0 +1,38 @@
+"""What one call of `Collector.collect` has gathered."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass
+class Outcome:
+    steps: int = 0
+    # One entry per finished episode.
+    returns: list[Any] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)
+    # One entry per finished game, which is an episode unless the env says otherwise.
+    game_scores: list[Any] = field(default_factory=list)
+    game_lengths: list[int] = field(default_factory=list)
+
+    def result(self) -> dict[str, Any]:
+        return {
+            "n/st": self.steps,
+            **summarize(self.returns, self.lengths),
+            "idxs": np.array(self.starts, int),
+            "game_rews": np.array(self.game_scores, float),
+            "game_lens": np.array(self.game_lengths, int),
+        }
+
+
+def summarize(returns: Sequence[Any] | np.ndarray, lengths: Any) -> dict[str, Any]:
+    """The entries of a collect result that describe finished episodes."""
+    rews, lens = np.array(returns, float), np.array(lengths, int)
+    result = {"n/ep": len(lens), "rews": rews, "lens": lens}
+    for key, values in (("rew", rews), ("len", lens)):
+        result[key] = float(values.mean()) if len(values) else 0.0
+        result[f"{key}_std"] = float(values.std()) if len(values) > 1 or rews.ndim > 1 else 0.0
+    return result

@@ -1,0 +1,40 @@
+"""Choosing rows of a buffer."""
+
+import numpy as np
+
+from mylib.core.errors import UsageError
+from mylib.data.store import Store
+
+_REDRAWS = 4
+_CHUNK_ROWS = 2**16
+
+
+def in_order(store: Store, full_stacks: bool) -> np.ndarray:
+    """Every row that may be sampled, oldest first and ring after ring."""
+    index = store.rings.nth(np.arange(store.rings.length.sum()))
+    if store.stack_num == 1:
+        return index
+    chunks = np.array_split(index, 1 + len(index) // _CHUNK_ROWS)
+    return np.concatenate([rows[store.has_history(rows, full_stacks)] for rows in chunks])
+
+
+def uniform(store: Store, count: int, full_stacks: bool, rng: np.random.Generator) -> np.ndarray:
+    """`count` rows, with replacement, from those that may be sampled."""
+    stored = store.rings.length.sum()
+    if not stored:
+        raise UsageError("cannot sample from an empty buffer; collect some steps first")
+    index = np.empty(0, int)
+    # Few rows are unusable, so drawing again is far cheaper than listing the usable ones.
+    for _ in range(_REDRAWS):
+        drawn = store.rings.nth(rng.integers(stored, size=count - len(index)))
+        if store.stack_num == 1:
+            return drawn
+        index = np.concatenate([index, drawn[store.has_history(drawn, full_stacks)]])
+        if len(index) == count:
+            return index
+    if not len(usable := in_order(store, full_stacks)):
+        raise UsageError(
+            f"no stored row has the {store.stack_num} frames of its stack; "
+            "collect more steps or use a larger buffer"
+        )
+    return np.concatenate([index, rng.choice(usable, count - len(index))])

@@ -1,0 +1,189 @@
+"""The rows of a buffer: how they are written once and read back whole."""
+
+from typing import Any
+
+import numpy as np
+
+from mylib.core.resources import require_memory
+from mylib.data import columns, tree
+from mylib.data.rings import Rings
+from mylib.data.sparse import SparseColumn
+
+_BOOKKEEPING_BYTES = 9  # per row: two slots and a flag
+
+
+class Store:
+    """Columns in rings, with whatever the memory-saving options would lose kept on the side.
+
+    With `ignore_obs_next`, a next observation is kept only until a following row repeats it.
+    With `save_only_last_obs`, the older frames of an episode's first observation are kept only
+    if they are not its last frame repeated.
+    """
+
+    def __init__(
+        self,
+        count: int,
+        capacity: int,
+        stack_num: int,
+        ignore_obs_next: bool,
+        save_only_last_obs: bool,
+    ) -> None:
+        self.size = count * capacity
+        require_memory(
+            self.size * _BOOKKEEPING_BYTES, f"Even empty, a buffer of {self.size:,} rows"
+        )
+        self.stack_num = stack_num
+        self.ignore_obs_next = ignore_obs_next
+        self.save_only_last_obs = save_only_last_obs
+        self.rings = Rings(count, capacity)
+        self.columns: dict[str, Any] = {"done": np.zeros(self.size, bool)}
+        self._next_obs = SparseColumn(self.size, "obs_next")
+        self._lead_in = SparseColumn(self.size, "obs")
+
+    @property
+    def done(self) -> np.ndarray:
+        return self.columns["done"]
+
+    def write(self, rings: np.ndarray, rows: dict[str, Any]) -> np.ndarray:
+        """Append an equal number of `rows` to each of `rings`, or raise and change nothing."""
+        upcoming = self.rings.upcoming(rings, len(rows["done"]) // len(rings))
+        previous, index = upcoming[:, :-1].ravel(), upcoming[:, 1:].ravel()
+        ended_before = (self.rings.length[rings] == 0) | self.done[upcoming[:, 0]]
+        done = rows["done"].reshape(len(rings), -1)
+        opens_episode = np.concatenate([ended_before[:, None], done[:, :-1]], axis=1).ravel()
+
+        rows, lead_in_rows, lead_in = self._compact(rows, opens_episode)
+        obs_next = rows.get("obs_next")
+        if obs_next is not None:  # it must be able to stand in a stack with `obs`
+            columns.fit(rows["obs"], obs_next, len(index), ("obs_next",))
+        if self.ignore_obs_next:
+            rows.pop("obs_next", None)
+        if "obs" not in self.columns:
+            require_memory(self.size * columns.row_bytes(rows), f"A buffer of {self.size:,} rows")
+        fitted = columns.fit(self.columns, rows, self.size, ())
+        if self.ignore_obs_next and obs_next is not None:
+            self._next_obs.reserve(obs_next, len(index))
+        if len(lead_in_rows):
+            self._lead_in.reserve(lead_in, len(lead_in_rows))
+
+        self.rings.claim(rings, upcoming[:, 1:], self.done)
+        self.columns = fitted
+        columns.assign(fitted, index, rows)
+        self._lead_in.drop(index)
+        if len(lead_in_rows):
+            self._lead_in.write(index[lead_in_rows], lead_in)
+        if self.ignore_obs_next:
+            self._next_obs.drop(index)
+            if obs_next is not None:
+                self._next_obs.write(index, obs_next)
+            linked = ~opens_episode & (self.rings.rank(index) > 0)
+            self._drop_repeated(previous, rows["obs"], linked)
+        return index
+
+    def clear(self) -> None:
+        self.rings.clear()
+        self._next_obs.drop(slice(None))
+        self._lead_in.drop(slice(None))
+
+    def read(self, index: np.ndarray, key: str, stack_num: int) -> Any:
+        """A field of the rows `index` [B]: [B, ...], or [B, stack_num, ...] oldest first."""
+        is_next = key == "obs_next"
+        if stack_num == 1 and not (is_next and self.ignore_obs_next):
+            return tree.take(self.columns[key], index)
+        if is_next and not self.ignore_obs_next and key not in self.columns:
+            raise KeyError(key)
+        behind = self.rings.behind(index, stack_num - 1, self.done)
+        back = np.arange(stack_num - 1, -1, -1)[None]  # how many steps back each frame lies
+        if is_next:
+            known, has_next = self._next_sources(index)
+            back = back - has_next[:, None]
+        rows = self.rings.shift(index[:, None], -np.minimum(back, behind[:, None]))
+        frames = tree.take(self.columns["obs" if is_next else key], rows.ravel())
+        if is_next or key == "obs":
+            frames = self._with_lead_in(frames, index, behind, back)
+        if is_next and known.any():
+            source = index[known]
+            newest = (
+                self._next_obs.read(source)
+                if self.ignore_obs_next
+                else tree.take(self.columns[key], source)
+            )
+            last = np.flatnonzero(known) * stack_num + stack_num - 1
+            frames = columns.put(frames, last, newest, rows.size, key)
+        if stack_num == 1:
+            return frames
+        return tree.map_leaves(lambda leaf: leaf.reshape(*rows.shape, *leaf.shape[1:]), frames)
+
+    def has_history(self, index: np.ndarray, full_stack: bool) -> np.ndarray:
+        """Which rows still have every frame of their stack: without padding, if `full_stack`."""
+        behind = self.rings.behind(index, self.stack_num - 1, self.done)
+        complete = behind == self.stack_num - 1
+        if full_stack:
+            return complete
+        beheaded = self.rings.beheaded[index // self.rings.capacity]
+        return complete | ~(beheaded & (behind == self.rings.rank(index)))
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "rings": self.rings.snapshot(),
+            "columns": self.columns,
+            "next_obs": self._next_obs.snapshot(),
+            "lead_in": self._lead_in.snapshot(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.rings.restore(state["rings"])
+        self.columns = state["columns"]
+        self._next_obs.restore(state["next_obs"])
+        self._lead_in.restore(state["lead_in"])
+
+    def _compact(
+        self, rows: dict[str, Any], opens_episode: np.ndarray
+    ) -> tuple[dict[str, Any], np.ndarray, Any]:
+        """The rows as stored, then which of them need a lead-in, and those lead-ins."""
+        rows, needs_lead_in, lead_in = dict(rows), np.empty(0, int), None
+        if not self.save_only_last_obs:
+            return rows, needs_lead_in, lead_in
+        stacks = rows["obs"]
+        for key in rows.keys() & {"obs", "obs_next"}:
+            for path, leaf in tree.leaves(rows[key], (key,)):
+                if leaf.ndim < 2:
+                    raise ValueError(f"save_only_last_obs needs {'.'.join(path)} to be a stack")
+            rows[key] = tree.take(rows[key], np.s_[:, -1])
+        depths = {leaf.shape[1] for _, leaf in tree.leaves(stacks)}
+        if self.stack_num > 1 and depths == {self.stack_num} and opens_episode.any():
+            first = np.flatnonzero(opens_episode)
+            older = tree.take(stacks, np.s_[first, :-1])
+            newer = tree.take(stacks, np.s_[first, 1:])
+            unpadded = ~columns.rows_equal(older, newer, len(first))
+            needs_lead_in, lead_in = first[unpadded], tree.take(older, unpadded)
+        return rows, needs_lead_in, lead_in
+
+    def _drop_repeated(self, previous: np.ndarray, obs: Any, linked: np.ndarray) -> None:
+        """Forget the next observations of rows `previous` that their successors' `obs` repeat."""
+        linked = linked & self._next_obs.has(previous)
+        if linked.any():
+            rows = previous[linked]
+            same = columns.rows_equal(self._next_obs.read(rows), tree.take(obs, linked), len(rows))
+            self._next_obs.drop(rows[same])
+
+    def _next_sources(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows store their next observation, and which have one at all."""
+        if not self.ignore_obs_next:
+            return np.ones(len(index), bool), np.ones(len(index), bool)
+        known = self._next_obs.has(index)
+        return known, known | (self.rings.ahead(index, 1, self.done) > 0)
+
+    def _with_lead_in(
+        self, frames: Any, index: np.ndarray, behind: np.ndarray, back: np.ndarray
+    ) -> Any:
+        """Replace the padding in flattened stacks with the real frames, where they were kept."""
+        first = self.rings.shift(index, -behind)
+        before_first = (back - behind[:, None]) * self._lead_in.has(first)[:, None]
+        row, slot = np.nonzero(before_first > 0)
+        if not len(row):
+            return frames
+        position = np.maximum(self.stack_num - 1 - before_first[row, slot], 0)
+        kept = tree.take(self._lead_in.read(first[row]), (np.arange(len(row)), position))
+        flat = row * before_first.shape[1] + slot
+        return columns.put(frames, flat, kept, before_first.size, "obs")

@@ -1,0 +1,79 @@
+"""Choosing the backend for whatever a user hands to the collector."""
+
+import warnings
+from collections.abc import Sized
+from typing import Any
+from weakref import WeakValueDictionary
+
+import gymnasium as gym
+import numpy as np
+
+from mylib.env.atari_vector import AtariVectorEnv
+from mylib.env.backend import Backend, Info, Start, Step, split_info
+from mylib.env.gymnasium_backend import GymnasiumBackend
+from mylib.env.vector import DummyVectorEnv
+
+# Collectors on the same env share a backend, so that each sees the other's moves. A backend keeps
+# its env alive, which keeps the id valid.
+_backends: WeakValueDictionary[int, Backend] = WeakValueDictionary()
+_wrapped: WeakValueDictionary[int, DummyVectorEnv] = WeakValueDictionary()
+
+
+def as_vector_env(env: Any) -> Any:
+    """`env` itself, or a `DummyVectorEnv` around it if it is a single env."""
+    if isinstance(env, gym.vector.VectorEnv | Sized):
+        return env
+    if not hasattr(env, "step"):
+        raise TypeError(f"expected an env or a vector env, got a {type(env).__name__}")
+    warnings.warn("A single env was given; wrapping it in a DummyVectorEnv.", stacklevel=3)
+    vector = _wrapped.get(id(env))
+    if vector is None or vector.is_closed:
+        vector = _wrapped[id(env)] = DummyVectorEnv([lambda: env])
+    return vector
+
+
+def backend_of(env: Any) -> Backend:
+    """The backend that steps a vector env."""
+    if isinstance(env, AtariVectorEnv):
+        return env._backend
+    if (backend := _backends.get(id(env))) is None:
+        kind = GymnasiumBackend if isinstance(env, gym.vector.VectorEnv) else ClassicBackend
+        backend = _backends[id(env)] = kind(env)
+    return backend
+
+
+class ClassicBackend(Backend):
+    """Drives the public `step` and `reset` of a Tianshou-style vector env, overridden or not."""
+
+    lockstep = False
+
+    def __init__(self, env: Any) -> None:
+        if getattr(env, "is_async", False):
+            raise ValueError("Collector steps envs together: leave wait_num and timeout unset")
+        self._env = env
+        self.action_spaces = self._per_env(env.action_space)
+        self.observation_space = self._per_env(getattr(env, "observation_space", None))[0]
+
+    @property
+    def moves(self) -> int:  # type: ignore[override]
+        return getattr(self._env, "_moves", 0)
+
+    def begin(self, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Start:
+        obs, info = self._env.reset(ids, **reset_kwargs)
+        return Start(ids, obs, self._rows(info, len(ids)))
+
+    def advance(self, actions: np.ndarray, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Step:
+        obs, rew, terminated, truncated, info = self._env.step(actions, ids)
+        ended = ids[np.logical_or(terminated, truncated)]
+        started = self.begin(ended, reset_kwargs) if len(ended) else None
+        return Step(ids, obs, rew, terminated, truncated, self._rows(info, len(ids)), started)
+
+    def render(self) -> Any:
+        return self._env.render()
+
+    def _per_env(self, space: Any) -> list[Any]:
+        return space if isinstance(space, list) else [space] * len(self._env)
+
+    @staticmethod
+    def _rows(info: Any, count: int) -> list[Info]:
+        return split_info(info, count) if isinstance(info, dict) else list(info)

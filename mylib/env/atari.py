@@ -1,0 +1,87 @@
+"""Atari games with DeepMind's preprocessing (Mnih et al. 2015)."""
+
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from mylib.core.errors import UsageError
+from mylib.core.rng import derive_seeds
+from mylib.env.atari_single import DeepMindAtari
+from mylib.env.atari_vector import AtariVectorEnv
+from mylib.env.preprocessing import Preprocessing
+from mylib.env.registry import find_spec, register_atari
+
+
+def wrap_deepmind(
+    env_id: str,
+    episode_life: bool = True,
+    clip_rewards: bool = True,
+    frame_stack: int = 4,
+    scale: bool = False,
+    warp_frame: bool = True,
+    *,
+    render_mode: str | None = None,
+) -> gym.Env[Any, Any]:
+    """One game, such as `PongNoFrameskip-v4` or `ALE/Pong-v5`, as a gymnasium env.
+
+    Args:
+        episode_life: end an episode at each lost life. The game goes on after the reset.
+        clip_rewards: give only the sign of each reward.
+        frame_stack: the number of frames in an observation, or 0 for a bare frame.
+        scale: give float32 from 0 to 1 in place of uint8.
+        warp_frame: give 84 × 84 grey frames in place of the RGB screen.
+        render_mode: "human" for a window or "rgb_array" for pictures.
+    """
+    game = gym.make(_atari_spec(env_id).id, frameskip=1, render_mode=render_mode)
+    return DeepMindAtari(
+        game, Preprocessing(episode_life, clip_rewards, frame_stack, bool(scale), warp_frame)
+    )
+
+
+def make_atari_env(
+    task: str,
+    seed: int | None,
+    training_num: int,
+    test_num: int,
+    *,
+    training_threads: int | None = None,
+    **kwargs: Any,
+) -> tuple[Any, AtariVectorEnv, AtariVectorEnv]:
+    """A single env, then training and test envs on ALE's native vector env, all seeded.
+
+    Training envs end an episode at each lost life and clip rewards. Test envs play whole games
+    for raw scores.
+
+    Args:
+        training_threads: emulator threads for the training envs; by default, one per core.
+        kwargs: options of `wrap_deepmind`. `episode_life` and `clip_rewards` spare the test envs.
+    """
+    spec = _atari_spec(task)
+    env = wrap_deepmind(task, **kwargs)
+    (env_seed,) = derive_seeds(seed, "single", 1)
+    env.reset(seed=env_seed)
+    env.action_space.seed(env_seed)
+    kwargs.pop("render_mode", None)  # only the single env can draw the screen
+    training = Preprocessing(**kwargs)
+    testing = Preprocessing(**{**kwargs, "episode_life": False, "clip_rewards": False})
+    train_envs = AtariVectorEnv(spec, training_num, training, env.action_space, training_threads)
+    test_envs = AtariVectorEnv(spec, test_num, testing, env.action_space)
+    train_envs.seed(derive_seeds(seed, "train", training_num))
+    test_envs.seed(derive_seeds(seed, "test", test_num))
+    return env, train_envs, test_envs
+
+
+def _atari_spec(task: str) -> EnvSpec:
+    register_atari()
+    spec = find_spec(task)
+    if not str(spec.entry_point).startswith("ale_py"):
+        raise UsageError(
+            f"{task} is not an Atari game. Give an id such as PongNoFrameskip-v4 or ALE/Pong-v5."
+        )
+    if "NoFrameskip" not in spec.name and spec.namespace != "ALE":
+        raise UsageError(
+            f"{task} skips a random number of frames. "
+            f"Use {spec.name}NoFrameskip-v4 or ALE/{spec.name}-v5."
+        )
+    return spec

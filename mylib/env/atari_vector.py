@@ -1,0 +1,175 @@
+"""Atari on ALE's native vector env.
+
+ALE is asked only for single frames, raw rewards and whole games. Its own stacks start with zeros,
+its clipping loses the score, and its `episodic_life` restarts the game at the first lost life.
+"""
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from mylib.core.errors import UsageError
+from mylib.core.resources import usable_cores
+from mylib.core.rng import derive_seeds
+from mylib.env.backend import Backend, Info, Seed, Start, Step, seed_per_env, split_info
+from mylib.env.preprocessing import FRAME_SKIP, NOOP_MAX, Preprocessing, game_info
+
+
+class AtariVectorEnv:
+    """The vector envs that `make_atari_env` returns. A `Collector` steps them.
+
+    Spaces and `spec` are lists with one entry per env, as on the other vector envs.
+    """
+
+    is_async = False
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        count: int,
+        options: Preprocessing,
+        action_space: gym.Space[Any],
+        threads: int | None = None,
+    ) -> None:
+        self._backend = _AleBackend(spec, count, options, action_space, threads or usable_cores())
+        self.action_space = self._backend.action_spaces
+        self.observation_space = [self._backend.observation_space] * count
+        self.spec = [spec] * count
+
+    def __len__(self) -> int:
+        return len(self.spec)
+
+    def seed(self, seed: Seed = None) -> list[int]:
+        """Seed the next games: with `seed + k` for env k, or with entry k of a list."""
+        return self._backend.seed(seed)
+
+    def reset(self, id: Any = None, **kwargs: Any) -> tuple[np.ndarray, list[Info]]:
+        """Start new games, and return their observations and infos."""
+        start = self._backend.begin(np.arange(len(self)) if id is None else np.ravel(id), kwargs)
+        return np.asarray(start.obs), start.info
+
+    def render(self) -> list[np.ndarray]:
+        """Each env's newest preprocessed frame. For the screen itself, use `wrap_deepmind`."""
+        return self._backend.render()
+
+    def close(self) -> None:
+        self._backend.close()
+
+
+class _AleBackend(Backend):
+    lockstep = True
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        count: int,
+        options: Preprocessing,
+        action_space: gym.Space[Any],
+        threads: int,
+    ) -> None:
+        self._options = options
+        self._ale_arguments = {
+            "game": spec.kwargs["game"],
+            "num_envs": count,
+            "num_threads": min(threads, count),
+            "repeat_action_probability": spec.kwargs["repeat_action_probability"],
+            "max_num_frames_per_episode": spec.kwargs["max_num_frames_per_episode"],
+            "full_action_space": spec.kwargs["full_action_space"],
+            "img_height": options.frame_shape[0],
+            "img_width": options.frame_shape[1],
+            "grayscale": options.warp_frame,
+            "frameskip": FRAME_SKIP,
+            "noop_max": NOOP_MAX,
+            "stack_num": 1,
+            "reward_clipping": False,
+        }
+        self._ale: Any = None  # made on first use: it takes a tenth of a second per env
+        self._closed = False
+        self._ids = np.arange(count)
+        self._next_seeds = np.full(count, -1)  # -1 lets an env's stream go on
+        self._stacks = np.zeros((count, options.depth, *options.frame_shape), np.uint8)
+        self._lives = np.zeros(count, int)
+        self._scores = np.zeros(count)
+        self._steps = np.zeros(count, int)
+        self.moves = 0
+        self.observation_space = options.observation_space()
+        self.action_spaces = [copy.deepcopy(action_space) for _ in range(count)]
+
+    def seed(self, seed: Seed) -> list[int]:
+        self.moves += 1
+        seeds = [
+            derive_seeds(None, "unseeded", 1)[0] if one is None else one % 2**31
+            for one in seed_per_env(seed, len(self._ids))
+        ]
+        self._next_seeds[:] = seeds
+        for space, one in zip(self.action_spaces, seeds):
+            space.seed(one)
+        return seeds
+
+    def begin(self, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Start:
+        if unknown := {key for key, value in reset_kwargs.items() if value} - {"seed"}:
+            raise UsageError(f"ALE's vector env can be reset with a seed, but not with {unknown}")
+        self.moves += 1
+        if reset_kwargs.get("seed") is not None:
+            self._next_seeds[ids] = np.array(seed_per_env(reset_kwargs["seed"], len(self._ids)))[
+                ids
+            ]
+        # ALE takes a mask only after one full reset.
+        chosen = np.isin(self._ids, self._ids if self._ale is None else ids)
+        options = None if chosen.all() else {"reset_mask": chosen}
+        frames, info = self._emulator().reset(seed=self._next_seeds[chosen], options=options)
+        self._next_seeds[chosen] = -1
+        self._stacks[chosen] = frames[chosen]
+        self._lives[chosen] = info["lives"][chosen]
+        self._scores[chosen], self._steps[chosen] = 0, 0
+        rows = split_info(info, len(self._ids))
+        return Start(ids, self._options.observe(self._stacks[ids]), [rows[k] for k in ids])
+
+    def advance(self, actions: np.ndarray, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Step:
+        self.moves += 1
+        frames, rew, terminated, truncated, info = self._emulator().step(actions)
+        self._stacks = np.concatenate([self._stacks[:, 1:], frames], axis=1)
+        self._scores += rew
+        self._steps += 1
+        over = terminated | truncated
+        lives = info["lives"]
+        lost_life = (lives > 0) & (lives < self._lives) & self._options.episode_life
+        self._lives = lives.copy()
+        rows = split_info(info, len(ids))
+        for row, *game in zip(rows, over.tolist(), self._scores.tolist(), self._steps.tolist()):
+            row.update(game_info(*game))
+        obs = self._options.observe(self._stacks)
+        rew = np.sign(rew) if self._options.clip_rewards else rew
+        started = None
+        if (over | lost_life).any():
+            started = self._next_episodes(ids[over], ids[lost_life & ~over], rows, reset_kwargs)
+        return Step(ids, obs, rew, terminated | lost_life, truncated, rows, started)
+
+    def render(self) -> list[np.ndarray]:
+        return list(self._stacks[:, -1].copy())
+
+    def close(self) -> None:
+        self._ale, self._closed = None, True  # ALE's threads end when it is deleted
+
+    def _next_episodes(
+        self, new_game: np.ndarray, next_life: np.ndarray, rows: list[Info], kwargs: dict[str, Any]
+    ) -> Start:
+        # A new life starts from its first frame repeated, which is how the buffer pads.
+        self._stacks[next_life] = self._stacks[next_life, -1:]
+        info = dict(enumerate(rows))
+        if len(new_game):
+            info.update(zip(new_game.tolist(), self.begin(new_game, kwargs).info))
+        ids = np.union1d(new_game, next_life)
+        return Start(ids, self._options.observe(self._stacks[ids]), [info[k] for k in ids])
+
+    def _emulator(self) -> Any:
+        if self._closed:
+            raise RuntimeError("this AtariVectorEnv has been closed")
+        if self._ale is None:
+            from ale_py.vector_env import AtariVectorEnv as NativeVectorEnv
+
+            self._ale = NativeVectorEnv(**self._ale_arguments)
+        return self._ale

@@ -1,0 +1,92 @@
+"""The one interface that the collector steps, whatever kind of vector env is behind it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+Info = dict[Any, Any]
+Observations = np.ndarray | list[Any]  # one entry per env
+Seed = int | Sequence[int | None] | np.ndarray | None
+
+
+@dataclass
+class Start:
+    """The first observations of episodes that have just begun, one row for each of `ids`."""
+
+    ids: np.ndarray
+    obs: Observations
+    info: list[Info]
+
+
+@dataclass
+class Step:
+    """Transitions that happened, one row for each of `ids`, and the episodes begun after them."""
+
+    ids: np.ndarray
+    obs_next: Observations  # the final observation where an episode ended
+    rew: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    info: list[Info]
+    started: Start | None
+
+    @property
+    def ended(self) -> np.ndarray:
+        return np.logical_or(self.terminated, self.truncated)
+
+
+class Backend(ABC):
+    """Envs that step together. One that ends is reset in the same step.
+
+    The exception is a gymnasium env that can neither reset one of its envs nor be told to do it
+    at once. There the ended env makes no transition in the next step, and appears in `started`.
+    """
+
+    #: Whether every step must include every env.
+    lockstep: bool
+    #: Changes whenever the envs do, so that a collector notices when someone else moved them.
+    moves: int
+    #: One per env, seeded along with it.
+    action_spaces: list[gym.Space[Any]]
+    observation_space: gym.Space[Any] | None
+
+    @abstractmethod
+    def begin(self, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Start:
+        """Start new episodes in `ids`, or in every env if they cannot be reset apart."""
+
+    @abstractmethod
+    def advance(self, actions: np.ndarray, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Step:
+        """Step the envs `ids` with actions that have been checked against their spaces."""
+
+    @abstractmethod
+    def render(self) -> Any: ...
+
+
+def seed_per_env(seed: Seed, count: int) -> list[int | None]:
+    """An int gives env k `seed + k`; a sequence gives one each."""
+    if seed is None:
+        return [None] * count
+    if isinstance(seed, int | np.integer):
+        return [int(seed) + k for k in range(count)]
+    if len(seed) != count:
+        raise ValueError(f"got {len(seed)} seeds for {count} envs")
+    return [None if one is None else int(one) for one in seed]
+
+
+def split_info(info: Info, count: int) -> list[Info]:
+    """One dict per env from a dict of arrays, in which `_key` marks the envs that have `key`."""
+    rows: list[Info] = [{} for _ in range(count)]
+    masks = {f"_{key}" for key in info}
+    for key, values in info.items():
+        if key in masks:
+            continue
+        if isinstance(values, dict):
+            values = split_info(values, count)
+        for row, value, present in zip(rows, values, info.get(f"_{key}", [True] * count)):
+            if present:
+                row[key] = value
+    return rows

@@ -1,0 +1,52 @@
+"""What the single and the vector Atari env agree on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from mylib.core.errors import UsageError
+
+SCREEN = (210, 160, 3)
+WARPED = (84, 84)
+FRAME_SKIP = 4
+NOOP_MAX = 30
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The options of `wrap_deepmind`."""
+
+    episode_life: bool = True
+    clip_rewards: bool = True
+    frame_stack: int = 4
+    scale: bool = False
+    warp_frame: bool = True
+
+    def __post_init__(self) -> None:
+        if self.frame_stack < 0:
+            raise UsageError(f"frame_stack cannot be negative, got {self.frame_stack}")
+
+    @property
+    def depth(self) -> int:
+        """The number of frames to remember."""
+        return max(1, self.frame_stack)
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        return WARPED if self.warp_frame else SCREEN
+
+    def observation_space(self) -> Box:
+        shape = (self.frame_stack, *self.frame_shape) if self.frame_stack else self.frame_shape
+        return Box(0, 1, shape, np.float32) if self.scale else Box(0, 255, shape, np.uint8)
+
+    def observe(self, stacks: np.ndarray) -> np.ndarray:
+        """A new array of observations from remembered frames [envs, depth, ...]."""
+        obs = stacks if self.frame_stack else stacks[:, 0]
+        return obs / np.float32(255) if self.scale else obs.copy()
+
+
+def game_info(over: Any, score: Any, steps: Any) -> dict[str, Any]:
+    """The info by which a collector reports raw scores over whole games, whatever it stores."""
+    return {"game_over": bool(over), "game_score": float(score), "game_steps": int(steps)}

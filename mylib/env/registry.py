@@ -1,0 +1,59 @@
+"""Making envs by name, with a remedy in the message when the name is wrong."""
+
+import difflib
+import importlib
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from mylib.core.errors import UsageError
+
+
+def make_env(task: str, **kwargs: Any) -> gym.Env[Any, Any]:
+    """`gymnasium.make`, but a wrong `task` or keyword gives a `UsageError` that says what to do.
+
+    A task written `module:Id` imports `module` first, which should register `Id`.
+    """
+    spec = find_spec(task)
+    try:
+        return gym.make(spec.id, **kwargs)
+    except gym.error.DependencyNotInstalled as error:
+        raise UsageError(f"{task} needs another package: {error}") from error
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error):
+            raise
+        cause = str(error).split(" was raised from")[0]
+        raise UsageError(f"{task} does not take the keywords {kwargs}: {cause}") from error
+
+
+def find_spec(task: str) -> EnvSpec:
+    module, _, name = task.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise UsageError(
+                f"Cannot import {module!r} for task {task!r}: {error}. "
+                "Install it, or add its folder to PYTHONPATH."
+            ) from error
+    if name not in gym.registry:
+        register_atari()
+    if name in gym.registry:
+        return gym.registry[name]
+    known = {known_id.lower(): known_id for known_id in gym.registry}
+    # The id without its namespace or suffixes, so that "pong" finds a game and not a near miss.
+    stems = {key.split("/")[-1].split("-v")[0]: known_id for key, known_id in known.items()}
+    nearest = difflib.get_close_matches(name.lower(), {**stems, **known}, n=1)
+    remedy = (
+        f"Did you mean {({**stems, **known})[nearest[0]]}?"
+        if nearest
+        else "For an env of your own, write the task as module:Id."
+    )
+    raise UsageError(f"Unknown task {task!r}. {remedy}")
+
+
+def register_atari() -> None:
+    import ale_py  # registers the games
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)

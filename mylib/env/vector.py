@@ -1,0 +1,248 @@
+"""Tianshou's vector envs: a list of envs, stepped together and reset on request."""
+
+import contextlib
+import pickle
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mylib.core.arrays import common_dtype, object_array
+from mylib.env.backend import Info, Seed, seed_per_env
+from mylib.env.host import EnvHost
+from mylib.env.worker import LocalWorker, ProcessWorker
+
+EnvFn = Callable[[], Any]
+Ids = int | Sequence[int] | np.ndarray | None
+StepResult = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+class BaseVectorEnv:
+    """What `DummyVectorEnv`, `SubprocVectorEnv` and `ShmemVectorEnv` have in common.
+
+    Methods take `id`: one env's index, several, or None for all. Spaces, `spec` and `metadata`
+    are lists with one entry per env.
+
+    Args:
+        env_fns: functions that each make one env.
+        worker_fn: makes the worker for an env, from its function and its index.
+        wait_num: if below the number of envs, `step` returns once this many have answered.
+        timeout: if set, `step` returns those that have answered after this many seconds.
+    """
+
+    def __init__(
+        self,
+        env_fns: Sequence[EnvFn],
+        worker_fn: Callable[[EnvFn, int], Any],
+        wait_num: int | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        if not env_fns or not all(callable(env_fn) for env_fn in env_fns):
+            raise ValueError("env_fns must list one or more functions that each return an env")
+        self.env_num = len(env_fns)
+        self.wait_num = wait_num or self.env_num
+        self.timeout = timeout
+        if not 1 <= self.wait_num <= self.env_num or (timeout is not None and timeout <= 0):
+            raise ValueError(f"wait_num must be from 1 to {self.env_num} and timeout positive")
+        self.is_async = self.wait_num < self.env_num or timeout is not None
+        self.is_closed = False
+        self._moves = 0
+        self._stepping: list[int] = []
+        self._workers: list[Any] = []
+        try:
+            for index, env_fn in enumerate(env_fns):
+                self._workers.append(worker_fn(env_fn, index))
+            for worker in self._workers:
+                worker.receive()
+            # Kept here, not fetched on use, so that `seed` governs what is sampled from them.
+            self.action_space = self.get_env_attr("action_space")
+        except BaseException:
+            self.close()
+            raise
+
+    def __len__(self) -> int:
+        return self.env_num
+
+    @property
+    def observation_space(self) -> list[Any]:
+        return self.get_env_attr("observation_space")
+
+    @property
+    def spec(self) -> list[Any]:
+        return self.get_env_attr("spec")
+
+    @property
+    def metadata(self) -> list[Any]:
+        return self.get_env_attr("metadata")
+
+    def reset(self, id: Ids = None, **kwargs: Any) -> tuple[np.ndarray, list[Info]]:
+        """Reset the envs, passing each the same `kwargs`. Returns observations and infos."""
+        self._moves += 1
+        obs, info = zip(*self._call(id, "reset", kwargs))
+        return _stack(obs), list(info)
+
+    def step(self, action: Any, id: Ids = None) -> StepResult:
+        """Step the envs with one action each. An env whose episode ends is not reset.
+
+        Returns observations, rewards, terminated, truncated, and infos with `env_id` added.
+        """
+        self._moves += 1
+        ids = [] if action is None and self.is_async else self._idle(id)
+        if ids and len(action) != len(ids):
+            raise ValueError(f"got {len(action)} actions for {len(ids)} envs")
+        for row, k in enumerate(ids):
+            self._workers[k].send("step", action[row])
+        if self.is_async:
+            self._stepping += ids
+            ids = self._first_to_answer()
+        obs, rew, terminated, truncated, info = zip(*(self._workers[k].receive() for k in ids))
+        for k, env_info in zip(ids, info):
+            env_info["env_id"] = k
+        return (
+            _stack(obs),
+            np.array(rew),
+            np.array(terminated),
+            np.array(truncated),
+            object_array(info),
+        )
+
+    def seed(self, seed: Seed = None) -> list[Any]:
+        """Seed each env and its action space: with `seed + k`, or with entry k of a list."""
+        self._moves += 1
+        ids = self._idle(None)
+        for k, env_seed in zip(ids, seed_per_env(seed, len(self))):
+            self.action_space[k].seed(env_seed)
+            self._workers[k].send("seed", env_seed)
+        return [self._workers[k].receive() for k in ids]
+
+    def get_env_attr(self, key: str, id: Ids = None) -> list[Any]:
+        """An attribute of each env, looked up through its wrappers."""
+        return self._call(id, "get_attr", key)
+
+    def set_env_attr(self, key: str, value: Any, id: Ids = None) -> None:
+        """Set an attribute on each unwrapped env."""
+        self._call(id, "set_attr", key, value)
+
+    def render(self, **kwargs: Any) -> list[Any]:
+        return self._call(None, "render", kwargs)
+
+    def close(self) -> None:
+        """Close the envs and end their workers. Safe to repeat, and after a failure."""
+        workers, self._workers, self.is_closed = self._workers, [], True
+        if workers:
+            workers[0].close_all(workers)
+
+    def _call(self, id: Ids, command: str, *args: Any) -> list[Any]:
+        workers = [self._workers[k] for k in self._idle(id)]
+        for worker in workers:
+            worker.send(command, *args)
+        return [worker.receive() for worker in workers]
+
+    def _idle(self, id: Ids) -> list[int]:
+        """`id` as a list of envs, all of which can take a command."""
+        if self.is_closed:
+            raise RuntimeError(f"this {type(self).__name__} has been closed")
+        ids = list(range(len(self))) if id is None else np.ravel(id).tolist()
+        if not ids or min(ids) < 0 or max(ids) >= len(self) or len(set(ids)) < len(ids):
+            raise IndexError(f"expected distinct env ids from 0 to {len(self) - 1}, got {id}")
+        if busy := self._stepping and set(ids) & set(self._stepping):
+            raise RuntimeError(f"envs {busy} are still stepping; step(None) fetches their results")
+        return ids
+
+    def _first_to_answer(self) -> list[int]:
+        if not self._stepping:
+            raise RuntimeError("step(None) has nothing to fetch: no env is stepping")
+        began = time.monotonic()
+        limit = getattr(self._workers[0], "max_silence", None) or float("inf")
+        while True:
+            ready = [k for k in self._stepping if self._workers[k].poll()]
+            waited = time.monotonic() - began
+            enough = len(ready) >= min(self.wait_num, len(self._stepping))
+            if enough or (ready and waited >= (self.timeout or limit)):
+                break
+            if waited >= limit:  # `receive` will report the silence
+                ready = self._stepping[:1]
+                break
+            time.sleep(0.0005)
+        self._stepping = [k for k in self._stepping if k not in ready]
+        return ready
+
+
+class DummyVectorEnv(BaseVectorEnv):
+    """Envs in this process, stepped in turn. The fastest choice when a step is cheap."""
+
+    def __init__(
+        self, env_fns: Sequence[EnvFn], wait_num: int | None = None, timeout: float | None = None
+    ) -> None:
+        super().__init__(env_fns, lambda env_fn, _: LocalWorker(env_fn), wait_num, timeout)
+
+
+class SubprocVectorEnv(BaseVectorEnv):
+    """One process per env. A worker that raises, dies or falls silent gives a `WorkerError`.
+
+    Args:
+        start_method: "fork", "spawn" or "forkserver"; by default, multiprocessing's own choice.
+        max_silence: the seconds that a worker may take to answer, or None for no limit.
+    """
+
+    def __init__(
+        self,
+        env_fns: Sequence[EnvFn],
+        wait_num: int | None = None,
+        timeout: float | None = None,
+        *,
+        start_method: str | None = None,
+        max_silence: float | None = 300.0,
+    ) -> None:
+        shared_bytes = self._shared_bytes(env_fns[0]) if env_fns else 0
+
+        def worker_fn(env_fn: EnvFn, index: int) -> ProcessWorker:
+            return ProcessWorker(env_fn, index, start_method, max_silence, shared_bytes)
+
+        super().__init__(env_fns, worker_fn, wait_num, timeout)
+
+    def _shared_bytes(self, env_fn: EnvFn) -> int:
+        return 0
+
+
+class ShmemVectorEnv(SubprocVectorEnv):
+    """`SubprocVectorEnv` with observations in shared memory, which pays for large images."""
+
+    def _shared_bytes(self, env_fn: EnvFn) -> int:
+        with contextlib.closing(EnvHost(env_fn)) as host:
+            # Twice the size, as envs often return float64 from a float32 space.
+            return 2 * len(pickle.dumps(host.env.observation_space.sample()))
+
+
+class VectorEnvWrapper:
+    """Forwards everything to `venv`. Subclass it and override `step` or `reset`."""
+
+    def __init__(self, venv: Any) -> None:
+        self.venv = venv
+
+    def __len__(self) -> int:
+        return len(self.venv)
+
+    def __getattr__(self, key: str) -> Any:
+        if key == "venv":
+            raise AttributeError(key)
+        return getattr(self.venv, key)
+
+    def reset(self, id: Ids = None, **kwargs: Any) -> tuple[np.ndarray, list[Info]]:
+        return self.venv.reset(id, **kwargs)
+
+    def step(self, action: Any, id: Ids = None) -> StepResult:
+        return self.venv.step(action, id)
+
+
+def _stack(obs: Sequence[Any]) -> np.ndarray:
+    """Equal shapes of numbers become one dense array, anything else an object array."""
+    try:
+        arrays = [np.asarray(one) for one in obs]
+    except ValueError:  # a ragged tuple
+        return object_array(obs)
+    dtype = common_dtype(arrays)
+    if dtype.kind == "O" or len({array.shape for array in arrays}) > 1:
+        return object_array(obs)
+    return np.array(arrays, dtype)

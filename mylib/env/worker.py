@@ -1,0 +1,219 @@
+"""Where an env runs: in this process, or in one of its own."""
+
+import contextlib
+import ctypes
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Any, NoReturn
+
+import cloudpickle
+
+from mylib.core.errors import WorkerError
+from mylib.env.host import EnvHost
+
+_POLL_SECONDS = 0.25
+_CLOSE_SECONDS = 3.0
+_START_SECONDS = 60.0  # a spawned worker imports the user's script first
+
+
+class LocalWorker:
+    """Runs each command as it is sent."""
+
+    def __init__(self, env_fn: Callable[[], Any]) -> None:
+        self._host = EnvHost(env_fn)
+        self._result: Any = None
+
+    def send(self, command: str, *args: Any) -> None:
+        self._result = getattr(self._host, command)(*args)
+
+    def receive(self) -> Any:
+        return self._result
+
+    def poll(self) -> bool:
+        return True
+
+    @staticmethod
+    def close_all(workers: Sequence["LocalWorker"]) -> None:
+        for worker in workers:
+            worker._host.close()
+
+
+class ProcessWorker:
+    """Runs commands in a process that cannot outlive this one.
+
+    With `shared_bytes`, the arrays in each result cross through that much shared memory; any that
+    do not fit take the pipe.
+    """
+
+    def __init__(
+        self,
+        env_fn: Callable[[], Any],
+        index: int,
+        start_method: str | None,
+        max_silence: float | None,
+        shared_bytes: int = 0,
+    ) -> None:
+        context: Any = multiprocessing.get_context(start_method)
+        self._index = index
+        self.max_silence = max_silence
+        self._arena = context.RawArray(ctypes.c_uint8, shared_bytes) if shared_bytes else None
+        self._pipe, far_end = context.Pipe()
+        self._process = context.Process(
+            target=_serve, args=(far_end, _ByValue(env_fn), self._arena), daemon=True
+        )
+        self._process.start()
+        far_end.close()
+        self._owed = 1  # answers not yet read; the first says that the env was made
+        self._started = False
+        self._failure: str | None = None
+
+    def send(self, command: str, *args: Any) -> None:
+        message = cloudpickle.dumps((command, args))
+        while self._owed:  # left unread by an error or an interrupt
+            self._read()
+        try:
+            self._pipe.send_bytes(message)
+        except OSError:
+            self._fail(self._cause_of_death())
+        self._owed += 1
+
+    def receive(self) -> Any:
+        error, result = self._read()
+        if error is None:
+            return result
+        # `hasattr`-style probing of an env should not look like a broken worker.
+        kind = AttributeError if error == "missing attribute" else WorkerError
+        raise kind(f"env {self._index} raised in its worker:\n{result}")
+
+    def poll(self) -> bool:
+        return bool(self._pipe.poll()) or not self._process.is_alive()
+
+    @staticmethod
+    def close_all(workers: Sequence["ProcessWorker"]) -> None:
+        for worker in workers:
+            with contextlib.suppress(OSError):
+                worker._pipe.send_bytes(pickle.dumps(("close", ())))
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for worker in workers:
+            worker._process.join(max(0.0, deadline - time.monotonic()))
+            worker._process.kill()
+            worker._process.join()
+            worker._pipe.close()
+            worker._arena = None
+
+    def _read(self) -> tuple[str | None, Any]:
+        if self._failure:
+            raise WorkerError(self._failure)
+        self._wait_for_answer()
+        try:
+            payload, spans = self._pipe.recv()
+        except (EOFError, OSError):
+            self._fail(self._cause_of_death())
+        self._owed -= 1
+        self._started = True
+        arena = memoryview(self._arena or b"").cast("B")
+        return pickle.loads(payload, buffers=[bytearray(arena[a:b]) for a, b in spans])
+
+    def _wait_for_answer(self) -> None:
+        limit = self.max_silence or float("inf")
+        if not self._started:
+            limit = max(limit, _START_SECONDS)
+        waited = 0.0  # counted in polls, so that time spent suspended does not count
+        while not self._pipe.poll(min(_POLL_SECONDS, limit)):
+            waited += _POLL_SECONDS
+            if not self._process.is_alive() and not self._pipe.poll():
+                self._fail(self._cause_of_death())
+            if waited >= limit:
+                self._process.kill()
+                self._fail(f"was silent for {limit:g} s; raise max_silence if it is only slow")
+
+    def _cause_of_death(self) -> str:
+        self._process.join(1)
+        return f"died with exit status {self._process.exitcode}"
+
+    def _fail(self, cause: str) -> NoReturn:
+        self._failure = f"the worker of env {self._index} {cause}"
+        raise WorkerError(self._failure) from None
+
+
+class _ByValue:
+    """Lets a lambda or a closure reach a spawned process."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function = function
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(self.function)
+
+    def __setstate__(self, state: bytes) -> None:
+        self.function = pickle.loads(state)
+
+
+def _serve(pipe: Connection, env_fn: _ByValue, arena: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _exit_with_parent()
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(1)  # OpenMP's pool does not survive a fork
+    try:
+        host = EnvHost(env_fn.function)
+    except Exception:
+        pipe.send(_pack(("error", traceback.format_exc()), arena))
+        return
+    with contextlib.closing(host), contextlib.suppress(EOFError, OSError):
+        pipe.send(_pack((None, None), arena))
+        while (request := pipe.recv())[0] != "close":
+            pipe.send(_answer(host, request, arena))
+
+
+def _answer(host: EnvHost, request: tuple[str, tuple[Any, ...]], arena: Any) -> Any:
+    command, args = request
+    try:
+        return _pack((None, getattr(host, command)(*args)), arena)
+    except Exception as error:
+        missing = command == "get_attr" and isinstance(error, AttributeError)
+        return _pack(("missing attribute" if missing else "error", traceback.format_exc()), arena)
+
+
+def _pack(answer: Any, arena: Any) -> tuple[bytes, list[tuple[int, int]]]:
+    """Pickle `answer`, with as many of its arrays as fit placed in `arena`."""
+    spans: list[tuple[int, int]] = []
+
+    def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
+        start = spans[-1][1] if spans else 0
+        end = start + buffer.raw().nbytes
+        if arena is None or end > len(arena):
+            return True
+        memoryview(arena).cast("B")[start:end] = buffer.raw()
+        spans.append((start, end))
+        return False
+
+    return cloudpickle.dumps(answer, protocol=5, buffer_callback=stays_in_pickle), spans
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent_id = os.getppid()
+
+    def watch() -> None:
+        # The sentinel alone is not enough: a process forked after us holds it open.
+        while not wait([parent.sentinel], _POLL_SECONDS) and os.getppid() == parent_id:
+            pass
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    if sys.platform == "linux":
+        # An env stuck in native code keeps that thread from running. SIGIO needs no interpreter.
+        import fcntl
+
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)

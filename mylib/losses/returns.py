@@ -1,0 +1,23 @@
+"""Discounted returns."""
+
+import numpy as np
+
+
+def nstep_terms(
+    rewards: np.ndarray, steps: np.ndarray, terminated: np.ndarray, gamma: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The two terms of the n-step target `reward + discount * value` (Sutton and Barto, ch. 7).
+
+    Args:
+        rewards: [B, n], or [B, n, K] for vector rewards. Only the first `steps` of a row count.
+        steps: [B], the number of steps actually taken, from 1 to n.
+        terminated: [B], whether the last of them ended the task. A time limit ends the episode
+            too, but leaves the state its value, so it does not count here.
+        gamma: the discount per step.
+
+    Returns:
+        The summed reward, [B] or [B, K], and the discount [B] of the value that follows.
+    """
+    delay = np.arange(rewards.shape[1])
+    weights = np.where(delay < steps[:, None], float(gamma) ** delay, 0.0)
+    return np.einsum("bn,bn...->b...", weights, rewards), float(gamma) ** steps * ~terminated

@@ -1,0 +1,183 @@
+"""Networks for vector observations. They take arrays or tensors, and cast them to float32."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mylib.net.heads import dueling
+
+__all__ = ["MLP", "ActorCritic", "Net", "Recurrent"]
+
+Shape = int | Sequence[int]
+Layer = Callable[..., nn.Module]
+Layers = Layer | Sequence[Layer | None] | None  # one for all hidden layers, or one each
+
+
+class MLP(nn.Module):
+    """Linear, norm and activation for each hidden size, then a linear if `output_dim` is given.
+
+    `norm_args` and `act_args` are a tuple or a dict, or a list of them beside a list of layers.
+    `device` is where inputs are put; move the weights with `.to`.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int = 0,
+        hidden_sizes: Sequence[int] = (),
+        norm_layer: Layers = None,
+        norm_args: Any = None,
+        activation: Layers = nn.ReLU,
+        act_args: Any = None,
+        device: Any = None,
+        linear_layer: Layer = nn.Linear,
+        flatten_input: bool = True,
+    ) -> None:
+        super().__init__()
+        self.device = device
+        self.flatten_input = flatten_input
+        widths = [int(width) for width in (input_dim, *hidden_sizes)]
+        norms = _per_layer(norm_layer, norm_args, len(hidden_sizes))
+        activations = _per_layer(activation, act_args, len(hidden_sizes))
+        layers: list[nn.Module] = []
+        for before, width, norm, act in zip(widths, widths[1:], norms, activations):
+            layers.append(linear_layer(before, width))
+            layers += [norm(width)] if norm else []
+            layers += [act()] if act else []
+        if output_dim > 0:
+            layers.append(linear_layer(widths[-1], int(output_dim)))
+        self.output_dim = int(output_dim) or widths[-1]
+        self.model = nn.Sequential(*layers)
+
+    def forward(self, obs: Any) -> Tensor:
+        x = torch.as_tensor(obs, dtype=torch.float32, device=self.device)
+        return self.model(x.reshape(len(x), -1) if self.flatten_input else x)
+
+
+class Net(nn.Module):
+    """An MLP from states to [B, A] values, or [B, A, num_atoms], or features if A is 0.
+
+    Args:
+        softmax: apply a softmax over the last axis.
+        concat: the input is a state joined to an action, and the output is features.
+        dueling_param: keywords for two more MLPs, the advantage head and the value head.
+    """
+
+    def __init__(
+        self,
+        state_shape: Shape,
+        action_shape: Shape = 0,
+        hidden_sizes: Sequence[int] = (),
+        norm_layer: Layers = None,
+        norm_args: Any = None,
+        activation: Layers = nn.ReLU,
+        act_args: Any = None,
+        device: Any = "cpu",
+        softmax: bool = False,
+        concat: bool = False,
+        num_atoms: int = 1,
+        dueling_param: tuple[dict[str, Any], dict[str, Any]] | None = None,
+        linear_layer: Layer = nn.Linear,
+    ) -> None:
+        super().__init__()
+        self.device = device
+        self.softmax = softmax
+        self.num_atoms = num_atoms
+        self.use_dueling = dueling_param is not None
+        action_dim = int(np.prod(action_shape)) * num_atoms
+        input_dim = int(np.prod(state_shape)) + (action_dim if concat else 0)
+        output_dim = 0 if concat or self.use_dueling else action_dim
+        self.model = MLP(
+            input_dim,
+            output_dim,
+            hidden_sizes,
+            norm_layer,
+            norm_args,
+            activation,
+            act_args,
+            device,
+            linear_layer,
+        )
+        self.output_dim = self.model.output_dim
+        if dueling_param is not None:
+            shared = {"input_dim": self.output_dim, "device": device}
+            q_kwargs, v_kwargs = dueling_param
+            self.Q = MLP(**{**q_kwargs, **shared, "output_dim": 0 if concat else action_dim})
+            self.V = MLP(**{**v_kwargs, **shared, "output_dim": 0 if concat else num_atoms})
+            self.output_dim = self.Q.output_dim
+
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        x = self.model(obs)
+        if self.use_dueling:
+            x = dueling(self._by_action(self.V(x)), self._by_action(self.Q(x)))
+        else:
+            x = self._by_action(x)
+        return (x.softmax(-1) if self.softmax else x), state
+
+    def _by_action(self, x: Tensor) -> Tensor:
+        return x.view(len(x), -1, self.num_atoms) if self.num_atoms > 1 else x
+
+
+class Recurrent(nn.Module):
+    """An LSTM between two linear layers, for input [B, D] or [B, T, D].
+
+    The state is a dict of `hidden` and `cell`, each [B, layers, H].
+    """
+
+    def __init__(
+        self,
+        layer_num: int,
+        state_shape: Shape,
+        action_shape: Shape,
+        device: Any = "cpu",
+        hidden_layer_size: int = 128,
+    ) -> None:
+        super().__init__()
+        self.device = device
+        width = hidden_layer_size
+        self.nn = nn.LSTM(width, width, num_layers=layer_num, batch_first=True)
+        self.fc1 = nn.Linear(int(np.prod(state_shape)), width)
+        self.fc2 = nn.Linear(width, int(np.prod(action_shape)))
+
+    def forward(
+        self, obs: Any, state: Any = None, info: Any = None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        x = torch.as_tensor(obs, dtype=torch.float32, device=self.device)
+        x = self.fc1(x[:, None] if x.ndim == 2 else x)
+        self.nn.flatten_parameters()
+        if state is not None:
+            state = tuple(state[key].transpose(0, 1).contiguous() for key in ("hidden", "cell"))
+        x, (hidden, cell) = self.nn(x, state)
+        return self.fc2(x[:, -1]), {
+            "hidden": hidden.transpose(0, 1).detach(),
+            "cell": cell.transpose(0, 1).detach(),
+        }
+
+
+class ActorCritic(nn.Module):
+    """Holds both, so that `parameters()` lists those they share once."""
+
+    def __init__(self, actor: nn.Module, critic: nn.Module) -> None:
+        super().__init__()
+        self.actor = actor
+        self.critic = critic
+
+
+def _per_layer(layers: Layers, args: Any, count: int) -> list[Layer | None]:
+    """For each hidden layer, a function that makes the module with its arguments, or None."""
+    if not isinstance(layers, Sequence):
+        layers, args = [layers] * count, [args] * count
+    elif not isinstance(args, list):
+        args = [args] * count
+    if not len(layers) == len(args) == count:
+        raise ValueError(f"expected one layer and its arguments for each of {count} hidden sizes")
+
+    def bind(layer: Layer, extra: Any) -> Layer:
+        if isinstance(extra, dict):
+            return lambda *size: layer(*size, **extra)
+        return lambda *size: layer(*size, *(extra or ()))
+
+    return [layer and bind(layer, extra) for layer, extra in zip(layers, args)]

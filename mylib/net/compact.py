@@ -1,0 +1,114 @@
+"""A small network for Atari frames, built to learn quickly on a CPU."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import conv2d
+
+from mylib.core.errors import UsageError
+from mylib.net.common import Shape
+from mylib.net.heads import dueling
+
+_PATCH = 4
+_GREY_LEVELS_PER_UNIT = 32
+
+
+class CompactQRDQN(nn.Module):
+    """From [B, c, h, w] frames to [B, A, num_quantiles], for a tenth of `QRDQN`'s arithmetic.
+
+    It sees the differences between consecutive frames, and the newest frame less a background.
+    Then come convolutions of 16, 32 and 32 channels, a hidden layer with LayerNorm, and a dueling
+    head. Call `set_background` before training; the background is saved with the weights.
+
+    Args:
+        device: where inputs are put; move the weights with `.to`.
+        white: the value of a white pixel in the input.
+    """
+
+    def __init__(
+        self,
+        c: int,
+        h: int,
+        w: int,
+        action_shape: Shape,
+        num_quantiles: int = 32,
+        device: Any = "cpu",
+        hidden_size: int = 128,
+        white: float = 255.0,
+    ) -> None:
+        super().__init__()
+        if h % _PATCH or w % _PATCH or min(h, w) < 3 * _PATCH:
+            raise UsageError(f"frame sides must be multiples of 4 from 12 up, got {h} × {w}")
+        self.device = device
+        self.action_num, self.num_quantiles = int(np.prod(action_shape)), num_quantiles
+        self.patches = _MotionPatches(c, h, w, 16, 255 / white / _GREY_LEVELS_PER_UNIT)
+        self.convolutions = nn.Sequential(
+            nn.ReLU(inplace=True),
+            nn.Conv2d(16, 32, kernel_size=3, stride=2),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(32, 32, kernel_size=3, stride=2, padding=1),  # or an edge goes unseen
+            nn.ReLU(inplace=True),
+        )
+        with torch.no_grad():
+            features = self.convolutions(self.patches(torch.zeros(1, c, h, w))).numel()
+        self.head = nn.Sequential(
+            nn.Linear(features, hidden_size),
+            nn.LayerNorm(hidden_size),
+            nn.ReLU(inplace=True),
+            nn.Linear(hidden_size, (1 + self.action_num) * num_quantiles),
+        )
+
+    def set_background(self, obs: Any) -> None:
+        """Take each pixel's median over some observations [B, c, h, w] as the background."""
+        frames = torch.as_tensor(obs, dtype=torch.float32).flatten(0, 1)
+        self.patches.background.copy_(frames.median(0).values)
+
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        features = self.convolutions(self.patches(torch.as_tensor(obs, device=self.device)))
+        features = features.permute(0, 2, 3, 1).flatten(1)  # the order they have in memory
+        out = self.head(features).view(-1, 1 + self.action_num, self.num_quantiles)
+        return dueling(out[:, :1], out[:, 1:]), state
+
+
+class _MotionPatches(nn.Module):
+    """A 4 × 4 convolution of stride 4 over scaled frame differences.
+
+    Taking differences and scaling are linear, so they are done to the few weights and not to the
+    many pixels.
+    """
+
+    background: Tensor
+    differences: Tensor
+
+    def __init__(self, c: int, h: int, w: int, channels: int, scale: float) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(c, channels, _PATCH, stride=_PATCH)
+        self.register_buffer("background", torch.zeros(h, w))
+        # Row k < c - 1 is frame k + 1 less frame k. The last row is the newest frame.
+        differences = torch.ones(c - 1).diag(1) - torch.eye(c)
+        differences[-1, -1] = 1
+        self.register_buffer("differences", differences * scale, persistent=False)
+        self._scale = scale
+
+    def forward(self, frames: Tensor) -> Tensor:
+        weight = torch.einsum("okyx,kc->ocyx", self.conv.weight, self.differences)
+        backdrop = self.background[None, None] * -self._scale
+        offset = conv2d(backdrop, self.conv.weight[:, -1:], self.conv.bias, stride=_PATCH)
+        out = conv2d(_as_patches(frames).float(), weight.reshape(len(weight), -1, 1, 1))
+        return out.add_(offset.contiguous(memory_format=torch.channels_last))
+
+
+def _as_patches(frames: Tensor) -> Tensor:
+    """`pixel_unshuffle` into channels-last, after which the convolution is 1 × 1 and far faster."""
+    if frames.dtype != torch.uint8:
+        patches = nn.functional.pixel_unshuffle(frames, _PATCH)
+        return patches.contiguous(memory_format=torch.channels_last)
+    count, c, h, w = frames.shape
+    rows, columns = h // _PATCH, w // _PATCH
+    # The four pixels in a row of a patch move as one int32, in two copies that torch does quickly.
+    words = frames.contiguous().view(torch.int32).view(count, c, rows, _PATCH, columns)
+    strips = words.transpose(1, 2).reshape(count * rows, c * _PATCH, columns, 1)
+    patches = strips.contiguous(memory_format=torch.channels_last).permute(0, 2, 3, 1)
+    return patches.view(torch.uint8).view(count, rows, columns, -1).permute(0, 3, 1, 2)

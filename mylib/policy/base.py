@@ -1,0 +1,186 @@
+"""What every policy has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from mylib.core.errors import UsageError
+from mylib.data import Batch, ReplayBuffer, to_torch_as
+from mylib.policy import state as saved_state
+from mylib.policy.targets import NStep
+
+
+class BasePolicy(ABC, nn.Module):
+    """Subclasses write `forward` and `learn`, and usually `process_fn`.
+
+    Args:
+        action_scaling: map actions from [-1, 1] to the bounds of a Box `action_space`.
+        action_bound_method: first bound them to [-1, 1], by "clip" or "tanh".
+        lr_scheduler: stepped once per `update`.
+    """
+
+    #: Attributes that hold target networks. They stay in eval mode and never act.
+    _target_networks: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any] | None = None,
+        action_space: spaces.Space[Any] | None = None,
+        action_scaling: bool = False,
+        action_bound_method: str = "",
+        lr_scheduler: Any = None,
+    ) -> None:
+        super().__init__()
+        if action_bound_method not in ("", "clip", "tanh"):
+            raise UsageError(f"action_bound_method is clip, tanh or '', not {action_bound_method}")
+        if isinstance(action_space, list):  # a vector env's: one per env
+            action_space = action_space[0]
+        if (
+            action_scaling
+            and isinstance(action_space, spaces.Box)
+            and not action_space.is_bounded()
+        ):
+            raise UsageError(f"action_scaling needs finite bounds, which {action_space} lacks")
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.action_type = "continuous" if isinstance(action_space, spaces.Box) else ""
+        if isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            self.action_type = "discrete"
+        self.action_scaling = action_scaling
+        self.action_bound_method = action_bound_method
+        self.lr_scheduler = lr_scheduler
+        self.updating = False
+
+    @abstractmethod
+    def forward(self, batch: Batch, state: Any = None, **kwargs: Any) -> Batch:
+        """Choose `act` for `batch.obs`. The result's `state` comes back on the next step."""
+
+    @abstractmethod
+    def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        """Improve on a batch from `process_fn`, and return the numbers to log."""
+
+    def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        """Add to a sampled batch what `learn` needs from the buffer, such as returns."""
+        return batch
+
+    def post_process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
+        """Send `batch.weight` to a buffer that keeps priorities."""
+        if "weight" in batch and hasattr(buffer, "update_weight"):
+            buffer.update_weight(indices, batch.weight)
+
+    def update(
+        self, sample_size: int, buffer: ReplayBuffer | None, **kwargs: Any
+    ) -> dict[str, Any]:
+        """Sample, `process_fn`, `learn`, `post_process_fn`. A size of 0 takes the whole buffer."""
+        if buffer is None:
+            return {}
+        batch, indices = buffer.sample(sample_size)
+        self.updating = True
+        try:
+            batch = self.process_fn(batch, buffer, indices)
+            result = self.learn(batch, **kwargs)
+            self.post_process_fn(batch, buffer, indices)
+        finally:
+            self.updating = False
+        if self.lr_scheduler is not None:
+            self.lr_scheduler.step()
+        return result
+
+    def exploration_noise(self, act: Any, batch: Batch) -> Any:
+        """Perturb actions. Only a collector made with `exploration_noise=True` calls this."""
+        return act
+
+    def map_action(self, act: Any) -> Any:
+        """From the actions that the policy chooses and the buffer stores to the env's own."""
+        space = self.action_space
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.any(space.start):
+            return act + space.start
+        if not (isinstance(space, spaces.Box) and isinstance(act, np.ndarray)):
+            return act
+        if self.action_bound_method:
+            act = np.clip(act, -1, 1) if self.action_bound_method == "clip" else np.tanh(act)
+        return space.low + (space.high - space.low) * (act + 1) / 2 if self.action_scaling else act
+
+    def map_action_inverse(self, act: Any) -> Any:
+        """Undo `map_action`, so that random actions are stored like the policy's."""
+        space = self.action_space
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.any(space.start):
+            return np.asarray(act) - space.start
+        if not isinstance(space, spaces.Box):
+            return act
+        act, tiny = np.asarray(act), np.finfo(np.float32).eps
+        if self.action_scaling:
+            act = (act - space.low) * 2 / np.maximum(space.high - space.low, tiny) - 1
+        if self.action_bound_method == "tanh":
+            act = np.arctanh(np.clip(act, tiny - 1, 1 - tiny))
+        return act
+
+    def train(self, mode: bool = True) -> "BasePolicy":
+        super().train(mode)
+        for name in self._target_networks:
+            if name in self._modules:
+                getattr(self, name).eval()
+        return self
+
+    def get_state(self) -> dict[str, Any]:
+        """All that `state_dict` leaves out and training depends on, as plain data.
+
+        That is every attribute, a subclass's too, that is an optimiser, a scheduler, a generator,
+        a number, an array or a tensor, or that has a `get_state` of its own.
+        """
+        return saved_state.gather(self)
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Take back what `get_state` gave. Weights go through `load_state_dict`."""
+        saved_state.scatter(self, state)
+
+    @staticmethod
+    def compute_nstep_return(
+        batch: Batch,
+        buffer: ReplayBuffer,
+        indice: np.ndarray,
+        target_q_fn: Callable[[ReplayBuffer, np.ndarray], Tensor],
+        gamma: float = 0.99,
+        n_step: int = 1,
+        rew_norm: bool = False,
+    ) -> Batch:
+        """Set `batch.returns` [B, K] to the n-step targets of the rows `indice`.
+
+        `target_q_fn(buffer, rows)` values the next observation of the rows where the returns
+        stop, which is after fewer than `n_step` steps at the end of an episode or of the data.
+        """
+        if rew_norm:
+            raise UsageError("n-step returns do not support reward normalization")
+        steps = NStep.read(buffer, np.asarray(indice), gamma, n_step)
+        with torch.no_grad():
+            batch.returns = steps.targets(target_q_fn(buffer, steps.last))
+        if "weight" in batch:
+            batch.weight = to_torch_as(batch.weight, batch.returns)
+        return batch
+
+    @staticmethod
+    def value_mask(buffer: ReplayBuffer, indices: np.ndarray) -> np.ndarray:
+        """Whether each row's next state has a value, as it does after a time limit."""
+        return ~buffer.terminated[indices]
+
+    def soft_update(self, tgt: nn.Module, src: nn.Module, tau: float) -> None:
+        """Move the parameters of `tgt` the fraction `tau` of the way to those of `src`."""
+        with torch.no_grad():
+            for target, source in zip(tgt.parameters(), src.parameters(), strict=True):
+                target.lerp_(source, tau)
+
+    def _check_action_space(self, space: spaces.Space[Any]) -> None:
+        """Called by a collector: refuse an env whose actions this policy cannot produce."""
+
+    def _plan_updates(self, buffer: ReplayBuffer, in_flight: int) -> Any:
+        """A function that prepares updates to follow `in_flight` others, or None.
+
+        It runs on another thread during those others. It takes their number and batch size, and
+        returns functions that each finish one `update` without reading the buffer.
+        """
+        return None

@@ -1,0 +1,1 @@
+"""Methods that learn action values. `DQNPolicy` is their common core."""

@@ -1,0 +1,190 @@
+"""Deep Q-learning (Mnih et al. 2015), with double Q (van Hasselt et al. 2016)."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from mylib.core.errors import UsageError
+from mylib.core.overrides import is_stock
+from mylib.core.rng import new_generator
+from mylib.data import Batch, ReplayBuffer, to_numpy, to_torch_as
+from mylib.env.actions import require_legal_action
+from mylib.policy.base import BasePolicy
+from mylib.policy.optimize import descend
+from mylib.policy.value import ahead
+
+
+class DQNPolicy(BasePolicy):
+    """Learns Q(s, a) from n-step targets, and acts greedily on it.
+
+    An observation with the keys `obs` and `mask` feeds `obs` to the model and limits every choice
+    of action to the mask.
+
+    Args:
+        model: `model(obs, state=, info=)` gives the values [B, A] and a state.
+        estimation_step: the n of the n-step targets.
+        target_update_freq: updates between copies to the target network; 0 means none is used.
+        is_double: the online network picks the next action, and the target network values it.
+        clip_loss_grad: use the Huber loss in place of the squared error.
+    """
+
+    _target_networks = ("model_old",)
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optim: torch.optim.Optimizer,
+        discount_factor: float = 0.99,
+        estimation_step: int = 1,
+        target_update_freq: int = 0,
+        reward_normalization: bool = False,
+        is_double: bool = True,
+        clip_loss_grad: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if not 0 <= discount_factor <= 1:
+            raise UsageError(f"the discount factor must be from 0 to 1, got {discount_factor}")
+        if estimation_step < 1:
+            raise UsageError(f"n-step returns need at least 1 step, got {estimation_step}")
+        if reward_normalization:
+            raise UsageError("n-step returns do not support reward normalization")
+        self.model = model
+        self.optim = optim
+        self.eps = 0.0
+        # Subclasses written for Tianshou use these names.
+        self._gamma = discount_factor
+        self._n_step = estimation_step
+        self._target = target_update_freq > 0
+        self._freq = target_update_freq
+        self._iter = 0
+        self._rew_norm = False
+        self._is_double = is_double
+        self._clip_loss_grad = clip_loss_grad
+        if self._target:
+            self.model_old = copy.deepcopy(model).eval()
+        self._target_copies = 0
+        # Two streams, so that how often we test does not change how we train.
+        self._train_rng, self._test_rng = new_generator(), new_generator()
+        if self.action_space is not None:
+            self._check_action_space(self.action_space)
+
+    def set_eps(self, eps: float) -> None:
+        """Set the chance that `exploration_noise` replaces an action with a random one."""
+        self.eps = eps
+
+    def sync_weight(self) -> None:
+        """Copy the online network to the target network."""
+        self.model_old.load_state_dict(self.model.state_dict())
+        self._target_copies += 1
+
+    def forward(
+        self,
+        batch: Batch,
+        state: Any = None,
+        model: str = "model",
+        input: str = "obs",
+        **kwargs: Any,
+    ) -> Batch:
+        """The model's output as `logits`, the greedy `act`, and the model's new `state`."""
+        obs = batch[input]
+        mask = _mask_of(obs)
+        if mask is not None and input == "obs":  # a next state may be terminal, and allow none
+            require_legal_action(mask)
+        features = obs.obs if isinstance(obs, Batch) and "obs" in obs else obs
+        logits, state = getattr(self, model)(features, state=state, info=batch.get("info", Batch()))
+        q = self.compute_q_value(logits, mask)
+        self.max_action_num = q.shape[1]
+        return Batch(logits=logits, act=to_numpy(q.argmax(1)), state=state)
+
+    def compute_q_value(self, logits: Tensor, mask: np.ndarray | None) -> Tensor:
+        """Action values [B, A] from the model's output, with illegal actions below all others."""
+        if mask is None:
+            return logits
+        illegal = torch.as_tensor(mask, device=logits.device) == 0
+        return logits.masked_fill(illegal, torch.finfo(logits.dtype).min)
+
+    def exploration_noise(self, act: Any, batch: Batch) -> Any:
+        """ε-greedy: with chance `eps`, a uniformly drawn legal action."""
+        if not isinstance(act, np.ndarray) or self.eps <= 0:
+            return act
+        rng = self._train_rng if self.training else self._test_rng
+        preference = rng.random((len(act), self.max_action_num))
+        if (mask := _mask_of(batch.obs)) is not None:
+            preference += mask != 0
+        return np.where(rng.random(len(act)) < self.eps, preference.argmax(1), act)
+
+    def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        return self.compute_nstep_return(
+            batch, buffer, indices, self._target_q, self._gamma, self._n_step
+        )
+
+    def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        if self._target and self._iter % self._freq == 0:
+            self.sync_weight()
+        losses, priorities = self._td_loss(
+            _at_actions(self(batch).logits, batch.act), batch.returns
+        )
+        if "weight" in batch:
+            losses = losses * to_torch_as(batch.weight, losses)
+        loss = descend(self.optim, losses.mean(), batch)
+        batch.weight = priorities.detach()
+        self._iter += 1
+        return {"loss": loss}
+
+    def _td_loss(self, q: Tensor, returns: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss [B] and the priority [B], from the model's output for the actions taken."""
+        q, returns = q.flatten(), to_torch_as(returns, q).flatten()
+        loss = nn.functional.huber_loss if self._clip_loss_grad else nn.functional.mse_loss
+        return loss(q, returns, reduction="none"), returns - q
+
+    def _target_q(self, buffer: ReplayBuffer, indices: np.ndarray) -> Tensor:
+        return self._next_value(self._read_next(buffer, indices))
+
+    def _read_next(self, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        """The rows whose `obs_next` is to be valued, with no more fields than will be used."""
+        if is_stock(self, "forward") and is_stock(buffer, "__getitem__"):
+            rows = buffer._read(indices, ("obs_next", "info"), buffer.stack_num)
+        else:
+            rows = buffer[indices]
+        if isinstance(rows.obs_next, Batch) and not rows.obs_next:
+            raise UsageError("the buffer has no obs_next: add it, or set ignore_obs_next=True")
+        if (mask := _mask_of(rows.obs_next)) is not None:
+            require_legal_action(mask[self.value_mask(buffer, indices)])
+        return rows
+
+    def _next_value(self, rows: Batch, valued: Batch | None = None) -> Tensor:
+        """The target network's output for the best next action. `valued` is its `forward`."""
+        if valued is None:
+            valued = self(rows, model="model_old" if self._target else "model", input="obs_next")
+        chooser = self(rows, input="obs_next") if self._is_double and self._target else valued
+        return _at_actions(valued.logits, chooser.act)
+
+    def _check_action_space(self, space: spaces.Space[Any]) -> None:
+        if not is_stock(self, "map_action"):
+            return
+        name = type(self).__name__
+        if not isinstance(space, spaces.Discrete):
+            raise UsageError(f"{name} needs a task with Discrete actions, but this has {space}.")
+        if space.start != getattr(self.action_space, "start", 0):
+            raise UsageError(f"Actions in {space} do not start at 0: give {name} action_space=.")
+
+    def _plan_updates(self, buffer: ReplayBuffer, in_flight: int) -> Any:
+        return ahead.plan(self, buffer, in_flight)
+
+
+def _mask_of(obs: Any) -> np.ndarray | None:
+    if not (isinstance(obs, Batch) and "mask" in obs):
+        return None
+    mask = to_numpy(obs.mask)
+    return mask[:, -1] if mask.ndim == 3 else mask  # of a stack, the newest state's
+
+
+def _at_actions(logits: Tensor, act: Any) -> Tensor:
+    """logits [B, A, ...], act [B] -> [B, ...]."""
+    act = torch.as_tensor(act, dtype=torch.long, device=logits.device).reshape(len(logits))
+    return logits[torch.arange(len(logits), device=logits.device), act]

@@ -1,0 +1,37 @@
+"""Refusing at once what would otherwise fail after the envs are made, or after training."""
+
+import torch
+
+from mylib.core.errors import UsageError
+from mylib.logger.wandb import require_login
+from mylib.run.film import check_film_path
+from mylib.run.settings import RunSettings
+from mylib.run.weights import WEIGHTS_NAME, weights_file
+
+
+def check_before_starting(settings: RunSettings) -> None:
+    _check_device(settings.device)
+    if settings.resume_path:
+        weights_file(settings.resume_path)
+    elif settings.watch:
+        raise UsageError(f"--watch needs a policy: add --resume-path RUN/{WEIGHTS_NAME}.")
+    if settings.record:
+        check_film_path(settings.record)
+    if settings.logger == "wandb" and not settings.watch:
+        require_login()
+
+
+def _check_device(name: str) -> None:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UsageError(f"Unknown device {name!r}. Use cpu, cuda or cuda:N.") from None
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    count = (
+        torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
+    )
+    if device.type != "cpu" and (device.index or 0) >= count:
+        raise UsageError(
+            f"--device {name} was asked for, but torch {torch.__version__} finds {count} such "
+            "devices. Use --device cpu, or install a build of torch for your GPU."
+        )

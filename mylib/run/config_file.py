@@ -1,0 +1,96 @@
+"""A run's config.json: its resolved settings, and the versions that it ran on."""
+
+import contextlib
+import difflib
+import json
+import platform
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import mylib
+from mylib.core.errors import UsageError
+from mylib.core.files import atomic_path
+from mylib.run.settings import RunSettings
+
+CONFIG_NAME = "config.json"
+FORMAT = 1  # of the run directory
+
+_MAX_BYTES = 2**20
+_PACKAGES = ("torch", "numpy", "gymnasium", "ale-py")
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8")
+
+
+def write_config(directory: Path, settings: RunSettings, algorithm: str) -> None:
+    versions = {"mylib": mylib.__version__, "python": platform.python_version()}
+    versions |= {package: metadata.version(package) for package in _PACKAGES}
+    write_json(
+        directory / CONFIG_NAME,
+        {
+            "format": FORMAT,
+            "algorithm": algorithm,
+            "settings": asdict(settings),
+            "versions": versions,
+        },
+    )
+
+
+def read_settings(path: Path, cls: type[RunSettings]) -> dict[str, Any]:
+    """The settings in a config.json, or in the one in a run directory, checked against `cls`."""
+    path = path / CONFIG_NAME if path.is_dir() else path
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise ValueError("it is larger than 1 MiB")
+        config = json.loads(path.read_bytes(), object_pairs_hook=_unique_keys)
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"Cannot read {path} as a run's config.json: {error}") from error
+    if not isinstance(config, dict) or not isinstance(config.get("settings"), dict):
+        raise UsageError(f'{path} is not a run\'s config.json: it has no "settings".')
+    if config.get("format", FORMAT) not in range(1, FORMAT + 1):
+        raise UsageError(f"{path} has format {config['format']!r}; upgrade mylib to read it.")
+    types, settings = get_type_hints(cls), {}
+    for name, value in config["settings"].items():
+        if name not in types:
+            near = difflib.get_close_matches(name.lower(), types, n=1, cutoff=0.85)
+            hint = f"Did you mean {near[0]!r}?" if near else "Was it written by another script?"
+            raise UsageError(f"{path} has the setting {name!r}, which this script lacks. {hint}")
+        try:
+            settings[name] = _as_type(value, types[name])
+        except TypeError as error:
+            raise UsageError(f"In {path}, {name} is {value!r}, but must be {error}.") from None
+    return settings
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content: dict[str, Any] = {}
+    for key, value in pairs:
+        if content.setdefault(key, value) != value:
+            raise ValueError(f"{key!r} is given twice, with different values")
+    return content
+
+
+def _as_type(value: Any, kind: Any) -> Any:
+    """A JSON value as the annotated type, or a TypeError that names what was wanted."""
+    origin, options = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        for option in options[1:]:
+            with contextlib.suppress(TypeError):
+                return _as_type(value, option)
+        return _as_type(value, options[0])
+    if origin is Literal and value not in options:
+        raise TypeError(f"one of {options}")
+    if origin in (tuple, list):
+        if not isinstance(value, list):
+            raise TypeError("a list")
+        return origin(_as_type(item, options[0]) for item in value)
+    if kind in (int, float) and type(value) in (int, float) and (kind is float or value % 1 == 0):
+        return kind(value)
+    if kind in (type(None), bool, int, float, str) and type(value) is not kind:
+        raise TypeError(f"of type {kind.__name__}")
+    return value

@@ -1,0 +1,42 @@
+"""A run's episodes.csv: one line for each game played."""
+
+import csv
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from mylib.core import MovAvg
+from mylib.logger import BaseLogger
+
+EPISODES_NAME = "episodes.csv"
+
+
+class EpisodeLogger:
+    """Stands in for `logger`, and also writes down every episode that it is told of."""
+
+    def __init__(self, logger: BaseLogger, path: Path, seconds: Callable[[], float]) -> None:
+        self._logger = logger
+        self._seconds = seconds
+        self._file = path.open("w", newline="", encoding="utf-8", buffering=1)
+        self._csv = csv.writer(self._file, lineterminator="\n")
+        self._csv.writerow(["kind", "env_step", "seconds", "return", "length"])
+        self.recent_length = MovAvg(10)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._logger, name)
+
+    def log_train_data(self, collect_result: dict[str, Any], step: int) -> None:
+        self.note("train", collect_result, step)
+        self._logger.log_train_data(collect_result, step)
+
+    def log_test_data(self, collect_result: dict[str, Any], step: int) -> None:
+        self.note("test", collect_result, step)
+        self._logger.log_test_data(collect_result, step)
+
+    def note(self, kind: str, collect_result: dict[str, Any], step: int) -> None:
+        for reward, length in zip(collect_result["rews"], collect_result["lens"]):
+            self._csv.writerow([kind, step, f"{self._seconds():.1f}", float(reward), int(length)])
+            self.recent_length.add(length)
+
+    def close(self) -> None:
+        self._file.close()

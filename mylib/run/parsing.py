@@ -1,0 +1,74 @@
+"""Settings from the command line, on top of a recipe, a preset or an earlier run."""
+
+import argparse
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mylib.core.errors import MylibError, UsageError
+from mylib.run.config_file import CONFIG_NAME, read_settings
+from mylib.run.settings import RunSettings
+from mylib.run.weights import weights_file
+
+_Settings = TypeVar("_Settings", bound=RunSettings)
+Recipes = Mapping[str, Mapping[str, Any]]
+
+# These belong to one machine or one call, so they are never taken from a file.
+_NOT_REPEATED = {"config", "device", "logdir", "logger", "record", "render", "resume_id", "watch"}
+_NOT_RESUMED = {*_NOT_REPEATED, "max_minutes", "resume_path"}
+
+
+def parse_settings(
+    cls: type[_Settings],
+    recipes: Recipes | None = None,
+    presets: Recipes | None = None,
+    argv: Sequence[str] | None = None,
+) -> _Settings:
+    """Read `cls` from the command line, or exit with the reason.
+
+    A flag overrides the first of these that applies: `--config`, `--preset`, the config.json
+    beside `--resume-path`, the task's recipe, and the defaults of `cls`.
+
+    Args:
+        recipes: for each task that has been tuned, the settings that differ from the defaults.
+        presets: the same, by the name that `--preset` takes.
+    """
+    import tyro
+
+    argv = sys.argv[1:] if argv is None else list(argv)
+    try:
+        defaults = _defaults(cls, recipes or {}, presets or {}, _first_look(argv))
+        return tyro.cli(cls, args=argv, default=cls(**defaults))
+    except MylibError as error:
+        sys.exit(f"error: {error}")
+
+
+def _first_look(argv: Sequence[str]) -> argparse.Namespace:
+    """The flags that decide what the defaults of the others are."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flags in (["--task"], ["--preset"], ["--config"], ["--resume-path", "--resume_path"]):
+        parser.add_argument(*flags, nargs="?")
+    return parser.parse_known_args(argv)[0]
+
+
+def _defaults(
+    cls: type[RunSettings], recipes: Recipes, presets: Recipes, given: argparse.Namespace
+) -> dict[str, Any]:
+    if given.preset is not None and given.preset not in presets:
+        raise UsageError(f"Unknown preset {given.preset!r}. Choose from: {', '.join(presets)}.")
+    if given.config and given.preset:
+        raise UsageError("--config and --preset each set every default; give only one.")
+    if given.config:
+        return _without(read_settings(Path(given.config), cls), _NOT_REPEATED)
+    if given.preset:
+        return dict(presets[given.preset])
+    if given.resume_path:
+        beside = weights_file(given.resume_path).with_name(CONFIG_NAME)
+        if beside.exists():
+            return _without(read_settings(beside, cls), _NOT_RESUMED)
+    return dict(recipes.get(given.task or cls.task, {}))
+
+
+def _without(settings: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in names}

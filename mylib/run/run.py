@@ -1,0 +1,244 @@
+"""`Run`: everything around the training in a script."""
+
+import math
+import pprint
+import random
+import signal
+import sys
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+import psutil
+import torch
+
+from mylib.core.errors import MylibError
+from mylib.core.resources import usable_cores
+from mylib.core.rng import derive_seeds
+from mylib.data import Collector
+from mylib.env import DummyVectorEnv
+from mylib.logger import BaseLogger, LazyLogger, TensorboardLogger, WandbLogger
+from mylib.policy import BasePolicy
+from mylib.run.checks import check_before_starting
+from mylib.run.config_file import FORMAT, write_config, write_json
+from mylib.run.curve import draw_curve
+from mylib.run.directory import make_run_directory
+from mylib.run.episodes import EPISODES_NAME, EpisodeLogger
+from mylib.run.film import EnvFn, film, twin
+from mylib.run.interrupts import Interrupts
+from mylib.run.settings import RunSettings
+from mylib.run.weights import WEIGHTS_NAME, load_weights, save_weights
+from mylib.trainer import test_episode
+from mylib.trainer.base import Trainer
+
+_FINAL_EPISODES = 10  # at least
+_SECONDS_TO_WRITE_OUTPUTS = 3.0
+
+
+class Run:
+    """Owns a script's seeding, directory, logger, signals, final evaluation and results.
+
+    Use it in a `with` block. However the block ends, the run's outputs are written, and a user's
+    mistake ends the process with its message in place of a traceback.
+
+    Attributes:
+        directory: where results go, from `start` on. None when watching.
+        logger: for the trainer, from `start` on.
+        result: the content of result.json, once the block has ended.
+    """
+
+    _first_in_process = True
+
+    def __init__(self, settings: RunSettings, algorithm: str) -> None:
+        self.directory: Path | None = None
+        self.logger: BaseLogger = LazyLogger()
+        self.result: dict[str, Any] = {}
+        self._settings, self._algorithm = settings, algorithm
+        self._began = time.time()
+        in_main = type(settings).__module__ == "__main__"
+        if Run._first_in_process and in_main and hasattr(sys.modules["__main__"], "__file__"):
+            self._began = psutil.Process().create_time()  # a script's imports count too
+        Run._first_in_process = False
+        self._cleanup = ExitStack()
+        self._interrupts = Interrupts()
+        self._trainer: Trainer | None = None
+        self._final: dict[str, Any] | None = None
+        self._out_of_time = False
+
+    def __enter__(self) -> Self:
+        settings = self._settings
+        try:
+            check_before_starting(settings)
+        except MylibError as error:
+            sys.exit(f"error: {error}")
+        random.seed(settings.seed)
+        np.random.seed(settings.seed)
+        torch.manual_seed(settings.seed)
+        self._cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(settings.threads or min(torch.get_num_threads(), usable_cores()))
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        with self._cleanup:
+            self._write_results(error)
+        if isinstance(error, MylibError):
+            sys.exit(f"error: {error}")
+        interrupted = isinstance(error, KeyboardInterrupt)
+        if interrupted or (self._interrupts.received and error is None):
+            sys.exit(128 + (self._interrupts.received or signal.SIGINT))
+
+    def seeds(self, purpose: str, count: int) -> list[int]:
+        """Seeds for `count` envs, unrelated to those of any other purpose or run seed."""
+        return derive_seeds(self._settings.seed, purpose, count)
+
+    def closes(self, *envs: Any) -> None:
+        """Close these when the run ends."""
+        for env in envs:
+            self._cleanup.enter_context(closing(env))
+
+    def start(self, policy: BasePolicy, env_fn: EnvFn) -> None:
+        """Load `--resume-path` into `policy` and, unless watching, open the directory and logger.
+
+        `env_fn(render_mode=...)` makes one test env, for `--render` and `--record`.
+        """
+        settings, self._env_fn = self._settings, env_fn
+        if settings.resume_path:
+            load_weights(policy, settings.resume_path)
+        where = f"{self._algorithm} on {settings.task}, seed {settings.seed}, {settings.device}"
+        if settings.watch:
+            print(f"Watching {where}; weights from {settings.resume_path}", flush=True)
+            return
+        self.directory = make_run_directory(
+            settings.logdir, settings.task, self._algorithm, settings.seed
+        )
+        print(f"Training {where}; results go to {self.directory}", flush=True)
+        write_config(self.directory, settings, self._algorithm)
+        self._open_logger(self.directory)
+
+    def save_best(self, policy: BasePolicy) -> None:
+        """A trainer's `save_best_fn`."""
+        save_weights(policy, self._file(WEIGHTS_NAME))
+
+    def should_halt(self) -> bool:
+        """A trainer's `halt_fn`: true after Ctrl-C, or when `--max-minutes` is nearly up."""
+        if (minutes := self._settings.max_minutes) is not None:
+            self._out_of_time = self._seconds() + self._seconds_to_finish() >= 60 * minutes
+        return self._out_of_time or self._interrupts.received is not None
+
+    def train(self, trainer: Trainer) -> None:
+        """Run `trainer`, then evaluate the saved policy on episodes that did not choose it."""
+        self._trainer = trainer
+        self._cleanup.enter_context(self._interrupts.deferred())
+        pprint.pprint(trainer.run())
+        if (collector := trainer.test_collector) is None:
+            self.save_best(trainer.policy)
+            return
+        load_weights(trainer.policy, self._file(WEIGHTS_NAME))
+        if trainer.test_fn:
+            trainer.test_fn(trainer.epoch, trainer.env_step)
+        count = max(_FINAL_EPISODES, self._settings.test_num)
+        self._evaluate(collector, count)
+
+    def watch(self, collector: Collector) -> None:
+        """Play `--test-num` episodes with the collector's policy as it is."""
+        self._evaluate(collector, self._settings.test_num)
+
+    def _evaluate(self, collector: Collector, count: int) -> None:
+        settings, policy = self._settings, collector.policy
+        assert isinstance(policy, BasePolicy)
+        policy.eval()
+        if settings.render:
+            window = DummyVectorEnv([lambda: self._env_fn(render_mode="human")])
+            self.closes(window)
+            window.seed(self.seeds("window", 1))
+            player = twin(collector, window, collector.max_episode_steps)
+            self._final = player.collect(n_episode=count, render=settings.render)
+        else:
+            self._final = test_episode(policy, collector, None, 0, count)
+        print(f"Mean reward (over {count} episodes): {self._final['rew']}", flush=True)
+        if settings.record:
+            (seed,) = self.seeds("film", 1)
+            film(collector, self._env_fn, seed, settings.record, settings.record_steps)
+            print(f"Filmed an episode to {settings.record}", flush=True)
+
+    def _open_logger(self, directory: Path) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        settings = self._settings
+        writer = self._cleanup.enter_context(SummaryWriter(str(directory)))
+        logger = TensorboardLogger(writer, update_interval=100)
+        if settings.logger == "wandb":
+            logger = WandbLogger(
+                update_interval=100,
+                project=settings.wandb_project,
+                name=f"{settings.task}__{self._algorithm}__{settings.seed}__{directory.name}",
+                run_id=settings.resume_id,
+                config=vars(settings),
+                directory=directory,
+            )
+            logger.load(writer)
+            self._cleanup.callback(logger.wandb_run.finish)
+        self._episodes = EpisodeLogger(logger, directory / EPISODES_NAME, self._seconds)
+        self._cleanup.callback(self._episodes.close)
+        self.logger = self._episodes  # type: ignore[assignment]
+
+    def _write_results(self, error: BaseException | None) -> None:
+        trainer, final = self._trainer, self._final
+        tested = trainer is not None and math.isfinite(trainer.best_reward)
+        self.result = {
+            "format": FORMAT,
+            "ended_by": self._ending(error),
+            "best_reward": trainer.best_reward if trainer and tested else None,
+            "final_reward": final and final["rew"],
+            "final_reward_std": final and final["rew_std"],
+            "final_episodes": final["n/ep"] if final else 0,
+            "epoch": trainer.epoch if trainer else 0,
+            "env_step": trainer.env_step if trainer else 0,
+            "gradient_step": trainer.gradient_step if trainer else 0,
+            "seconds": round(self._seconds(), 1),
+            **({"error": str(error)} if isinstance(error, Exception) else {}),
+        }
+        if self.directory is None:
+            return
+        write_json(self._file("result.json"), self.result)
+        if trainer is None:
+            return
+        if not tested:  # with nothing to choose by, the latest weights are the best guess
+            self.save_best(trainer.policy)
+        if final:
+            self._episodes.note("final", final, trainer.env_step)
+        title = f"{self._algorithm} on {self._settings.task}, seed {self._settings.seed}"
+        draw_curve(self._file(EPISODES_NAME), self._file("curve.png"), title)
+        self.result["seconds"] = round(self._seconds(), 1)
+        write_json(self._file("result.json"), self.result)
+
+    def _ending(self, error: BaseException | None) -> str:
+        trainer = self._trainer
+        if isinstance(error, Exception):
+            return "error"
+        if error or self._interrupts.received:
+            return "interrupt"
+        if trainer and trainer.stop_fn and trainer.stop_fn(trainer.best_reward):
+            return "goal"
+        return "time" if self._out_of_time else "epochs"
+
+    def _seconds(self) -> float:
+        return time.time() - self._began
+
+    def _seconds_to_finish(self) -> float:
+        """An estimate for the last test and the final evaluation, from the games seen so far."""
+        trainer, test_num = self._trainer, self._settings.test_num
+        collectors = (trainer.test_collector, trainer.train_collector) if trainer else ()
+        paces = [c.collect_time / c.collect_step for c in collectors if c and c.collect_step]
+        steps = (test_num + max(_FINAL_EPISODES, test_num)) * self._episodes.recent_length.get()
+        return steps * (paces[0] if paces else 0) + _SECONDS_TO_WRITE_OUTPUTS
+
+    def _file(self, name: str) -> Path:
+        if self.directory is None:
+            raise RuntimeError("this run has no directory: call start first, and not with --watch")
+        return self.directory / name

@@ -1,0 +1,6 @@
+"""Training loops. A class iterates over epochs, and its `*_trainer` function runs them all."""
+
+from mylib.trainer.offpolicy import OffpolicyTrainer, offpolicy_trainer, offpolicy_trainer_iter
+from mylib.trainer.testing import test_episode
+
+__all__ = ["OffpolicyTrainer", "offpolicy_trainer", "offpolicy_trainer_iter", "test_episode"]

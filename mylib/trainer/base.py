@@ -1,0 +1,301 @@
+"""The one training loop. A kind of trainer says only what a step does."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from mylib.core import MovAvg, UsageError
+from mylib.data import Collector
+from mylib.data.outcome import summarize
+from mylib.logger import BaseLogger, LazyLogger
+from mylib.logger.base import CheckpointFn
+from mylib.policy import BasePolicy
+from mylib.trainer.progress import Progress
+from mylib.trainer.testing import RewardMetric, test_episode, with_metric
+
+Epoch = tuple[int, dict[str, Any], dict[str, Any]]
+
+_RECENT_GAMES = 10
+
+
+@dataclass
+class _Best:
+    reward: float = -math.inf
+    reward_std: float = 0.0
+    epoch: int = -1
+
+
+@dataclass(kw_only=True, eq=False)
+class Trainer(ABC):
+    """Epochs of steps, each followed by a checkpoint and a test.
+
+    Iterating yields `(epoch, stats, result)` after each epoch; `run` goes through them all.
+    """
+
+    policy: BasePolicy
+    train_collector: Collector | None
+    test_collector: Collector | None
+    max_epoch: int
+    step_per_epoch: int
+    episode_per_test: int
+    train_fn: Callable[[int, int], Any] | None
+    test_fn: Callable[[int, Any], Any] | None
+    stop_fn: Callable[[float], bool] | None
+    save_best_fn: Callable[[BasePolicy], Any] | None
+    save_checkpoint_fn: CheckpointFn | None
+    resume_from_log: bool
+    reward_metric: RewardMetric | None
+    logger: BaseLogger
+    verbose: bool
+    show_progress: bool
+    test_in_train: bool
+    test_from_reward: float | None
+    halt_fn: Callable[[], bool] | None
+
+    def __post_init__(self) -> None:
+        self.logger = self.logger or LazyLogger()
+        require_positive(step_per_epoch=self.step_per_epoch)
+        if self.test_collector is not None:
+            require_positive(episode_per_test=self.episode_per_test)
+        self.epoch, self.env_step, self.gradient_step = 0, 0, 0
+        self._best = _Best()
+        self._losses: defaultdict[str, MovAvg] = defaultdict(MovAvg)
+        self._recent_reward = MovAvg(_RECENT_GAMES)
+        self._latest: dict[str, Any] = {"rew": 0.0, "len": 0, "n/ep": 0, "n/st": 0}
+        self._games = 0
+        self._started = self._finished = False
+        self._began = time.perf_counter()
+        self._progress = Progress(self.show_progress, self._describe)
+
+    @property
+    def best_reward(self) -> float:
+        return self._best.reward
+
+    @property
+    def best_reward_std(self) -> float:
+        return self._best.reward_std
+
+    @property
+    def best_epoch(self) -> int:
+        return self._best.epoch
+
+    def run(self) -> dict[str, Any]:
+        """Train to the end, and return the counts, times and best reward."""
+        for _ in self:
+            pass
+        return self._result()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Epoch:
+        try:
+            if not self._started:
+                self._start()
+            if self._finished or self.epoch >= self.max_epoch:
+                raise StopIteration
+            return self._run_epoch()
+        finally:
+            self.logger.flush()
+
+    def get_state(self) -> dict[str, Any]:
+        """The loop's own counters and averages, between epochs. Its parts each hold their own."""
+        return {
+            "counters": [self.epoch, self.env_step, self.gradient_step, self._games],
+            "best": asdict(self._best),
+            "losses": {key: average.get_state() for key, average in self._losses.items()},
+            "recent_reward": self._recent_reward.get_state(),
+            "latest": dict(self._latest),
+            "started": self._started,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Go on from where `get_state` was called, without the opening test."""
+        self.epoch, self.env_step, self.gradient_step, self._games = state["counters"]
+        self._best = _Best(**state["best"])
+        for key, average in state["losses"].items():
+            self._losses[key].set_state(average)
+        self._recent_reward.set_state(state["recent_reward"])
+        self._latest, self._started = dict(state["latest"]), state["started"]
+
+    @abstractmethod
+    def _step(self) -> int:
+        """Do one round of work, and return how many of the epoch's steps it covered."""
+
+    def _epoch_scope(self) -> AbstractContextManager[Any]:
+        """Surrounds the steps of each epoch."""
+        return nullcontext()
+
+    def _start(self) -> None:
+        self._began = time.perf_counter()
+        if self.resume_from_log:
+            self.epoch, self.env_step, self.gradient_step = self.logger.restore_data()
+        earlier_best = self.logger._best_test_reward() if self.epoch else None
+        if earlier_best is not None:
+            self._best = _Best(earlier_best, 0.0, self.epoch)
+        for collector in (self.train_collector, self.test_collector):
+            if collector is not None:
+                collector.reset_stat()
+        # A resumed run must not replace the file of an earlier best that it cannot compare with.
+        may_save = not self.epoch or earlier_best is not None
+        if self._test_is_due():
+            self._keep_if_best(self._test(), may_save)
+        elif self.save_best_fn and not self.epoch:
+            self.save_best_fn(self.policy)
+        self._started = True
+
+    def _run_epoch(self) -> Epoch:
+        self.epoch += 1
+        self.policy.train()
+        steps, halted = 0, False
+        self._progress.begin(self.epoch, self.step_per_epoch)
+        try:
+            with self._epoch_scope():
+                while steps < self.step_per_epoch and not (self._finished or halted):
+                    steps += (covered := self._step())
+                    self._progress.advance(covered)
+                    halted = bool(self.halt_fn and self.halt_fn())
+        finally:
+            self._progress.end()
+        stats = {key: average.get() for key, average in self._losses.items()}
+        stats |= {"gradient_step": self.gradient_step, "env_step": self.env_step, **self._latest}
+        if not self._finished:
+            self.logger.save_data(
+                self.epoch, self.env_step, self.gradient_step, self.save_checkpoint_fn
+            )
+            self._finished = halted
+            if self._test_is_due(last_chance=halted or self.epoch >= self.max_epoch):
+                stats |= self._test_after_epoch()
+        return self.epoch, stats, self._result()
+
+    def _test_is_due(self, last_chance: bool = False) -> bool:
+        if self.test_collector is None:
+            return False
+        if last_chance or self.test_from_reward is None:
+            return True
+        return self._games > 0 and self._recent_reward.get() >= self.test_from_reward
+
+    def _test(self) -> dict[str, Any]:
+        assert self.test_collector is not None
+        return test_episode(
+            self.policy,
+            self.test_collector,
+            self.test_fn,
+            self.epoch,
+            self.episode_per_test,
+            self.logger,
+            self.env_step,
+            self.reward_metric,
+        )
+
+    def _test_after_epoch(self) -> dict[str, Any]:
+        result = self._test()
+        self._keep_if_best(result)
+        if self.verbose:
+            print(
+                f"Epoch #{self.epoch}: test_reward: {result['rew']:.6f} ± {result['rew_std']:.6f}, "
+                f"best_reward: {self.best_reward:.6f} ± {self.best_reward_std:.6f} "
+                f"in #{self.best_epoch}",
+                flush=True,
+            )
+        if self.stop_fn and self.stop_fn(self.best_reward):
+            self._finished = True
+        return {
+            "test_reward": result["rew"],
+            "test_reward_std": result["rew_std"],
+            "best_reward": self.best_reward,
+            "best_reward_std": self.best_reward_std,
+            "best_epoch": self.best_epoch,
+        }
+
+    def _keep_if_best(self, result: dict[str, Any], may_save: bool = True) -> None:
+        if result["rew"] > self._best.reward:
+            self._best = _Best(result["rew"], result["rew_std"], self.epoch)
+            if self.save_best_fn and may_save:
+                self.save_best_fn(self.policy)
+
+    def _before_collect(self) -> None:
+        if self.train_fn:
+            self.train_fn(self.epoch, self.env_step)
+
+    def _after_collect(self, result: dict[str, Any]) -> None:
+        """Count and log what was collected. If it looks good enough, test whether to stop."""
+        assert self.train_collector is not None
+        self.env_step += result["n/st"]
+        self._latest |= {"n/ep": result["n/ep"], "n/st": result["n/st"]}
+        if result["n/ep"]:  # report whole games, whatever the buffer calls an episode
+            games = summarize(result["game_rews"], result["game_lens"])
+            result = with_metric({**result, **games}, self.reward_metric)
+        self.logger.log_train_data(result, self.env_step)
+        if not result["n/ep"]:
+            return
+        self._games += result["n/ep"]
+        self._recent_reward.add(result["rews"])
+        self._latest |= {"rew": result["rew"], "len": int(result["len"])}
+        if (
+            self.test_in_train
+            and self.test_collector is not None
+            and self.train_collector.policy is self.policy
+            and self.stop_fn
+            and self.stop_fn(result["rew"])
+        ):
+            test = self._test()
+            if self.stop_fn(test["rew"]):
+                self._best, self._finished = _Best(), True
+                self._keep_if_best(test)
+            else:
+                self.policy.train()
+
+    def _after_update(self, losses: dict[str, Any]) -> None:
+        self.gradient_step += 1
+        averages = {key: self._losses[key].add(value) for key, value in losses.items()}
+        self.logger.log_update_data(averages, self.gradient_step)
+
+    def _describe(self) -> str:
+        parts = [f"env_step={self.env_step:,}"]
+        parts += [f"return={self._recent_reward.get():.1f}"] if self._games else []
+        parts += [f"{key}={average.get():.3g}" for key, average in self._losses.items()]
+        return ", ".join(parts)
+
+    def _result(self) -> dict[str, Any]:
+        duration = time.perf_counter() - self._began
+        result: dict[str, Any] = {"duration": f"{duration:.2f}s"}
+        training = model = duration
+        if (tester := self.test_collector) is not None:
+            training = model = duration - tester.collect_time
+            result |= {
+                "test_step": tester.collect_step,
+                "test_episode": tester.collect_episode,
+                "test_time": f"{tester.collect_time:.2f}s",
+                "test_speed": _speed(tester.collect_step, tester.collect_time),
+                "best_reward": self.best_reward,
+                "best_result": f"{self.best_reward:.2f} ± {self.best_reward_std:.2f}",
+            }
+        if (player := self.train_collector) is not None:
+            model -= player.collect_time - self._seconds_overlapped()
+            result |= {
+                "train_step": player.collect_step,
+                "train_episode": player.collect_episode,
+                "train_time/collector": f"{player.collect_time:.2f}s",
+                "train_speed": _speed(player.collect_step, training),
+            }
+        return {**result, "train_time/model": f"{max(model, 0):.2f}s"}
+
+    def _seconds_overlapped(self) -> float:
+        """The part of the collector's time during which the model was learning too."""
+        return 0.0
+
+
+def require_positive(**counts: float) -> None:
+    for name, count in counts.items():
+        if not count > 0:
+            raise UsageError(f"{name} must be positive, got {count}")
+
+
+def _speed(steps: int, seconds: float) -> str:
+    return f"{steps / seconds if seconds > 0 else 0:.2f} step/s"

@@ -1,0 +1,146 @@
+"""Training from a replay buffer that is being filled."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mylib.data import Collector
+from mylib.logger import BaseLogger, LazyLogger
+from mylib.logger.base import CheckpointFn
+from mylib.policy import BasePolicy
+from mylib.trainer.base import Trainer, require_positive
+from mylib.trainer.overlap import Overlap
+from mylib.trainer.spellings import accepts_older_keywords
+from mylib.trainer.testing import RewardMetric
+
+
+class OffpolicyTrainer(Trainer):
+    """Collects `step_per_collect` steps, makes `update_per_step` updates for each, and repeats.
+
+    Args:
+        test_collector: None skips all testing.
+        train_fn: called with the epoch and env step before each collect.
+        test_fn: called likewise before each test.
+        stop_fn: given a mean return, says whether it is good enough to stop.
+        save_best_fn: called with the policy at the start, and after each best test so far.
+        save_checkpoint_fn: called with the epoch, env step and gradient step after each epoch.
+        resume_from_log: take those counters from the logger.
+        reward_metric: turns an array of episode returns, perhaps vectors, into one number each.
+        test_in_train: test as soon as a training episode satisfies `stop_fn`.
+        test_from_reward: skip tests, except the last, while the mean of the last ten training
+            games is below this.
+        halt_fn: asked after each collect. True ends training, after a checkpoint and a test.
+        overlap: collect on a second thread, from weights one collect old, while this one learns.
+            Runs still repeat from a seed, and hooks are called while neither thread is working.
+    """
+
+    train_collector: Collector
+
+    @accepts_older_keywords
+    def __init__(
+        self,
+        policy: BasePolicy,
+        train_collector: Collector,
+        test_collector: Collector | None,
+        max_epoch: int,
+        step_per_epoch: int,
+        step_per_collect: int,
+        episode_per_test: int,
+        batch_size: int,
+        update_per_step: float = 1,
+        train_fn: Callable[[int, int], Any] | None = None,
+        test_fn: Callable[[int, Any], Any] | None = None,
+        stop_fn: Callable[[float], bool] | None = None,
+        save_best_fn: Callable[[BasePolicy], Any] | None = None,
+        save_checkpoint_fn: CheckpointFn | None = None,
+        resume_from_log: bool = False,
+        reward_metric: RewardMetric | None = None,
+        logger: BaseLogger | None = None,
+        verbose: bool = True,
+        show_progress: bool = True,
+        test_in_train: bool = True,
+        *,
+        test_from_reward: float | None = None,
+        halt_fn: Callable[[], bool] | None = None,
+        overlap: bool = False,
+    ) -> None:
+        require_positive(step_per_collect=step_per_collect)
+        super().__init__(
+            policy=policy,
+            train_collector=train_collector,
+            test_collector=test_collector,
+            max_epoch=max_epoch,
+            step_per_epoch=step_per_epoch,
+            episode_per_test=episode_per_test,
+            train_fn=train_fn,
+            test_fn=test_fn,
+            stop_fn=stop_fn,
+            save_best_fn=save_best_fn,
+            save_checkpoint_fn=save_checkpoint_fn,
+            resume_from_log=resume_from_log,
+            reward_metric=reward_metric,
+            logger=logger or LazyLogger(),
+            verbose=verbose,
+            show_progress=show_progress,
+            test_in_train=test_in_train,
+            test_from_reward=test_from_reward,
+            halt_fn=halt_fn,
+        )
+        self.step_per_collect = step_per_collect
+        self.batch_size = batch_size
+        self.update_per_step = update_per_step
+        self._update_credit = 0.0
+        self._overlap = Overlap(policy, train_collector, batch_size) if overlap else None
+
+    def get_state(self) -> dict[str, Any]:
+        return {**super().get_state(), "update_credit": self._update_credit}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._update_credit = state["update_credit"]
+
+    def _step(self) -> int:
+        self._before_collect()
+        if self._overlap:
+            result, losses = self._overlap.round(self.step_per_collect, self._updates_for)
+            for loss in losses:
+                self._after_update(loss)
+            self._after_collect(result)
+            return result["n/st"]
+        result = self.train_collector.collect(n_step=self.step_per_collect)
+        self._after_collect(result)
+        for _ in range(0 if self._finished else self._updates_for(result["n/st"])):
+            self._after_update(self.policy.update(self.batch_size, self.train_collector.buffer))
+        return result["n/st"]
+
+    def _updates_for(self, steps: int) -> int:
+        due = self.update_per_step * steps
+        if due > 0.5:
+            return round(due)
+        # Rounding would give none, ever. The margin lets ten tenths make one.
+        self._update_credit += due
+        count = int(self._update_credit + 1e-9)
+        self._update_credit -= count
+        return count
+
+    @contextmanager
+    def _epoch_scope(self) -> Iterator[None]:
+        if not self._overlap:
+            yield
+            return
+        with self._overlap.running():
+            yield
+            if not self._finished:  # else the weights must stay those that passed the test
+                for loss in self._overlap.finish_updates():
+                    self._after_update(loss)
+
+    def _seconds_overlapped(self) -> float:
+        return self._overlap.seconds_overlapped if self._overlap else 0.0
+
+
+offpolicy_trainer_iter = OffpolicyTrainer
+
+
+def offpolicy_trainer(*args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Run an `OffpolicyTrainer` with these arguments to its end, and return its result."""
+    return OffpolicyTrainer(*args, **kwargs).run()

@@ -1,0 +1,101 @@
+"""Collecting on one thread while another learns, with the same result on every run.
+
+In each round this thread makes the updates that the previous collect earned, while a helper makes
+the next collect from a snapshot of the weights. They meet at the end of the round. Between
+meetings the buffer belongs to one of them:
+
+- If the policy can prepare updates ahead, it is the helper's, which draws the next round's batches.
+- Otherwise it is this thread's, and the new rows wait for the meeting.
+
+Either way each update samples the same rows, so the choice changes only the speed.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from mylib.core.errors import UsageError
+from mylib.core.overrides import is_stock
+from mylib.core.resources import usable_cores
+from mylib.data import Collector
+from mylib.data.outcome import Outcome
+from mylib.policy import BasePolicy
+from mylib.trainer.snapshot import Snapshot
+
+Losses = list[dict[str, Any]]
+
+
+class Overlap:
+    def __init__(self, policy: BasePolicy, collector: Collector, batch_size: int) -> None:
+        if collector.policy is not policy or not is_stock(collector, "collect"):
+            raise UsageError("overlap needs the library's own collect, playing the trained policy")
+        self._policy, self._collector, self._batch_size = policy, collector, batch_size
+        self._updates: list[Callable[[], dict[str, Any]]] = []
+        self._reads_buffer = False
+        self.seconds_overlapped = 0.0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Start the helper, and leave it a core: OpenMP is very slow when its cores are shared."""
+        threads = torch.get_num_threads()
+        learner_threads = max(1, min(threads, usable_cores() - 1))
+        self._snapshot = Snapshot(self._policy)
+        try:
+            with ThreadPoolExecutor(1, "mylib-collector") as self._helper:
+                self._helper.submit(_use_one_thread).result()
+                torch.set_num_threads(learner_threads)
+                yield
+        finally:
+            self._updates = []
+            torch.set_num_threads(threads)
+
+    def round(
+        self, n_step: int, updates_for: Callable[[int], int]
+    ) -> tuple[dict[str, Any], Losses]:
+        """Collect `n_step` steps during the pending updates, and line up the updates they earn."""
+        collector = self._collector
+        prepare = self._policy._plan_updates(collector.buffer, len(self._updates))
+        held: list[Callable[[], Any]] = []
+        # Updates that were not prepared read the buffer as they run.
+        if self._updates and self._reads_buffer:
+            prepare, collector._held_writes = None, held
+
+        def collect(actor: BasePolicy) -> tuple[Outcome, list[Callable[[], dict[str, Any]]]]:
+            with torch.no_grad():
+                outcome = collector._play(actor, n_step)
+            count = updates_for(outcome.steps)
+            if prepare:
+                return outcome, prepare(count, self._batch_size)
+            return outcome, [
+                partial(self._policy.update, self._batch_size, collector.buffer)
+            ] * count
+
+        collected_before, began = collector.collect_time, time.perf_counter()
+        with self._snapshot.acting() as actor:
+            job = self._helper.submit(collect, actor)
+            try:
+                losses = self.finish_updates()
+                learning = time.perf_counter() - began
+            finally:
+                wait([job])
+                collector._held_writes = None
+                for write in held:
+                    write()
+        outcome, self._updates = job.result()
+        self._reads_buffer = prepare is None
+        self.seconds_overlapped += min(learning, collector.collect_time - collected_before)
+        return outcome.result(), losses
+
+    def finish_updates(self) -> Losses:
+        updates, self._updates = self._updates, []
+        return [update() for update in updates]
+
+
+def _use_one_thread() -> None:
+    torch.get_num_threads()  # a thread's first call sets it up from the process-wide count
+    torch.set_num_threads(1)

@@ -1,0 +1,45 @@
+"""Evaluating a policy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mylib.data import Collector
+from mylib.data.outcome import summarize
+from mylib.logger import BaseLogger
+from mylib.policy import BasePolicy
+
+RewardMetric = Callable[[np.ndarray], np.ndarray]
+
+
+def test_episode(
+    policy: BasePolicy,
+    collector: Collector,
+    test_fn: Callable[[int, int | None], Any] | None,
+    epoch: int,
+    n_episode: int,
+    logger: BaseLogger | None = None,
+    global_step: int | None = None,
+    reward_metric: RewardMetric | None = None,
+) -> dict[str, Any]:
+    """Play `n_episode` new episodes in eval mode, and return the collector's result."""
+    collector._refresh()
+    collector.reset_buffer()
+    policy.eval()
+    if test_fn:
+        test_fn(epoch, global_step)
+    result = with_metric(collector.collect(n_episode=n_episode), reward_metric)
+    if logger and global_step is not None:
+        logger.log_test_data(result, global_step)
+    return result
+
+
+test_episode.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it where imported
+
+
+def with_metric(result: dict[str, Any], reward_metric: RewardMetric | None) -> dict[str, Any]:
+    """A collect result whose returns have been through `reward_metric`."""
+    if reward_metric is None or not result["n/ep"]:
+        return result
+    return {**result, **summarize(reward_metric(result["rews"]), result["lens"])}

@@ -1,0 +1,6 @@
+"""Tianshou's import paths, re-exported."""
+
+from mylib.core import MovAvg
+from mylib.logger import BaseLogger, BasicLogger, LazyLogger, TensorboardLogger, WandbLogger
+
+__all__ = ["BaseLogger", "BasicLogger", "LazyLogger", "MovAvg", "TensorboardLogger", "WandbLogger"]

@@ -1,0 +1,1 @@
+"""Tianshou's import path for `mylib.net`."""
