@@ -54,13 +54,14 @@ class Store:
 
         rows, lead_in_rows, lead_in = self._compact(rows, opens_episode)
         obs_next = rows.get("obs_next")
-        if obs_next is not None:  # it must be able to stand in a stack with `obs`
-            columns.fit(rows["obs"], obs_next, len(index), ("obs_next",))
         if self.ignore_obs_next:
             rows.pop("obs_next", None)
         if "obs" not in self.columns:
             require_memory(self.size * columns.row_bytes(rows), f"A buffer of {self.size:,} rows")
         fitted = columns.fit(self.columns, rows, self.size, ())
+        if obs_next is not None and (self.ignore_obs_next or self.stack_num > 1):
+            # It will be read into one array with `obs`.
+            columns.fit(rows["obs"], obs_next, len(index), ("obs_next",))
         if self.ignore_obs_next and obs_next is not None:
             self._next_obs.reserve(obs_next, len(index))
         if len(lead_in_rows):

@@ -41,16 +41,21 @@ def find_spec(task: str) -> EnvSpec:
         register_atari()
     if name in gym.registry:
         return gym.registry[name]
-    known = {known_id.lower(): known_id for known_id in gym.registry}
-    # The id without its namespace or suffixes, so that "pong" finds a game and not a near miss.
-    stems = {key.split("/")[-1].split("-v")[0]: known_id for key, known_id in known.items()}
-    nearest = difflib.get_close_matches(name.lower(), {**stems, **known}, n=1)
-    remedy = (
-        f"Did you mean {({**stems, **known})[nearest[0]]}?"
-        if nearest
-        else "For an env of your own, write the task as module:Id."
-    )
+    nearest = _nearest_id(name)
+    remedy = f"Did you mean {nearest}?" if nearest else "For an env of your own, write module:Id."
     raise UsageError(f"Unknown task {task!r}. {remedy}")
+
+
+def _nearest_id(name: str) -> str | None:
+    spellings = {}
+    for spec in sorted(
+        gym.registry.values(), key=lambda s: (not s.namespace, s.version or 0, s.id)
+    ):
+        # The bare name counts too, so that "pong" finds PongNoFrameskip-v4: later ids win.
+        bare = spec.name.lower().removesuffix("noframeskip")
+        spellings[spec.id.lower()] = spellings[bare] = spec.id
+    matches = difflib.get_close_matches(name.lower(), spellings, n=1)
+    return spellings[matches[0]] if matches else None
 
 
 def register_atari() -> None:

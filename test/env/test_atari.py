@@ -1,0 +1,178 @@
+import gc
+
+import numpy as np
+import psutil
+import pytest
+from ale_py.vector_env import AtariVectorEnv as NativeVectorEnv
+from toys import Fixed, assert_same
+
+from mylib.data import Collector, VectorReplayBuffer
+from mylib.env import DummyVectorEnv, make_atari_env, wrap_deepmind
+from mylib.env.atari_single import _warp
+
+BREAKOUT = "BreakoutNoFrameskip-v4"
+COMPACT = {"stack_num": 4, "ignore_obs_next": True, "save_only_last_obs": True}
+
+
+def flailing(actions=4):
+    rng = np.random.default_rng(0)
+    return Fixed(lambda batch: rng.integers(actions, size=len(batch.obs)))
+
+
+def single_envs():
+    envs = DummyVectorEnv([lambda: wrap_deepmind(BREAKOUT)] * 2)
+    envs.seed(0)
+    return envs
+
+
+def native(mode, **options):
+    envs = NativeVectorEnv("breakout", 2, autoreset_mode=mode, **options)
+    envs.reset(seed=0)
+    return envs
+
+
+@pytest.mark.parametrize(
+    ("make", "episodes"),
+    [
+        (lambda: make_atari_env(BREAKOUT, 0, 2, 1)[1], 15),
+        (single_envs, 15),
+        (lambda: native("NextStep"), 3),
+        (lambda: native("SameStep"), 3),
+    ],
+    ids=["make_atari_env", "wrap_deepmind", "ALE next-step", "ALE same-step"],
+)
+def test_each_sampled_stack_is_one_that_the_policy_saw(make, episodes):
+    policy, buffer = flailing(), VectorReplayBuffer(900, 2, **COMPACT)
+    shown_next = []
+
+    def note(obs_next=None, **_):
+        shown_next.extend([] if obs_next is None else [obs_next.copy()])
+
+    assert Collector(policy, make(), buffer, note).collect(n_step=1200)["n/ep"] >= episodes
+    batch, indices = buffer.sample(0)
+    env, position = np.divmod(indices, 450)
+    step = np.where(position < 150, position + 450, position)  # the rings have wrapped
+    assert len(indices) >= 894 and batch.obs.dtype == np.uint8
+    assert np.array_equal(batch.obs, np.array([seen.obs for seen in policy.seen])[step, env])
+    assert np.array_equal(batch.obs_next, np.array(shown_next)[step, env])
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: make_atari_env(BREAKOUT, 0, 2, 1)[1], single_envs], ids=["vector", "single"]
+)
+def test_a_lost_life_ends_the_episode_but_not_the_game(make):
+    buffer = VectorReplayBuffer(4000, 2)
+    result = Collector(flailing(), make(), buffer).collect(n_episode=10)
+    rows = buffer[:]
+    assert rows.info.lives[rows.terminated].tolist() == [4, 3, 2, 1, 0] * 2
+    assert len(result["game_rews"]) == 2 and result["game_lens"].sum() == result["n/st"]
+    first = rows.obs[1:][rows.done[:-1]]
+    assert (first == first[:, :1]).all() and first.any(axis=(2, 3)).all()
+    final = rows[rows.info.game_over]
+    assert np.array_equal(final.obs_next[:, :-1], final.obs[:, 1:])
+
+
+def test_training_rewards_are_clipped_but_reported_scores_are_not():
+    env, train_envs, test_envs = make_atari_env("SpaceInvadersNoFrameskip-v4", 0, 1, 1)
+    for envs in (train_envs, DummyVectorEnv([lambda: env])):
+        buffer = VectorReplayBuffer(3000, 1)
+        result = Collector(flailing(6), envs, buffer).collect(n_episode=3)
+        assert set(buffer.rew) == {0, 1}
+        assert result["game_rews"].item() >= 5 * result["rews"].sum() > 0
+    result = Collector(flailing(6), test_envs, buffer).collect(n_episode=1)
+    assert buffer.rew.max() >= 5 and result["rews"] == result["game_rews"]
+
+
+def test_a_seed_repeats_and_training_and_test_games_differ():
+    def rows(envs):
+        collector = Collector(Fixed(), envs, VectorReplayBuffer(60, 2))
+        collector.collect(n_step=60, random=True)
+        return collector.buffer[:]
+
+    _, train_envs, test_envs = make_atari_env("ALE/Pong-v5", 1, 2, 2)
+    first = rows(train_envs)
+    assert_same(first, rows(make_atari_env("ALE/Pong-v5", 1, 2, 2, training_threads=1)[1]))
+    assert not np.array_equal(first.info.frame_number, rows(test_envs).info.frame_number)
+
+
+@pytest.mark.parametrize(("task", "sticky"), [("ALE/Pong-v5", True), ("PongNoFrameskip-v4", False)])
+def test_only_v5_has_sticky_actions(task, sticky):
+    env, envs, _ = make_atari_env(task, 0, 1, 1)
+    assert env.unwrapped.ale.getFloat("repeat_action_probability") == 0.25 * sticky
+    assert envs._backend._ale_arguments["repeat_action_probability"] == 0.25 * sticky
+
+
+@pytest.mark.parametrize(
+    ("options", "shape", "dtype"),
+    [
+        ({}, (4, 84, 84), np.uint8),
+        ({"scale": 1, "frame_stack": 2}, (2, 84, 84), np.float32),
+        ({"frame_stack": 0, "warp_frame": False}, (210, 160, 3), np.uint8),
+    ],
+)
+def test_observations_lie_in_their_space(options, shape, dtype):
+    env, envs, _ = make_atari_env("PongNoFrameskip-v4", 0, 1, 1, **options)
+    for obs in (env.reset()[0], env.step(0)[0], envs.reset()[0][0]):
+        assert (obs.shape, obs.dtype) == (shape, dtype) and obs.any()
+        assert env.observation_space.contains(obs) and envs.observation_space[0].contains(obs)
+    assert env.env.spec.reward_threshold is None and env.env.action_space.n == 6
+
+
+def test_the_single_and_the_vector_env_show_the_same_pixels():
+    env, envs, _ = make_atari_env(BREAKOUT, 0, 1, 1)
+    bricks_and_walls = np.s_[..., :40, :]
+    single, vector = env.reset()[0][bricks_and_walls], envs.reset()[0][0][bricks_and_walls]
+    assert np.abs(single.astype(int) - vector).max() <= 1
+
+
+def test_warping_averages_areas():
+    screen = np.zeros((210, 160, 3), np.uint8)
+    screen[2] = 200  # an output row covers 2.5 rows, so the first two share this one equally
+    assert _warp(screen)[:3].tolist() == [[40] * 84, [40] * 84, [0] * 84]
+
+
+def test_a_seeded_reset_restarts_the_game():
+    env = wrap_deepmind(BREAKOUT)
+    env.reset(seed=0)
+    while not env.step(0)[2]:
+        pass
+    assert env.reset(seed=0)[1]["lives"] == 5
+
+
+def test_a_bad_action_raises_where_ale_would_hang():
+    for envs in (make_atari_env(BREAKOUT, 0, 2, 1)[1], native("NextStep")):
+        with pytest.raises(ValueError, match="action 4"):
+            Collector(Fixed(lambda batch: np.array([0, 4])), envs).collect(n_step=2)
+
+
+def test_ale_options_that_would_give_false_rows_are_refused():
+    with pytest.raises(ValueError, match="life_loss_info"):
+        Collector(flailing(), native("SameStep", life_loss_info=True)).collect(n_step=400)
+    with pytest.raises(ValueError, match="batch_size"):
+        Collector(flailing(), NativeVectorEnv("breakout", 2, batch_size=1))
+
+
+def test_close_ends_the_emulators_threads():
+    envs = make_atari_env(BREAKOUT, 0, 2, 1)[1]
+    gc.collect()
+    threads = psutil.Process().num_threads()
+    collector = Collector(Fixed(), envs)
+    assert psutil.Process().num_threads() > threads
+    envs.close()
+    envs.close()
+    assert psutil.Process().num_threads() <= threads
+    with pytest.raises(RuntimeError, match="closed"):
+        collector.collect(n_step=2)
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ("PongNoFramskip-v4", "Did you mean PongNoFrameskip-v4"),
+        ("CartPole-v1", "not an Atari game"),
+        ("Pong-v4", "Use PongNoFrameskip-v4"),
+    ],
+)
+def test_a_wrong_task_names_the_remedy(task, message):
+    with pytest.raises(ValueError, match=message):
+        make_atari_env(task, 0, 1, 1)

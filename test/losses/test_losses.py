@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+import torch
+
+from mylib.losses import nstep_terms, quantile_huber, quantile_midpoints
+
+
+def plain_quantile_huber(pred, target, tau):
+    gap = target[:, None, :] - pred[:, :, None]
+    huber = torch.where(gap.abs() <= 1, gap.square() / 2, gap.abs() - 0.5)
+    weight = (tau[..., None] - (gap <= 0).to(gap)).abs()
+    return (weight * huber).sum(2).mean(1), huber.sum(2).mean(1)
+
+
+def test_quantile_loss_by_hand():
+    # The gaps are 0.5 and 3 from the first quantile, -0.5 and 2 from the second.
+    pred, target = torch.tensor([[0.0, 1.0]]), torch.tensor([[0.5, 3.0]])
+    loss, priority = quantile_huber(pred, target, quantile_midpoints(2))
+    assert loss.item() == (0.25 * (0.125 + 2.5) + 0.25 * 0.125 + 0.75 * 1.5) / 2 == 0.90625
+    assert priority.item() == 2.125
+
+
+@pytest.mark.parametrize("tau_shape", [(5,), (8, 5)])
+def test_quantile_loss_and_gradient_equal_the_plain_formula(tau_shape):
+    pred = torch.randn(8, 5, dtype=torch.float64, requires_grad=True)
+    target, tau = 2 * torch.randn(8, 7).double(), torch.rand(tau_shape).double()
+    weights = torch.rand(8).double()
+    ours, plain = quantile_huber(pred, target, tau), plain_quantile_huber(pred, target, tau)
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(
+        torch.autograd.grad(ours[0] @ weights, pred), torch.autograd.grad(plain[0] @ weights, pred)
+    )
+
+
+def test_nstep_terms_by_hand():
+    rewards = np.array([[1.0, 2, 4], [1, 2, 99], [1, 99, 99]])
+    reward, discount = nstep_terms(rewards, np.array([3, 2, 1]), np.array([0, 0, 1], bool), 0.5)
+    assert reward.tolist() == [3, 2, 1]
+    assert discount.tolist() == [0.125, 0.25, 0]

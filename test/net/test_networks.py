@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import conv2d
+
+from mylib.net.atari import DQN, QRDQN, CompactQRDQN, layer_init, scale_obs
+from mylib.net.common import MLP, ActorCritic, Net, Recurrent
+
+
+def frames(count=3, shape=(4, 84, 84)):
+    return np.random.randint(256, size=(count, *shape), dtype=np.uint8)
+
+
+def test_mlp_layers_and_their_arguments():
+    mlp = MLP(3, 2, [4, 5], nn.LayerNorm, {"eps": 0.5}, [nn.LeakyReLU, None], [(0.3,), None])
+    kinds = [nn.Linear, nn.LayerNorm, nn.LeakyReLU, nn.Linear, nn.LayerNorm, nn.Linear]
+    assert [type(layer) for layer in mlp.model] == kinds
+    assert (mlp.model[4].eps, mlp.model[2].negative_slope) == (0.5, 0.3)
+    assert mlp(np.ones((7, 3, 1), int)).shape == (7, 2) and MLP(3, 0, [4]).output_dim == 4
+    assert MLP(3, 2, flatten_input=False)(np.ones((7, 5, 3))).shape == (7, 5, 2)
+    with pytest.raises(ValueError, match="each of 2"):
+        MLP(3, 2, [4, 5], activation=[nn.ReLU])
+
+
+def test_net_shapes():
+    obs = np.ones((7, 2, 3))
+    assert list(Net((2, 3), np.int64(4), [5]).state_dict())[-1] == "model.model.2.bias"
+    probabilities, state = Net((2, 3), 4, softmax=True, num_atoms=5)(obs, state="kept")
+    torch.testing.assert_close(probabilities.sum(2), torch.ones(7, 4))
+    assert state == "kept" and Net((2, 3), 0, [5])(obs)[0].shape == (7, 5)
+    assert Net(2, 4, [5], concat=True)(obs)[0].shape == (7, 5)
+
+
+def test_dueling_by_hand():
+    net = Net(1, 2, dueling_param=({}, {}))
+    weights = {"Q.model.0.weight": [[1.0], [3.0]], "V.model.0.weight": [[10.0]]}
+    net.load_state_dict(
+        {
+            key: torch.tensor(weights.get(key, 0.0)).expand_as(v)
+            for key, v in net.state_dict().items()
+        }
+    )
+    assert net([[1.0]])[0].tolist() == [[9, 11]]
+
+
+def test_recurrent_steps_equal_a_whole_sequence():
+    net, obs = Recurrent(2, 3, 4, hidden_layer_size=5), torch.randn(7, 2, 3)
+    _, state = net(obs[:, 0])
+    assert state["hidden"].shape == (7, 2, 5)
+    torch.testing.assert_close(net(obs[:, 1], state)[0], net(obs)[0])
+
+
+def test_shared_parameters_are_listed_once():
+    shared = nn.Linear(1, 1)
+    assert len(list(ActorCritic(shared, nn.Sequential(shared)).parameters())) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "layers", "width"),
+    [
+        ({}, ["0.0", "0.2", "0.4", "1", "3"], 6),
+        ({"features_only": True}, ["0", "2", "4"], 3136),
+        ({"features_only": True, "output_dim": 9}, ["0.0", "0.2", "0.4", "1"], 9),
+    ],
+)
+def test_the_nature_network_has_tianshous_keys(options, layers, width):
+    net, obs = DQN(4, 84, 84, 6, **options), frames()
+    assert list(net.state_dict())[::2] == [f"net.{layer}.weight" for layer in layers]
+    assert net.output_dim == width
+    torch.testing.assert_close(net(obs)[0], net.net(torch.tensor(obs).float()), atol=1e-3, rtol=0)
+
+
+def test_quantiles_are_action_major():
+    net, obs = QRDQN(4, 84, 84, 3, 5), frames()
+    assert torch.equal(net(obs)[0][:, 1], DQN.forward(net, obs)[0][:, 5:10])
+
+
+def test_scale_obs_and_layer_init():
+    net, obs = scale_obs(DQN)(4, 84, 84, 2, layer_init=layer_init), frames()
+    torch.testing.assert_close(net(obs)[0], DQN.forward(net, obs / 255)[0])
+    weight = net.net[3].weight
+    torch.testing.assert_close(weight @ weight.T, 2 * torch.eye(2))
+
+
+@pytest.mark.parametrize("shape", [(4, 84, 84), (1, 12, 20), (3, 16, 12)])
+@pytest.mark.parametrize("white", [255, 1.0])
+def test_the_compact_first_layer_equals_the_plain_formula(shape, white):
+    net, obs = CompactQRDQN(*shape, 3, 5, white=white), torch.tensor(frames(3, shape))
+    given = obs if white == 255 else obs / 255
+    net.set_background(given)
+    x = obs.float()
+    background = x.flatten(0, 1).median(0).values
+    motion = torch.cat([x[:, 1:] - x[:, :-1], x[:, -1:] - background], 1) / 32
+    conv = net.patches.conv
+    ours, plain = net.patches(given), conv2d(motion, conv.weight, conv.bias, stride=4)
+    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
+    gradients = [torch.autograd.grad(out.square().mean(), conv.weight) for out in (ours, plain)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+    assert net(given)[0].shape == (3, 3, 5)
+
+
+def test_the_compact_network_sees_every_pixel():
+    obs = torch.tensor(frames(8), dtype=torch.float32, requires_grad=True)
+    CompactQRDQN(4, 84, 84, 3)(obs)[0].sum().backward()
+    assert obs.grad.abs().sum(0).all()
