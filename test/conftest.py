@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 os.environ.update(
+    OMP_NUM_THREADS="1",  # for the scripts that tests start
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
     WANDB_SILENT="true",

@@ -12,7 +12,7 @@ from mylib.env import make_atari_env, wrap_deepmind
 from mylib.net.atari import QRDQN, CompactQRDQN
 from mylib.optim import SOAP
 from mylib.policy import QRDQNPolicy
-from mylib.run import Run, RunSettings, parse_settings
+from mylib.run import Fraction, NonNegative, Positive, Run, RunSettings, parse_settings
 from mylib.trainer import OffpolicyTrainer
 
 
@@ -23,31 +23,31 @@ class Settings(RunSettings):
     task: str = "PongNoFrameskip-v4"  # a NoFrameskip-v4 or ALE/...-v5 id
     wandb_project: str | None = "atari.benchmark"  # the project to log to
     network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
-    num_quantiles: int = 32  # per action
-    frames_stack: int = 4  # frames in an observation
+    num_quantiles: Positive[int] = 32  # per action
+    frames_stack: Positive[int] = 4  # frames in an observation
     scale_obs: int = 0  # 1 gives pixels from 0 to 1, which take four times the memory
     optimizer: Literal["soap", "adam"] = "soap"  # soap needs fewer steps, each dearer
-    lr: float = 1e-3  # learning rate at first
-    lr_final: float | None = 1e-4  # learning rate at --lr-decay-end; None keeps it constant
-    lr_decay_start: int = 200_000  # the step at which the rate starts to fall
-    lr_decay_end: int = 2_000_000  # the step at which it stops
-    gamma: float = 0.99  # discount per step
-    n_step: int = 5  # steps of real reward in a target
+    lr: NonNegative[float] = 1e-3  # learning rate at first
+    lr_final: NonNegative[float] | None = 1e-4  # and at the end; None keeps it constant
+    lr_decay_start: NonNegative[int] = 200_000  # the step at which the rate starts to fall
+    lr_decay_end: NonNegative[int] = 2_000_000  # the step at which it stops
+    gamma: Fraction = 0.99  # discount per step
+    n_step: Positive[int] = 5  # steps of real reward in a target
     double: bool = False  # use a double-Q target
-    target_update_freq: int = 100  # updates between copies to the target network
-    eps_train: float = 1.0  # chance of a random action at first
-    eps_train_final: float = 0.01  # the same from --eps-decay-steps on
-    eps_decay_steps: int = 100_000  # steps over which it falls
-    eps_test: float = 0.001  # the same in tests
-    buffer_size: int = 100_000  # transitions kept, at 7 kB each
-    warmup_steps: int = 3200  # random steps before learning starts
-    batch_size: int = 64  # transitions per update
-    training_num: int = 16  # envs to train on
-    step_per_collect: int = 64  # steps between rounds of updates
-    update_per_step: float = 0.0625  # updates for each step
-    step_per_epoch: int = 50_000  # steps between tests
+    target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
+    eps_train: Fraction = 1.0  # chance of a random action at first
+    eps_train_final: Fraction = 0.01  # the same from --eps-decay-steps on
+    eps_decay_steps: NonNegative[int] = 100_000  # steps over which it falls
+    eps_test: Fraction = 0.001  # the same in tests
+    buffer_size: Positive[int] = 100_000  # transitions kept, at 7 kB each
+    warmup_steps: NonNegative[int] = 3200  # random steps before learning starts
+    batch_size: Positive[int] = 64  # transitions per update
+    training_num: Positive[int] = 16  # envs to train on
+    step_per_collect: Positive[int] = 64  # steps between rounds of updates
+    update_per_step: NonNegative[float] = 0.0625  # updates for each step
+    step_per_epoch: Positive[int] = 50_000  # steps between tests
     overlap: bool = True  # collect on a second core while learning
-    stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
+    stop_reward: float | None = None  # stop at this test mean; by default 20 for Pong
     test_from_reward: float | None = None  # skip tests until training games average this
 
 
@@ -57,7 +57,6 @@ PONG = {
     "lr_decay_end": 160_000,
     "eps_decay_steps": 40_000,
     "step_per_epoch": 10_240,
-    "stop_reward": 20.0,
     "test_from_reward": 0.0,
 }
 RECIPES = {"PongNoFrameskip-v4": PONG, "ALE/Pong-v5": PONG}
@@ -136,7 +135,8 @@ def main(cfg: Settings) -> None:
             if env_step % 1000 < cfg.step_per_collect:
                 run.logger.write("train/env_step", env_step, {"train/eps": eps(env_step)})
 
-        goal = cfg.stop_reward
+        threshold = 20 if "Pong" in cfg.task else env.spec.reward_threshold
+        goal = threshold if cfg.stop_reward is None else cfg.stop_reward
         trainer = OffpolicyTrainer(
             policy,
             train_collector,

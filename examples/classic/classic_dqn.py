@@ -10,7 +10,7 @@ from mylib.data import Collector, VectorReplayBuffer
 from mylib.env import DummyVectorEnv, make_env
 from mylib.net.common import Net
 from mylib.policy import DQNPolicy
-from mylib.run import GymSettings, Run, parse_settings
+from mylib.run import Fraction, GymSettings, NonNegative, Positive, Run, parse_settings
 from mylib.trainer import OffpolicyTrainer
 
 
@@ -19,25 +19,25 @@ class Settings(GymSettings):
     """DQN on a gymnasium task with discrete actions. Steps are summed over envs."""
 
     task: str = "CartPole-v1"  # a gymnasium id, or module:Id for an env of your own
-    threads: int | None = 1  # for torch; a small network is fastest on one
-    epoch: int = 50  # the most epochs to train for
-    test_num: int = 20  # episodes in a test
-    hidden_sizes: tuple[int, ...] = (128, 128)  # widths of the network's layers
-    lr: float = 1e-3  # Adam's learning rate
-    gamma: float = 0.99  # discount per step
-    n_step: int = 5  # steps of real reward in a target
-    target_update_freq: int = 100  # updates between copies to the target network
-    eps_train: float = 1.0  # chance of a random action at first
-    eps_train_final: float = 0.05  # the same from --eps-decay-steps on
-    eps_decay_steps: int = 10_000  # steps over which it falls
-    eps_test: float = 0.0  # the same in tests
-    buffer_size: int = 100_000  # transitions kept
-    warmup_steps: int = 1000  # random steps before learning starts
-    batch_size: int = 128  # transitions per update
-    training_num: int = 10  # envs to train on
-    step_per_collect: int = 10  # steps between rounds of updates
-    update_per_step: float = 0.1  # updates for each step
-    step_per_epoch: int = 5000  # steps between tests
+    threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
+    epoch: NonNegative[int] = 50  # the most epochs to train for
+    test_num: Positive[int] = 20  # episodes in a test
+    hidden_sizes: tuple[Positive[int], ...] = (128, 128)  # widths of the network's layers
+    lr: NonNegative[float] = 1e-3  # Adam's learning rate
+    gamma: Fraction = 0.99  # discount per step
+    n_step: Positive[int] = 5  # steps of real reward in a target
+    target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
+    eps_train: Fraction = 1.0  # chance of a random action at first
+    eps_train_final: Fraction = 0.05  # the same from --eps-decay-steps on
+    eps_decay_steps: NonNegative[int] = 10_000  # steps over which it falls
+    eps_test: Fraction = 0.0  # the same in tests
+    buffer_size: Positive[int] = 100_000  # transitions kept
+    warmup_steps: NonNegative[int] = 1000  # random steps before learning starts
+    batch_size: Positive[int] = 128  # transitions per update
+    training_num: Positive[int] = 10  # envs to train on
+    step_per_collect: Positive[int] = 10  # steps between rounds of updates
+    update_per_step: NonNegative[float] = 0.1  # updates for each step
+    step_per_epoch: Positive[int] = 5000  # steps between tests
     stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
 
 

@@ -155,6 +155,8 @@ class Collector:
         owed = np.full(self.env_num, np.inf)
         if n_episode:
             owed = (n_episode + self._ids[::-1]) // self.env_num
+            # Envs without a share may still have to step, and those steps are not stored.
+            self._write(partial(self.buffer._truncate, self._ids[owed == 0]))
         while outcome.steps < (n_step or np.inf) and owed.any():
             ids = self._ids if self._backend.lockstep else np.flatnonzero(owed)
             self._moves_seen = None

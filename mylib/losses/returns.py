@@ -21,3 +21,18 @@ def nstep_terms(
     delay = np.arange(rewards.shape[1])
     weights = np.where(delay < steps[:, None], float(gamma) ** delay, 0.0)
     return np.einsum("bn,bn...->b...", weights, rewards), float(gamma) ** steps * ~terminated
+
+
+def gae(errors: np.ndarray, ends: np.ndarray, decay: float) -> np.ndarray:
+    """Generalised advantage estimates (Schulman et al. 2016).
+
+    Args:
+        errors: [T], the one-step TD errors of consecutive rows.
+        ends: [T], whether the following row belongs to another episode.
+        decay: gamma * lambda.
+    """
+    advantages, following = [], 0.0
+    for error, end in zip(errors[::-1].tolist(), ends[::-1].tolist()):
+        following = error + (0.0 if end else decay * following)
+        advantages.append(following)
+    return np.array(advantages[::-1])

@@ -12,15 +12,15 @@ from mylib.net.common import Shape
 from mylib.net.heads import dueling
 
 _PATCH = 4
-_GREY_LEVELS_PER_UNIT = 32
+_GREY_LEVELS_PER_UNIT = 64
 
 
 class CompactQRDQN(nn.Module):
     """From [B, c, h, w] frames to [B, A, num_quantiles], for a tenth of `QRDQN`'s arithmetic.
 
-    It sees the differences between consecutive frames, and the newest frame less a background.
-    Then come convolutions of 16, 32 and 32 channels, a hidden layer with LayerNorm, and a dueling
-    head. Call `set_background` before training; the background is saved with the weights.
+    It subtracts a background from each frame, so that what moves stands out. Then come
+    convolutions of 16, 32 and 32 channels, a hidden layer with LayerNorm, and a dueling head.
+    Call `set_background` before training; the background is saved with the weights.
 
     Args:
         device: where inputs are put; move the weights with `.to`.
@@ -43,7 +43,7 @@ class CompactQRDQN(nn.Module):
             raise UsageError(f"frame sides must be multiples of 4 from 12 up, got {h} × {w}")
         self.device = device
         self.action_num, self.num_quantiles = int(np.prod(action_shape)), num_quantiles
-        self.patches = _MotionPatches(c, h, w, 16, 255 / white / _GREY_LEVELS_PER_UNIT)
+        self.patches = _Patches(c, h, w, 16, 255 / white / _GREY_LEVELS_PER_UNIT)
         self.convolutions = nn.Sequential(
             nn.ReLU(inplace=True),
             nn.Conv2d(16, 32, kernel_size=3, stride=2),
@@ -72,30 +72,24 @@ class CompactQRDQN(nn.Module):
         return dueling(out[:, :1], out[:, 1:]), state
 
 
-class _MotionPatches(nn.Module):
-    """A 4 × 4 convolution of stride 4 over scaled frame differences.
+class _Patches(nn.Module):
+    """A 4 × 4 convolution of stride 4 over `(frames - background) * scale`.
 
-    Taking differences and scaling are linear, so they are done to the few weights and not to the
-    many pixels.
+    That step is linear, so it is done to the few weights and not to the many pixels.
     """
 
     background: Tensor
-    differences: Tensor
 
     def __init__(self, c: int, h: int, w: int, channels: int, scale: float) -> None:
         super().__init__()
         self.conv = nn.Conv2d(c, channels, _PATCH, stride=_PATCH)
         self.register_buffer("background", torch.zeros(h, w))
-        # Row k < c - 1 is frame k + 1 less frame k. The last row is the newest frame.
-        differences = torch.ones(c - 1).diag(1) - torch.eye(c)
-        differences[-1, -1] = 1
-        self.register_buffer("differences", differences * scale, persistent=False)
         self._scale = scale
 
     def forward(self, frames: Tensor) -> Tensor:
-        weight = torch.einsum("okyx,kc->ocyx", self.conv.weight, self.differences)
-        backdrop = self.background[None, None] * -self._scale
-        offset = conv2d(backdrop, self.conv.weight[:, -1:], self.conv.bias, stride=_PATCH)
+        weight = self.conv.weight * self._scale
+        backdrop = -self.background[None, None]
+        offset = conv2d(backdrop, weight.sum(1, keepdim=True), self.conv.bias, stride=_PATCH)
         out = conv2d(_as_patches(frames).float(), weight.reshape(len(weight), -1, 1, 1))
         return out.add_(offset.contiguous(memory_format=torch.channels_last))
 

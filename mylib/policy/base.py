@@ -10,7 +10,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
-from mylib.data import Batch, ReplayBuffer, to_torch_as
+from mylib.data import Batch, ReplayBuffer, to_numpy, to_torch_as
+from mylib.losses import gae
 from mylib.policy import state as saved_state
 from mylib.policy.targets import NStep
 
@@ -162,6 +163,31 @@ class BasePolicy(ABC, nn.Module):
         if "weight" in batch:
             batch.weight = to_torch_as(batch.weight, batch.returns)
         return batch
+
+    @staticmethod
+    def compute_episodic_return(
+        batch: Batch,
+        buffer: ReplayBuffer,
+        indices: np.ndarray,
+        v_s_: Any = None,
+        v_s: Any = None,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The λ-returns and the advantages of rows in time order, such as `buffer.sample(0)`.
+
+        `v_s_` and `v_s` are the values of each row's next and own observation. Without `v_s_`,
+        the returns are plain discounted sums, and `gae_lambda` must be 1.
+        """
+        if v_s_ is None and gae_lambda != 1:
+            raise UsageError("without the values v_s_, gae_lambda must be 1")
+        following = np.zeros(len(indices)) if v_s_ is None else to_numpy(v_s_).ravel()
+        following = np.where(BasePolicy.value_mask(buffer, indices), following, 0)
+        values = np.roll(following, 1) if v_s is None else to_numpy(v_s).ravel()
+        successors = buffer.next(indices)
+        ends = (successors == indices) | (successors != np.roll(indices, -1))
+        advantages = gae(batch.rew + gamma * following - values, ends, gamma * gae_lambda)
+        return advantages + values, advantages
 
     @staticmethod
     def value_mask(buffer: ReplayBuffer, indices: np.ndarray) -> np.ndarray:

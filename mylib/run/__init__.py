@@ -2,6 +2,14 @@
 
 from mylib.run.parsing import parse_settings
 from mylib.run.run import Run
-from mylib.run.settings import GymSettings, RunSettings
+from mylib.run.settings import Fraction, GymSettings, NonNegative, Positive, RunSettings
 
-__all__ = ["GymSettings", "Run", "RunSettings", "parse_settings"]
+__all__ = [
+    "Fraction",
+    "GymSettings",
+    "NonNegative",
+    "Positive",
+    "Run",
+    "RunSettings",
+    "parse_settings",
+]

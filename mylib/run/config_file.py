@@ -62,8 +62,8 @@ def read_settings(path: Path, cls: type[RunSettings]) -> dict[str, Any]:
             raise UsageError(f"{path} has the setting {name!r}, which this script lacks. {hint}")
         try:
             settings[name] = _as_type(value, types[name])
-        except TypeError as error:
-            raise UsageError(f"In {path}, {name} is {value!r}, but must be {error}.") from None
+        except (TypeError, OverflowError) as error:
+            raise UsageError(f"In {path}, {name} is {value!r:.80}: {error}.") from None
     return settings
 
 
@@ -84,13 +84,13 @@ def _as_type(value: Any, kind: Any) -> Any:
                 return _as_type(value, option)
         return _as_type(value, options[0])
     if origin is Literal and value not in options:
-        raise TypeError(f"one of {options}")
+        raise TypeError(f"expected one of {options}")
     if origin in (tuple, list):
         if not isinstance(value, list):
-            raise TypeError("a list")
+            raise TypeError("expected a list")
         return origin(_as_type(item, options[0]) for item in value)
     if kind in (int, float) and type(value) in (int, float) and (kind is float or value % 1 == 0):
         return kind(value)
     if kind in (type(None), bool, int, float, str) and type(value) is not kind:
-        raise TypeError(f"of type {kind.__name__}")
+        raise TypeError(f"expected {kind.__name__}")
     return value

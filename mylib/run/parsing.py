@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from mylib.core.errors import MylibError, UsageError
 from mylib.run.config_file import CONFIG_NAME, read_settings
-from mylib.run.settings import RunSettings
+from mylib.run.settings import RunSettings, check_ranges
 from mylib.run.weights import weights_file
 
 _Settings = TypeVar("_Settings", bound=RunSettings)
@@ -39,7 +39,9 @@ def parse_settings(
     argv = sys.argv[1:] if argv is None else list(argv)
     try:
         defaults = _defaults(cls, recipes or {}, presets or {}, _first_look(argv))
-        return tyro.cli(cls, args=argv, default=cls(**defaults))
+        settings = tyro.cli(cls, args=argv, default=cls(**defaults))
+        check_ranges(settings)
+        return settings
     except MylibError as error:
         sys.exit(f"error: {error}")
 

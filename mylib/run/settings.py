@@ -2,12 +2,29 @@
 
 import json
 import math
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_type_hints
 
 import torch
 
 from mylib.core.errors import UsageError
+
+
+@dataclass(frozen=True)
+class _Rule:
+    text: str
+    holds: Callable[[float], bool]
+
+
+_Number = TypeVar("_Number", int, float)
+_FINITE = _Rule("a finite number", lambda x: abs(x) < math.inf)
+
+# Annotations that `parse_settings` enforces, as in `batch_size: Positive[int]`.
+Positive = Annotated[_Number, _Rule("above 0", lambda x: x > 0)]
+NonNegative = Annotated[_Number, _Rule("0 or more", lambda x: x >= 0)]
+Fraction = Annotated[float, _Rule("from 0 to 1", lambda x: 0 <= x <= 1)]
+_Seed = Annotated[int, _Rule("from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
 
 
 def _default_device() -> str:
@@ -19,33 +36,25 @@ class RunSettings:
     """Subclass this with a script's own settings, and read them with `parse_settings`."""
 
     task: str = ""  # the env's id
-    seed: int = 0  # fixes the whole run
+    seed: _Seed = 0  # fixes the whole run
     preset: str | None = None  # a named set of settings, used in place of the task's recipe
     config: str | None = None  # a run's config.json, whose settings to repeat
     device: str = field(default_factory=_default_device)  # cpu, cuda or cuda:N
-    threads: int | None = None  # for torch; by default, one per usable core
+    threads: Positive[int] | None = None  # for torch; by default, one per usable core
     logdir: str = "log"  # the run directory is made under this
     logger: Literal["tensorboard", "wandb"] = "tensorboard"  # wandb also writes TensorBoard's files
     wandb_project: str | None = None  # the project to log to
     resume_id: str | None = None  # the wandb run to log to
     resume_path: str | None = None  # weights to start from, with the settings saved beside them
-    epoch: int = 100  # the most epochs to train for
+    epoch: NonNegative[int] = 100  # the most epochs to train for
     early_stop: bool = True  # --no-early-stop trains for every epoch, and tests after each
-    max_minutes: float | None = None  # end in time to have written everything by then
-    test_num: int = 10  # episodes in a test
-    max_test_steps: int = 27_000  # a test episode is cut off at this length
+    max_minutes: Positive[float] | None = None  # end in time to have written everything by then
+    test_num: Positive[int] = 10  # episodes in a test
+    max_test_steps: Positive[int] = 27_000  # a test episode is cut off at this length
     watch: bool = False  # play the policy in --resume-path, and do not train
-    render: float = 0.0  # if above 0, play in a window, and pause this many seconds per step
+    render: NonNegative[float] = 0.0  # above 0, play in a window with this many seconds per step
     record: str | None = None  # film one episode of the policy to this .gif
-    record_steps: int = 2000  # the longest film
-
-    def __post_init__(self) -> None:
-        """Check numbers by the conventions of their names, which covers a subclass's too."""
-        for setting in fields(self):
-            name, values = setting.name, getattr(self, setting.name)
-            for value in values if isinstance(values, tuple) else (values,):
-                if isinstance(value, int | float) and (rule := _broken_rule(name, value)):
-                    raise UsageError(f"--{name.replace('_', '-')} must be {rule}, got {value}.")
+    record_steps: Positive[int] = 2000  # the longest film
 
 
 @dataclass(frozen=True)
@@ -68,17 +77,19 @@ class GymSettings(RunSettings):
         return options
 
 
-def _broken_rule(name: str, value: float) -> str | None:
-    words = set(name.split("_"))
-    if isinstance(value, float) and not math.isfinite(value):
-        return "a finite number"
-    if "reward" in words:
-        return None
-    if name == "seed":
-        return None if 0 <= value < 2**32 else "from 0 to 2**32 - 1"
-    if isinstance(value, float) and words & {"eps", "gamma"}:
-        return None if 0 <= value <= 1 else "from 0 to 1"
-    counts = {"num", "size", "sizes", "stack", "threads", "collect", "minutes"}
-    if words & counts or name in ("max_test_steps", "record_steps", "step_per_epoch"):
-        return None if value > 0 else "above 0"
-    return None if value >= 0 else "0 or more"
+def check_ranges(settings: RunSettings) -> None:
+    """Refuse a number that is not finite, or that breaks the rule in its annotation."""
+    for name, kind in get_type_hints(type(settings), include_extras=True).items():
+        values = getattr(settings, name)
+        for value in values if isinstance(values, tuple | list) else (values,):
+            for rule in [_FINITE, *_rules_in(kind)] if isinstance(value, int | float) else ():
+                if not rule.holds(value):
+                    raise UsageError(
+                        f"--{name.replace('_', '-')} must be {rule.text}, got {value}."
+                    )
+
+
+def _rules_in(kind: Any) -> list[_Rule]:
+    if isinstance(kind, _Rule):
+        return [kind]
+    return [rule for part in get_args(kind) for rule in _rules_in(part)]

@@ -9,6 +9,7 @@ import torch
 
 from mylib.policy import BasePolicy
 
+_SCALARS = (int, float, str)
 _WEIGHT_HOLDERS = ("_modules", "_parameters", "_buffers")
 
 
@@ -25,6 +26,8 @@ class Snapshot:
         self._holders = copy.deepcopy({key: vars(policy)[key] for key in _WEIGHT_HOLDERS}, twins)
         self._sources = [t for t in (*policy.parameters(), *policy.buffers()) if id(t) in twins]
         self._copies = [twins[id(tensor)] for tensor in self._sources]
+        modules = [(twins.get(id(module), module), module) for module in policy.modules()]
+        self._modules = [(own, source) for own, source in modules if own is not source]
 
     @contextmanager
     def acting(self) -> Iterator[BasePolicy]:
@@ -32,6 +35,8 @@ class Snapshot:
         with torch.no_grad():
             for own, source in zip(self._copies, self._sources):
                 own.copy_(source)
+        for own, module in self._modules:  # a hook may have set, say, a temperature
+            vars(own).update({k: v for k, v in vars(module).items() if isinstance(v, _SCALARS)})
         before = {**vars(self._policy), **self._holders}
         actor = object.__new__(type(self._policy))
         vars(actor).update(before)

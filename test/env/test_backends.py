@@ -104,6 +104,15 @@ def test_equal_seeds_give_equal_random_play(make):
     assert len(np.unique(starts, axis=0)) == len(starts) > 4  # seeded once, not per episode
 
 
+def test_an_env_that_played_unrecorded_does_not_continue_its_stored_episode():
+    envs = SyncVectorEnv([partial(Counter, [3])] * 2)
+    collector = Collector(Fixed(), envs, VectorReplayBuffer(20, 2))
+    collector.collect(n_step=2)
+    collector.collect(n_episode=1)  # the second env ends on the same step, so needs no reset
+    collector.collect(n_step=2)
+    assert collector.buffer[[10, 11]].truncated.tolist() == [True, False]
+
+
 def test_a_reset_is_not_stored_when_an_autoreset_survives_it():
     with closing(piped([partial(Counter, [2])])) as envs:
         collector = Collector(Fixed(), envs, VectorReplayBuffer(9, 1))

@@ -91,9 +91,11 @@ def test_the_compact_first_layer_equals_the_plain_formula(shape, white):
     net.set_background(given)
     x = obs.float()
     background = x.flatten(0, 1).median(0).values
-    motion = torch.cat([x[:, 1:] - x[:, :-1], x[:, -1:] - background], 1) / 32
     conv = net.patches.conv
-    ours, plain = net.patches(given), conv2d(motion, conv.weight, conv.bias, stride=4)
+    ours, plain = (
+        net.patches(given),
+        conv2d((x - background) / 64, conv.weight, conv.bias, stride=4),
+    )
     torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
     gradients = [torch.autograd.grad(out.square().mean(), conv.weight) for out in (ours, plain)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)

@@ -42,6 +42,21 @@ def test_only_termination_ends_a_return_without_a_bootstrap():
     assert np.ravel(targets(policy, buffer)).tolist() == [2, 2, 1 + 1 + 2, 2 + 4, 2, 2 + 4]
 
 
+def test_episodic_returns_by_hand():
+    buffer = buffer_of(
+        row(0, 1), row(0, 2, terminated=True), row(0, 1), row(0, 2, truncated=True), row(0, 2)
+    )
+    batch, indices = buffer.sample(0)
+    plain, _ = BasePolicy.compute_episodic_return(batch, buffer, indices, gamma=0.5, gae_lambda=1)
+    assert plain.tolist() == [2, 2, 2, 2, 2]
+    # With every value 8, the TD errors are -3, -6, -3, -2 and -2.
+    eights = torch.full((5, 1), 8.0)
+    returns, advantages = BasePolicy.compute_episodic_return(
+        batch, buffer, indices, eights, eights, gamma=0.5, gae_lambda=0.5
+    )
+    assert advantages.tolist() == [-4.5, -6, -3.5, -2, -2] == (returns - 8).tolist()
+
+
 def test_the_value_of_a_terminal_state_is_never_used():
     buffer = buffer_of(row(0, 3, terminated=True, obs_next=1))
     assert targets(table_policy([[0.0], [np.inf]]), buffer) == [[3]]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from toys import Fixed, Scripted, cartpole_parts, counters, same_weights, through_a_file
 from torch.utils.tensorboard import SummaryWriter
+from toys import Fixed, Scripted, cartpole_parts, counters, same_weights, through_a_file
 
 from mylib.data import Collector, VectorReplayBuffer
 from mylib.env import DummyVectorEnv

@@ -108,10 +108,12 @@ def test_the_actor_has_the_weights_and_settings_of_the_last_meeting():
                 time.sleep(0.002)  # long enough for the learner to have moved on
                 seen.append((next(self.parameters()).sum().item(), self.eps))
                 self.steps += 1
+                assert self.model.temperature == self.eps
             return act
 
     def train_fn(epoch, step):
         policy.set_eps(step)
+        policy.model.temperature = step
         at_meeting.extend([(next(policy.parameters()).sum().item(), step)] * 2)
 
     seen, at_meeting = [], []

@@ -1,0 +1,226 @@
+"""The classic example, and through it what every example gets from `mylib.run`."""
+
+import csv
+import json
+import signal
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from toys import ROOT, Counter, Scripted, load_example
+
+from mylib.run import Run, parse_settings
+
+example = load_example("classic/classic_dqn.py")
+TINY = "--epoch 2 --step-per-epoch 100 --warmup-steps 50 --test-num 2 --hidden-sizes 8 --device cpu"
+
+
+def main(*argv):
+    presets = {"reference": example.REFERENCE}
+    example.main(parse_settings(example.Settings, example.RECIPES, presets, list(map(str, argv))))
+
+
+def train(logdir, *argv):
+    main(*TINY.split(), "--logdir", logdir, *argv)
+    return only_run(logdir)
+
+
+def only_run(logdir):
+    (config,) = logdir.rglob("config.json")
+    return config.parent
+
+
+def result_of(run):
+    return json.loads((run / "result.json").read_text())
+
+
+def episodes_of(run, kind):
+    with (run / "episodes.csv").open() as file:
+        return [row for row in csv.DictReader(file) if row["kind"] == kind]
+
+
+def test_it_learns(tmp_path):
+    main("--logdir", tmp_path, "--stop-reward", 150, "--epoch", 10, "--device", "cpu")
+    result = result_of(only_run(tmp_path))
+    assert result["ended_by"] == "goal" and result["final_reward"] > 120
+
+
+def test_what_a_run_leaves_behind(tmp_path, capsys):
+    run = train(tmp_path, "--record", tmp_path / "film.GIF")
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0] == f"Training dqn on CartPole-v1, seed 0, cpu; results go to {run}"
+    assert {path.name.split(".")[0] for path in run.iterdir()} == {
+        *("config", "curve", "episodes", "events", "policy", "result")
+    }
+    result, finals = result_of(run), [float(row["return"]) for row in episodes_of(run, "final")]
+    assert (result["env_step"], result["ended_by"], len(finals)) == (200, "epochs", 10)
+    assert result["final_reward"] == pytest.approx(np.mean(finals)) and result["seconds"] > 0
+    assert f"Mean reward (over 10 episodes): {result['final_reward']}" in lines
+    tests = np.array([float(row["return"]) for row in episodes_of(run, "test")]).reshape(3, 2)
+    assert result["best_reward"] == tests.mean(1).max()
+    assert json.loads((run / "config.json").read_text())["versions"]["torch"] == torch.__version__
+    with Image.open(tmp_path / "film.GIF") as film, Image.open(run / "curve.png") as curve:
+        assert film.n_frames > 3 and film.size == (600, 400) and curve.width > 500
+
+
+def test_a_config_repeats_the_run(tmp_path):
+    first = train(tmp_path / "a", "--seed", 4)
+    main("--config", first / "config.json", "--logdir", tmp_path / "b", "--device", "cpu")
+    other_seed = train(tmp_path / "c")
+
+    def returns(run):
+        return [row["return"] for kind in ("train", "final") for row in episodes_of(run, kind)]
+
+    assert returns(only_run(tmp_path / "b")) == returns(first) != returns(other_seed)
+
+
+def test_the_final_reward_is_the_saved_policys(tmp_path, monkeypatch):
+    def weights_at_evaluation(run, collector, count):
+        saved = torch.load(run.directory / "policy.pth", weights_only=True)
+        torch.testing.assert_close(collector.policy.state_dict(), saved, rtol=0, atol=0)
+        evaluated.append(run._trainer.best_epoch)
+
+    evaluated = []
+    monkeypatch.setattr(Run, "_evaluate", weights_at_evaluation)
+    train(tmp_path, "--task", "MountainCar-v0")  # every test ties, so the first stays the best
+    assert evaluated == [0]
+
+
+def test_a_run_directory_of_format_1_is_watched_with_no_other_flag(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    main("--watch", "--resume-path", ROOT / "test/files/run-format-1/policy.pth")
+    assert float(capsys.readouterr().out.split()[-1]) > 100
+    assert not list(tmp_path.iterdir())
+
+
+def test_watching_in_a_window(capsys):
+    weights = ROOT / "test/files/run-format-1"
+    with pytest.warns(UserWarning, match="cut off"):
+        main(
+            "--watch",
+            "--resume-path",
+            weights,
+            "--render",
+            1e-4,
+            "--test-num",
+            1,
+            "--max-test-steps",
+            5,
+        )
+    assert "Mean reward (over 1 episodes): 5.0" in capsys.readouterr().out
+
+
+def test_no_early_stop_spends_the_whole_budget(tmp_path):
+    assert result_of(train(tmp_path / "a", "--stop-reward", 1))["env_step"] == 100
+    assert (
+        result_of(train(tmp_path / "b", "--stop-reward", 1, "--no-early-stop"))["env_step"] == 200
+    )
+
+
+def test_max_minutes_ends_the_run_with_all_its_outputs(tmp_path):
+    run = train(tmp_path, "--epoch", 10**6, "--max-minutes", 0.001)
+    assert result_of(run)["ended_by"] == "time" and result_of(run)["final_episodes"] == 10
+    assert (run / "curve.png").exists()
+
+
+def test_the_reference_preset_runs(tmp_path):
+    assert result_of(train(tmp_path, "--preset", "reference"))["gradient_step"] == 20
+
+
+def test_an_env_of_your_own_with_keywords(tmp_path, monkeypatch):
+    code = "import gymnasium, toys; gymnasium.register('Mine-v0', toys.Counter)"
+    (tmp_path / "my_envs.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    run = train(tmp_path, "--task", "my_envs:Mine-v0", "--env-kwargs", '{"lengths": [4]}')
+    assert result_of(run)["final_reward"] == 10
+
+
+def test_logging_to_wandb(tmp_path):
+    import wandb
+
+    run = train(tmp_path, "--logger", "wandb")
+    assert wandb.run is None and list(run.glob("wandb/offline-run-*/*.wandb"))
+    wandb.teardown()
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["--task", "CartPol-v1"], "Did you mean CartPole-v1?"),
+        (["--task", "Pendulum-v1"], "needs a task with Discrete actions"),
+        (["--device", "cuda:99"], "Use --device cpu"),
+        (["--device", "gpu"], "Unknown device"),
+        (["--watch"], "add --resume-path"),
+        (["--resume-path", "nowhere.pth"], "no weights file nowhere.pth"),
+        (["--resume-path", ROOT / "test/files/run-format-1", "--hidden-sizes", 3], "has shape"),
+        (["--record", "film.mp4"], "ends in .gif"),
+        (["--record", "nowhere/film.gif"], "not a folder"),
+        (["--env-kwargs", '{"colour": 1}'], "does not take"),
+    ],
+)
+def test_a_mistake_ends_in_a_line_or_two_and_leaves_nothing(tmp_path, argv, message):
+    with pytest.raises(SystemExit) as stop:
+        train(tmp_path, *argv)
+    assert message in stop.value.code and stop.value.code.count("\n") <= 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_nan_reward_ends_the_run_and_keeps_its_best_policy(tmp_path):
+    def edit(env, obs, rew, *rest):
+        return obs, np.nan if env.episode == 7 else rew, *rest
+
+    gym.register("Spoiled-v0", lambda: Scripted(edit), disable_env_checker=True)
+    with pytest.raises(SystemExit, match="env 0 gave a non-finite reward"):
+        train(tmp_path, "--task", "Spoiled-v0")
+    run = only_run(tmp_path)
+    assert (result_of(run)["ended_by"], result_of(run)["best_reward"]) == ("error", 6)
+    assert (run / "policy.pth").exists()
+
+
+def test_an_endless_test_episode_is_cut_off(tmp_path):
+    gym.register("Endless-v0", lambda: Counter([10**9]))
+    with pytest.warns(UserWarning, match="cut off at 4 steps"):
+        run = train(tmp_path, "--task", "Endless-v0", "--max-test-steps", 4)
+    assert result_of(run)["final_reward"] == 10
+
+
+def test_a_second_ctrl_c_skips_the_last_tests(tmp_path, monkeypatch):
+    def impatient(run):
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Run, "should_halt", impatient)
+    with pytest.raises(SystemExit) as stop:
+        train(tmp_path)
+    run = only_run(tmp_path)
+    assert stop.value.code == 130 and (run / "policy.pth").exists()
+    assert (result_of(run)["ended_by"], result_of(run)["final_reward"]) == ("interrupt", None)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_copy_runs_anywhere_and_a_signal_leaves_the_policy_and_result(tmp_path, number):
+    (tmp_path / "copy_of_it.py").write_bytes(
+        (ROOT / "examples/classic/classic_dqn.py").read_bytes()
+    )
+    command = [
+        sys.executable,
+        "copy_of_it.py",
+        *TINY.split(),
+        "--epoch",
+        "99999",
+        "--no-early-stop",
+    ]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if line.startswith("Epoch #1:"))
+        process.send_signal(number)
+        process.communicate(timeout=120)
+    run = only_run(tmp_path)
+    assert process.returncode == 128 + number
+    assert result_of(run)["ended_by"] == "interrupt" and result_of(run)["final_reward"] > 0
+    assert "model.model.model.0.weight" in torch.load(run / "policy.pth", weights_only=True)
