@@ -228,7 +228,12 @@ class Collector:
                 rows.truncated = rows.truncated | (np.asarray(rows.done, bool) & ~rows.terminated)
             fields = {key: intake.plain_rows(rows[key]) for key in ("obs_next", "rew", "info")}
         intake.require_finite(fields["rew"], "reward", step.ids)
-        self._show(step.ids, fields["obs_next"], fields["info"])
+        intake.require_finite(fields["obs_next"], "observation", step.ids)
+        # A final observation is never shown: its mask, say, may allow no action.
+        playing = ~step.ended if step.ended.any() else slice(None)
+        if len(step.ids[playing]):
+            obs, info = tree.take(fields["obs_next"], playing), tree.take(fields["info"], playing)
+            self._show(step.ids[playing], obs, info)
         # Whatever `preprocess_fn` returns, an episode that the env ended stays ended.
         rows.truncated = rows.truncated | (step.ended & ~rows.terminated)
         return rows
@@ -251,18 +256,13 @@ class Collector:
                 f"An episode was cut off at {self.max_episode_steps} steps.", stacklevel=4
             )
             rows.truncated, done = rows.truncated | cut, done | cut
+        if self._held_writes is not None:  # the policy may reuse its arrays meanwhile
+            rows = copy.deepcopy(rows)
         self._write(partial(self._add, rows, ids, done, outcome))
         outcome.steps += len(ids)
         for row in np.flatnonzero(done):
-            game = self._tally.returns[ids[row]].copy(), int(self._tally.lengths[ids[row]])
-            outcome.returns.append(game[0])
-            outcome.lengths.append(game[1])
-            if "game_over" in rows.info:
-                if not (rows.info.game_over[row] or cut[row]):
-                    continue
-                game = rows.info.game_score[row], int(rows.info.game_steps[row])
-            outcome.game_scores.append(game[0])
-            outcome.game_lengths.append(game[1])
+            total, length = self._tally.returns[ids[row]].copy(), self._tally.lengths[ids[row]]
+            outcome.add_episode(total, length, tree.take(rows.info, row), cut[row])
         if done.any():
             self._tally.clear(ids[done])
             owed[ids[done]] -= 1
@@ -301,6 +301,7 @@ class Collector:
             changed = Batch(self.preprocess_fn(obs=wrap(obs), info=wrap(info), env_id=start.ids))
             obs = intake.plain_rows(changed.get("obs", obs))
             info = intake.plain_rows(changed.get("info", info))
+        intake.require_finite(obs, "observation", start.ids)
         self._show(start.ids, obs, info)
         self._tally.clear(start.ids)
         self._fresh[start.ids] = True
@@ -308,7 +309,6 @@ class Collector:
             Batch.empty_(self._state, start.ids)
 
     def _show(self, ids: np.ndarray, obs: Any, info: Any) -> None:
-        intake.require_finite(obs, "observation", ids)
         self._obs = columns.put(self._obs, ids, obs, self.env_num, "obs")
         self._info = columns.put(self._info, ids, info, self.env_num, "info")
 

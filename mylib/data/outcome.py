@@ -18,6 +18,17 @@ class Outcome:
     game_scores: list[Any] = field(default_factory=list)
     game_lengths: list[int] = field(default_factory=list)
 
+    def add_episode(self, total: Any, length: int, info: dict[str, Any], cut_off: bool) -> None:
+        """Count a finished episode and, if its last `info` does not say otherwise, a game."""
+        self.returns.append(total)
+        self.lengths.append(length)
+        if info.keys() >= {"game_over", "game_score", "game_steps"}:
+            if not (info["game_over"] or cut_off):
+                return
+            total, length = info["game_score"], info["game_steps"]
+        self.game_scores.append(total)
+        self.game_lengths.append(length)
+
     def result(self) -> dict[str, Any]:
         return {
             "n/st": self.steps,

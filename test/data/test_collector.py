@@ -153,8 +153,10 @@ def test_nothing_that_the_env_or_the_policy_overwrites_reaches_a_row():
 def test_wild_info_does_not_stop_collection():
     values = [1, 0.5, "text", np.ones(2), {"a": 1}, {3: 4}, None, [1, [2]], (), np.ones((2, 2))]
 
+    taken_names = {"items": 1, "game_over": False}
+
     def edit(env, *result):
-        return *result[:4], {"x": values[(env.t + 3 * env.name) % 10], "items": 1, env.t: 2}
+        return *result[:4], {"x": values[(env.t + 3 * env.name) % 10], env.t: 2, **taken_names}
 
     envs = DummyVectorEnv([lambda k=k: Scripted(edit, lengths=[20], name=k) for k in range(3)])
     collector = Collector(Fixed(), envs, VectorReplayBuffer(90, 3))

@@ -113,6 +113,13 @@ def test_an_env_that_played_unrecorded_does_not_continue_its_stored_episode():
     assert collector.buffer[[10, 11]].truncated.tolist() == [True, False]
 
 
+@pytest.mark.parametrize("backend", LOSING_TURNS)
+def test_the_policy_never_sees_a_final_observation(backend):
+    with closing(BACKENDS[backend]([partial(Counter, [2])])) as envs:
+        Collector(policy := Fixed(), envs).collect(n_step=6)
+    assert {seen.obs[0, 2] for seen in policy.seen} == {0, 1}
+
+
 def test_a_reset_is_not_stored_when_an_autoreset_survives_it():
     with closing(piped([partial(Counter, [2])])) as envs:
         collector = Collector(Fixed(), envs, VectorReplayBuffer(9, 1))

@@ -148,3 +148,18 @@ def test_a_buffer_with_priorities_takes_the_plain_path():
     policy = cartpole_parts()[0]
     assert policy._plan_updates(ReplayBuffer(1), 0) is not None
     assert policy._plan_updates(Prioritized(1), 0) is None
+
+
+def test_rows_that_wait_for_the_meeting_are_safe_from_the_policy():
+    class Reusing(DQNPolicy):
+        shared = np.zeros(4)
+
+        def forward(self, batch, state=None, **kwargs):
+            result = super().forward(batch, state, **kwargs)
+            if self.training and not self.updating:
+                self.shared[:] = batch.obs[:, 0]
+                result.policy = {"position": self.shared}
+            return result
+
+    _, rows = train(*cartpole_parts(kind=Reusing))
+    assert np.array_equal(rows.policy.position, rows.obs[:, 0])
