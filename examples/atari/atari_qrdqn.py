@@ -10,7 +10,6 @@ from mylib.core import LinearSchedule
 from mylib.data import Collector, VectorReplayBuffer
 from mylib.env import make_atari_env, wrap_deepmind
 from mylib.net.atari import QRDQN, CompactQRDQN
-from mylib.optim import SOAP
 from mylib.policy import QRDQNPolicy
 from mylib.run import Fraction, NonNegative, Positive, Run, RunSettings, parse_settings
 from mylib.trainer import OffpolicyTrainer
@@ -26,15 +25,16 @@ class Settings(RunSettings):
     num_quantiles: Positive[int] = 32  # per action
     frames_stack: Positive[int] = 4  # frames in an observation
     scale_obs: int = 0  # 1 gives pixels from 0 to 1, which take four times the memory
-    optimizer: Literal["soap", "adam"] = "soap"  # soap needs fewer steps, each dearer
     lr: NonNegative[float] = 1e-3  # learning rate at first
     lr_final: NonNegative[float] | None = 1e-4  # and at the end; None keeps it constant
     lr_decay_start: NonNegative[int] = 200_000  # the step at which the rate starts to fall
     lr_decay_end: NonNegative[int] = 2_000_000  # the step at which it stops
+    adam_eps: Positive[float] = 1e-4  # added to Adam's denominator
     gamma: Fraction = 0.99  # discount per step
     n_step: Positive[int] = 5  # steps of real reward in a target
     double: bool = False  # use a double-Q target
     target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
+    average_updates: NonNegative[int] = 100  # tests use the weights averaged over this many; or 0
     eps_train: Fraction = 1.0  # chance of a random action at first
     eps_train_final: Fraction = 0.01  # the same from --eps-decay-steps on
     eps_decay_steps: NonNegative[int] = 100_000  # steps over which it falls
@@ -43,6 +43,7 @@ class Settings(RunSettings):
     warmup_steps: NonNegative[int] = 3200  # random steps before learning starts
     batch_size: Positive[int] = 64  # transitions per update
     training_num: Positive[int] = 16  # envs to train on
+    env_threads: Positive[int] = 1  # to emulate them; raise it if you have more than two cores
     step_per_collect: Positive[int] = 64  # steps between rounds of updates
     update_per_step: NonNegative[float] = 0.0625  # updates for each step
     step_per_epoch: Positive[int] = 50_000  # steps between tests
@@ -51,37 +52,32 @@ class Settings(RunSettings):
     test_from_reward: float | None = None  # skip tests until training games average this
 
 
-PONG = {
-    "n_step": 8,
-    "lr_decay_start": 60_000,
-    "lr_decay_end": 160_000,
-    "eps_decay_steps": 40_000,
-    "step_per_epoch": 10_240,
-    "test_from_reward": 0.0,
-}
-RECIPES = {"PongNoFrameskip-v4": PONG, "ALE/Pong-v5": PONG}
-
+# fmt: off
+PONG = dict(
+    n_step=8, lr_final=2e-4, lr_decay_start=130_000, lr_decay_end=300_000, eps_decay_steps=35_000,
+    step_per_epoch=16_000, test_from_reward=8.0, threads=1,
+)
 # Tianshou's published settings.
-REFERENCE = {
-    **{
-        "network": "nature",
-        "num_quantiles": 200,
-        "optimizer": "adam",
-        "lr": 1e-4,
-        "lr_final": None,
-    },
-    **{"n_step": 3, "double": True, "target_update_freq": 500, "batch_size": 32},
-    **{"eps_train_final": 0.05, "eps_decay_steps": 1_000_000, "eps_test": 0.005},
-    **{"training_num": 10, "warmup_steps": 320, "step_per_collect": 10, "update_per_step": 0.1},
-    **{"step_per_epoch": 100_000},
-}
+REFERENCE = dict(
+    network="nature", num_quantiles=200, lr=1e-4, lr_final=None, adam_eps=1e-8, n_step=3,
+    double=True, target_update_freq=500, average_updates=0, eps_train_final=0.05,
+    eps_decay_steps=1_000_000, eps_test=0.005, warmup_steps=320, batch_size=32, training_num=10,
+    step_per_collect=10, update_per_step=0.1, step_per_epoch=100_000,
+)
+# fmt: on
+RECIPES = {"PongNoFrameskip-v4": PONG}
 
 
 def main(cfg: Settings) -> None:
     with Run(cfg, "qrdqn") as run:
         frames: dict = {"frame_stack": cfg.frames_stack, "scale": bool(cfg.scale_obs)}
         env, train_envs, test_envs = make_atari_env(
-            cfg.task, cfg.seed, cfg.training_num, cfg.test_num, training_threads=1, **frames
+            cfg.task,
+            cfg.seed,
+            cfg.training_num,
+            cfg.test_num,
+            training_threads=cfg.env_threads,
+            **frames,
         )
         run.closes(env, train_envs, test_envs)
 
@@ -94,8 +90,7 @@ def main(cfg: Settings) -> None:
             net = CompactQRDQN(*shape, white=1.0 if cfg.scale_obs else 255.0)
             net.set_background(test_envs.reset()[0])
         net.to(cfg.device)
-        optimizer = SOAP if cfg.optimizer == "soap" else partial(torch.optim.Adam, fused=True)
-        optim = optimizer(net.parameters(), lr=cfg.lr)
+        optim = torch.optim.Adam(net.parameters(), lr=cfg.lr, eps=cfg.adam_eps, fused=True)
         policy = QRDQNPolicy(
             net,
             optim,
@@ -104,6 +99,7 @@ def main(cfg: Settings) -> None:
             cfg.n_step,
             cfg.target_update_freq,
             is_double=cfg.double,
+            average_updates=cfg.average_updates,
         ).to(cfg.device)
         run.start(policy, partial(wrap_deepmind, cfg.task, False, False, **frames))
 

@@ -23,10 +23,12 @@ class Settings(GymSettings):
     epoch: NonNegative[int] = 50  # the most epochs to train for
     test_num: Positive[int] = 20  # episodes in a test
     hidden_sizes: tuple[Positive[int], ...] = (128, 128)  # widths of the network's layers
+    dueling: bool = True  # learn the state's value and the actions' advantages apart
     lr: NonNegative[float] = 1e-3  # Adam's learning rate
     gamma: Fraction = 0.99  # discount per step
     n_step: Positive[int] = 5  # steps of real reward in a target
     target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
+    average_updates: NonNegative[int] = 25  # tests use the weights averaged over this many; or 0
     eps_train: Fraction = 1.0  # chance of a random action at first
     eps_train_final: Fraction = 0.05  # the same from --eps-decay-steps on
     eps_decay_steps: NonNegative[int] = 10_000  # steps over which it falls
@@ -41,23 +43,20 @@ class Settings(GymSettings):
     stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
 
 
-# Above CartPole's threshold of 475, so that fresh episodes clear that too.
-RECIPES = {"CartPole-v1": {"stop_reward": 495.0}}
-
+# fmt: off
+CARTPOLE = dict(
+    hidden_sizes=(64, 64), lr=3e-3, batch_size=256, buffer_size=10_000, eps_decay_steps=5000,
+    n_step=50, gamma=0.995,  # a cart that drifts off the track does so over hundreds of steps
+    step_per_epoch=2500, stop_reward=500.0,  # above the threshold, so fresh episodes clear it too
+)
 # Tianshou's settings for its own CartPole test.
-REFERENCE = {
-    "hidden_sizes": (128, 128, 128, 128),
-    "gamma": 0.9,
-    "n_step": 3,
-    "target_update_freq": 320,
-    "eps_train": 0.1,
-    "eps_train_final": 0.01,
-    "eps_decay_steps": 50_000,
-    "eps_test": 0.05,
-    "buffer_size": 20_000,
-    "batch_size": 64,
-    "step_per_epoch": 10_000,
-}
+REFERENCE = dict(
+    hidden_sizes=(128, 128, 128, 128), dueling=False, gamma=0.9, n_step=3, target_update_freq=320,
+    average_updates=0, eps_train=0.1, eps_train_final=0.01, eps_decay_steps=50_000, eps_test=0.05,
+    buffer_size=20_000, batch_size=64, step_per_epoch=10_000,
+)
+# fmt: on
+RECIPES = {"CartPole-v1": CARTPOLE}
 
 
 def main(cfg: Settings) -> None:
@@ -74,12 +73,18 @@ def main(cfg: Settings) -> None:
         test_envs.seed(run.seeds("test", cfg.test_num))
 
         observations, actions = train_envs.observation_space[0], train_envs.action_space[0]
-        net = Net(
-            observations.shape, gym.spaces.flatdim(actions), cfg.hidden_sizes, device=cfg.device
-        )
+        heads: tuple[dict, dict] | None = ({}, {}) if cfg.dueling else None
+        shape = (observations.shape, gym.spaces.flatdim(actions), cfg.hidden_sizes)
+        net = Net(*shape, device=cfg.device, dueling_param=heads)
         optim = torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
         policy = DQNPolicy(
-            net, optim, cfg.gamma, cfg.n_step, cfg.target_update_freq, action_space=actions
+            net,
+            optim,
+            cfg.gamma,
+            cfg.n_step,
+            cfg.target_update_freq,
+            action_space=actions,
+            average_updates=cfg.average_updates,
         )
         run.start(policy, env_fn)
 

@@ -1,7 +1,9 @@
 """The cores and memory that this process may use, which can be less than the machine has."""
 
+import ctypes
 import math
 import os
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from mylib.core.errors import MemoryLimitError
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 _NOT_WORTH_CHECKING = 2**24  # bytes
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def usable_cores() -> int:
@@ -46,6 +49,17 @@ def require_memory(size: int, purpose: str) -> None:
             f"{purpose} needs {size / 1e9:,.2f} GB, but this process can use only "
             f"{room / 1e9:,.2f} GB more. Choose a smaller buffer size."
         )
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep freed blocks. It otherwise returns and refetches every large tensor's pages.
+
+    This changes the whole process, so it is for scripts and not for library code.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that it allows
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**28)
 
 
 def _cgroup_values(controller: str, name: str) -> Iterator[str]:

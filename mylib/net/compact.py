@@ -16,7 +16,7 @@ _GREY_LEVELS_PER_UNIT = 64
 
 
 class CompactQRDQN(nn.Module):
-    """From [B, c, h, w] frames to [B, A, num_quantiles], for a tenth of `QRDQN`'s arithmetic.
+    """From [B, c, h, w] frames to [B, A, num_quantiles], for an eighth of `QRDQN`'s arithmetic.
 
     It subtracts a background from each frame, so that what moves stands out. Then come
     convolutions of 16, 32 and 32 channels, a hidden layer with LayerNorm, and a dueling head.
@@ -35,7 +35,7 @@ class CompactQRDQN(nn.Module):
         action_shape: Shape,
         num_quantiles: int = 32,
         device: Any = "cpu",
-        hidden_size: int = 128,
+        hidden_size: int = 256,
         white: float = 255.0,
     ) -> None:
         super().__init__()
@@ -73,10 +73,7 @@ class CompactQRDQN(nn.Module):
 
 
 class _Patches(nn.Module):
-    """A 4 × 4 convolution of stride 4 over `(frames - background) * scale`.
-
-    That step is linear, so it is done to the few weights and not to the many pixels.
-    """
+    """A 4 × 4 convolution of stride 4 over `(frames - background) * scale`."""
 
     background: Tensor
 
@@ -87,17 +84,15 @@ class _Patches(nn.Module):
         self._scale = scale
 
     def forward(self, frames: Tensor) -> Tensor:
-        weight = self.conv.weight * self._scale
-        backdrop = -self.background[None, None]
-        offset = conv2d(backdrop, weight.sum(1, keepdim=True), self.conv.bias, stride=_PATCH)
-        out = conv2d(_as_patches(frames).float(), weight.reshape(len(weight), -1, 1, 1))
-        return out.add_(offset.contiguous(memory_format=torch.channels_last))
+        background = _as_patches(self.background.expand(1, *frames.shape[1:]))
+        weight = self.conv.weight.flatten(1) * self._scale  # far fewer numbers than the frames
+        return conv2d(_as_patches(frames).sub_(background), weight[..., None, None], self.conv.bias)
 
 
 def _as_patches(frames: Tensor) -> Tensor:
-    """`pixel_unshuffle` into channels-last, after which the convolution is 1 × 1 and far faster."""
+    """`pixel_unshuffle` into new channels-last floats, where the convolution is 1 × 1 and fast."""
     if frames.dtype != torch.uint8:
-        patches = nn.functional.pixel_unshuffle(frames, _PATCH)
+        patches = nn.functional.pixel_unshuffle(frames.float(), _PATCH)
         return patches.contiguous(memory_format=torch.channels_last)
     count, c, h, w = frames.shape
     rows, columns = h // _PATCH, w // _PATCH
@@ -105,4 +100,4 @@ def _as_patches(frames: Tensor) -> Tensor:
     words = frames.contiguous().view(torch.int32).view(count, c, rows, _PATCH, columns)
     strips = words.transpose(1, 2).reshape(count * rows, c * _PATCH, columns, 1)
     patches = strips.contiguous(memory_format=torch.channels_last).permute(0, 2, 3, 1)
-    return patches.view(torch.uint8).view(count, rows, columns, -1).permute(0, 3, 1, 2)
+    return patches.view(torch.uint8).view(count, rows, columns, -1).float().permute(0, 3, 1, 2)

@@ -25,7 +25,8 @@ class BasePolicy(ABC, nn.Module):
         lr_scheduler: stepped once per `update`.
     """
 
-    #: Attributes that hold target networks. They stay in eval mode and never act.
+    #: Attributes that hold networks which follow the trained one. They stay in eval mode, and do
+    #: not act during training.
     _target_networks: tuple[str, ...] = ()
 
     def __init__(

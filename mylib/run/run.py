@@ -16,7 +16,7 @@ import psutil
 import torch
 
 from mylib.core.errors import MylibError
-from mylib.core.resources import usable_cores
+from mylib.core.resources import reuse_freed_memory, usable_cores
 from mylib.core.rng import derive_seeds
 from mylib.data import Collector
 from mylib.env import DummyVectorEnv
@@ -74,6 +74,7 @@ class Run:
             check_before_starting(settings)
         except MylibError as error:
             sys.exit(f"error: {error}")
+        reuse_freed_memory()
         random.seed(settings.seed)
         np.random.seed(settings.seed)
         torch.manual_seed(settings.seed)

@@ -18,7 +18,7 @@ class Snapshot:
 
     def __init__(self, policy: BasePolicy) -> None:
         self._policy = policy
-        # Target networks never act, so they are shared and not copied.
+        # Target networks do not act in training, so they are shared and not copied.
         targets = [
             policy._modules[name] for name in policy._target_networks if name in policy._modules
         ]

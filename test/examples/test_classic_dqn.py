@@ -44,7 +44,7 @@ def episodes_of(run, kind):
 
 
 def test_it_learns(tmp_path):
-    main("--logdir", tmp_path, "--stop-reward", 150, "--epoch", 10, "--device", "cpu")
+    main("--logdir", tmp_path, "--stop-reward", 200, "--epoch", 10, "--device", "cpu")
     result = result_of(only_run(tmp_path))
     assert result["ended_by"] == "goal" and result["final_reward"] > 120
 

@@ -96,6 +96,15 @@ def test_the_target_is_copied_at_the_start_of_every_fth_update():
     assert policy.train().model.training and not policy.model_old.training
 
 
+def test_eval_mode_acts_with_the_average_weights_but_learns_with_the_latest():
+    policy = table_policy([[0.0]], lr=0.25, average_updates=4).eval()
+    batch = Batch(obs=[0], act=[0], returns=torch.tensor([[16.0]]))
+    for _ in range(2):
+        policy.learn(Batch(batch))
+    assert policy(batch).logits.item() == 0.75 * (8 / 4) + 12 / 4  # the latest went 8, then 12
+    assert policy.train()(batch).logits.item() == 12
+
+
 def masked(obs, mask):
     return {"obs": obs, "mask": mask}
 

@@ -30,9 +30,11 @@ class DQNPolicy(BasePolicy):
         target_update_freq: updates between copies to the target network; 0 means none is used.
         is_double: the online network picks the next action, and the target network values it.
         clip_loss_grad: use the Huber loss in place of the squared error.
+        average_updates: if above 0, eval mode acts with a moving average of the weights over
+            about this many updates, which is free of the last few steps' noise.
     """
 
-    _target_networks = ("model_old",)
+    _target_networks = ("model_old", "model_average")
 
     def __init__(
         self,
@@ -44,6 +46,8 @@ class DQNPolicy(BasePolicy):
         reward_normalization: bool = False,
         is_double: bool = True,
         clip_loss_grad: bool = False,
+        *,
+        average_updates: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -68,6 +72,9 @@ class DQNPolicy(BasePolicy):
         if self._target:
             self.model_old = copy.deepcopy(model).eval()
         self._target_copies = 0
+        self._average_updates = average_updates
+        if average_updates > 0:
+            self.model_average = copy.deepcopy(model).eval()
         # Two streams, so that how often we test does not change how we train.
         self._train_rng, self._test_rng = new_generator(), new_generator()
         if self.action_space is not None:
@@ -86,11 +93,16 @@ class DQNPolicy(BasePolicy):
         self,
         batch: Batch,
         state: Any = None,
-        model: str = "model",
+        model: str | None = None,
         input: str = "obs",
         **kwargs: Any,
     ) -> Batch:
-        """The model's output as `logits`, the greedy `act`, and the model's new `state`."""
+        """The model's output as `logits`, the greedy `act`, and the model's new `state`.
+
+        `model` names the network to use, by default the one that acts.
+        """
+        if model is None:
+            model = "model_average" if self._average_updates > 0 and not self.training else "model"
         obs = batch[input]
         mask = _mask_of(obs)
         if mask is not None and input == "obs":  # a next state may be terminal, and allow none
@@ -127,14 +139,21 @@ class DQNPolicy(BasePolicy):
         if self._target and self._iter % self._freq == 0:
             self.sync_weight()
         losses, priorities = self._td_loss(
-            _at_actions(self(batch).logits, batch.act), batch.returns
+            _at_actions(self(batch, model="model").logits, batch.act), batch.returns
         )
         if "weight" in batch:
             losses = losses * to_torch_as(batch.weight, losses)
         loss = descend(self.optim, losses.mean(), batch)
         batch.weight = priorities.detach()
         self._iter += 1
+        if self._average_updates > 0:
+            self._update_average()
         return {"loss": loss}
+
+    def _update_average(self) -> None:
+        self.soft_update(self.model_average, self.model, 1 / self._average_updates)
+        for own, source in zip(self.model_average.buffers(), self.model.buffers()):
+            own.copy_(source)
 
     def _td_loss(self, q: Tensor, returns: Tensor) -> tuple[Tensor, Tensor]:
         """The loss [B] and the priority [B], from the model's output for the actions taken."""
@@ -161,7 +180,8 @@ class DQNPolicy(BasePolicy):
         """The target network's output for the best next action. `valued` is its `forward`."""
         if valued is None:
             valued = self(rows, model="model_old" if self._target else "model", input="obs_next")
-        chooser = self(rows, input="obs_next") if self._is_double and self._target else valued
+        double = self._is_double and self._target
+        chooser = self(rows, model="model", input="obs_next") if double else valued
         return _at_actions(valued.logits, chooser.act)
 
     def _check_action_space(self, space: spaces.Space[Any]) -> None:

@@ -1,5 +1,0 @@
-"""Optimisers that torch lacks."""
-
-from mylib.optim.soap import SOAP
-
-__all__ = ["SOAP"]
