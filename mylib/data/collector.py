@@ -54,7 +54,7 @@ class Collector:
         max_episode_steps: int | None = 100_000,
     ) -> None:
         self.policy = policy
-        self.env = as_vector_env(env)
+        self._env = as_vector_env(env)
         self._backend = backend_of(self.env)
         self.env_num = len(self._backend.action_spaces)
         if not self.env_num:
@@ -71,6 +71,11 @@ class Collector:
         self._held_writes: list[Callable[[], Any]] | None = None
         self._moves_seen: int | None = None  # None while a step or reset is unfinished
         self.reset(reset_buffer=False)
+
+    @property
+    def env(self) -> Any:
+        """The vector env. To play another, make another collector."""
+        return self._env
 
     def reset(
         self, reset_buffer: bool = True, gym_reset_kwargs: dict[str, Any] | None = None
