@@ -58,6 +58,16 @@ class Scripted(Counter):
         return self.edit(self, *super().step(action))
 
 
+class Reusing(Counter):
+    """A `Counter` that writes every observation into the same array."""
+
+    shared = np.zeros(3, np.float32)
+
+    def observe(self):
+        self.shared[:] = super().observe()
+        return self.shared
+
+
 class Fixed(BasePolicy):
     """Takes `choose(batch)`, by default action 0, and remembers what it was shown."""
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from toys import Counter, Fixed, Scripted, counters
+from toys import Counter, Fixed, Reusing, Scripted, counters
 
 from mylib.core import NonFiniteError
 from mylib.data import Batch, Collector, ReplayBuffer, VectorReplayBuffer
@@ -133,13 +133,6 @@ def test_an_ending_made_by_preprocess_fn_resets_the_env():
 
 
 def test_nothing_that_the_env_or_the_policy_overwrites_reaches_a_row():
-    class Reusing(Counter):
-        shared = np.zeros(3, np.float32)
-
-        def observe(self):
-            self.shared[:] = super().observe()
-            return self.shared
-
     def vandal(batch):
         batch.obs[:] = -1
         return np.zeros(1, int)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from toys import Counter, Fixed, assert_same
+from toys import Counter, Fixed, Reusing, assert_same
 
 from mylib.data import Collector, VectorReplayBuffer
 from mylib.env import DummyVectorEnv, ShmemVectorEnv, SubprocVectorEnv
@@ -149,13 +149,6 @@ def test_an_endless_episode_is_cut_off(backend):
 
 
 def test_a_final_observation_that_gymnasium_overwrote_is_refused():
-    class Reusing(Counter):
-        shared = np.zeros(3, np.float32)
-
-        def observe(self):
-            self.shared[:] = super().observe()
-            return self.shared
-
     collector = Collector(Fixed(), IN_STEP["sync SAME_STEP"]([Reusing]))
     with pytest.raises(ValueError, match="reuses its observation"):
         collector.collect(n_episode=1)
