@@ -16,6 +16,7 @@ from mylib.net.common import Net
 from mylib.policy import BasePolicy, DQNPolicy, QRDQNPolicy
 
 ROOT = Path(__file__).parent.parent
+COMPACT = {"stack_num": 3, "ignore_obs_next": True, "save_only_last_obs": True}
 
 
 class Counter(gym.Env):
@@ -97,6 +98,18 @@ class Table(torch.nn.Module):
 
 def row(obs, rew=0.0, terminated=False, truncated=False, act=0, **others):
     return Batch(obs=obs, act=act, rew=rew, terminated=terminated, truncated=truncated, **others)
+
+
+def tiny_buffer():
+    """What files/buffer-format-1.pkl and .hdf5 hold."""
+    np.random.seed(1)
+    buffer = VectorReplayBuffer(10, 2, **COMPACT)
+    for t in range(7):
+        obs = np.arange(t, t + 3) + np.array([[0], [50]])
+        info = {"note": [f"step {t}", None]}
+        flags = [t == 3, False], [False, t == 5]
+        buffer.add(row(obs, [t, 1], *flags, act=[0, 1], obs_next=obs + 1, info=info))
+    return buffer
 
 
 def counters(*lengths):

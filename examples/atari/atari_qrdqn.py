@@ -50,6 +50,7 @@ class Settings(RunSettings):
     overlap: bool = True  # collect on a second core while learning
     stop_reward: float | None = None  # stop at this test mean; by default 20 for Pong
     test_from_reward: float | None = None  # skip tests until training games average this
+    save_buffer_name: str | None = None  # at the end, record --buffer-size steps to this file
 
 
 # fmt: off
@@ -70,6 +71,8 @@ RECIPES = {"PongNoFrameskip-v4": PONG}
 
 def main(cfg: Settings) -> None:
     with Run(cfg, "qrdqn") as run:
+        layout = dict(stack_num=cfg.frames_stack, ignore_obs_next=True, save_only_last_obs=True)
+        run.records_buffer(cfg.save_buffer_name, cfg.buffer_size, **layout)
         frames: dict = {"frame_stack": cfg.frames_stack, "scale": bool(cfg.scale_obs)}
         env, train_envs, test_envs = make_atari_env(
             cfg.task,
@@ -110,13 +113,7 @@ def main(cfg: Settings) -> None:
             policy.set_eps(cfg.eps_test)
             return run.watch(test_collector)
 
-        buffer = VectorReplayBuffer(
-            cfg.buffer_size,
-            cfg.training_num,
-            stack_num=cfg.frames_stack,
-            ignore_obs_next=True,
-            save_only_last_obs=True,
-        )
+        buffer = VectorReplayBuffer(cfg.buffer_size, cfg.training_num, **layout)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
         if cfg.warmup_steps:
             train_collector.collect(n_step=cfg.warmup_steps, random=True)

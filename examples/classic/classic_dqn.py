@@ -41,6 +41,7 @@ class Settings(GymSettings):
     update_per_step: NonNegative[float] = 0.1  # updates for each step
     step_per_epoch: Positive[int] = 5000  # steps between tests
     stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
+    save_buffer_name: str | None = None  # at the end, record --buffer-size steps to this file
 
 
 # fmt: off
@@ -61,6 +62,7 @@ RECIPES = {"CartPole-v1": CARTPOLE}
 
 def main(cfg: Settings) -> None:
     with Run(cfg, "dqn") as run:
+        run.records_buffer(cfg.save_buffer_name, cfg.buffer_size)
 
         def env_fn(**options: str) -> gym.Env:
             env = make_env(cfg.task, **{**cfg.env_options(), **options})

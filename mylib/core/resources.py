@@ -42,12 +42,12 @@ def usable_memory() -> int:
     return max(0, min(room))
 
 
-def require_memory(size: int, purpose: str) -> None:
+def require_memory(size: int, purpose: str, remedy: str = "Choose a smaller buffer size.") -> None:
     """Refuse `size` bytes now. The system would grant them, then kill us as they filled."""
     if size > _NOT_WORTH_CHECKING and size > (room := usable_memory()):
         raise MemoryLimitError(
             f"{purpose} needs {size / 1e9:,.2f} GB, but this process can use only "
-            f"{room / 1e9:,.2f} GB more. Choose a smaller buffer size."
+            f"{room / 1e9:,.2f} GB more. {remedy}".strip()
         )
 
 

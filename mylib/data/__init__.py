@@ -4,12 +4,16 @@ from mylib.data.batch import Batch
 from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
 from mylib.data.collector import Collector
 from mylib.data.convert import to_numpy, to_torch, to_torch_as
+from mylib.data.episodes import hold_out
+from mylib.data.origin import Origin
 
 __all__ = [
     "Batch",
     "Collector",
+    "Origin",
     "ReplayBuffer",
     "VectorReplayBuffer",
+    "hold_out",
     "to_numpy",
     "to_torch",
     "to_torch_as",

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import new_generator
 from mylib.data import bulk, sampling, tree
 from mylib.data.batch import Batch, wrap
+from mylib.data.origin import Origin, origin_from_json, origin_to_json
 from mylib.data.rows import as_rows
 from mylib.data.store import Store
 from mylib.data.tally import Tally
@@ -19,14 +21,17 @@ from mylib.data.tally import Tally
 _FORMAT = 1  # of pickles and states
 _FIELDS = ("obs", "act", "rew", "terminated", "truncated", "done", "obs_next", "info", "policy")
 _STACKED = ("obs", "obs_next", "info", "policy")
-_OWN_ATTRIBUTES = ("options", "_store", "_tensor_paths", "_tally", "_episode_start", "_rng")
+_OWN_ATTRIBUTES = (
+    *("options", "origin", "_store", "_tensor_paths", "_tally", "_episode_start", "_rng"),
+    *("_file", "_path"),
+)
 
 
 class ReplayBuffer:
     """The newest `size` transitions of one env. `VectorReplayBuffer` serves several.
 
     `buffer[indices]` reads transitions; `buffer.obs`, `buffer.rew` and so on are the raw columns.
-    The memory-saving options never change what is read.
+    The memory-saving options never change what is read. `origin` says where the rows came from.
 
     Args:
         stack_num: read each observation as a stack of this many, oldest first.
@@ -70,6 +75,7 @@ class ReplayBuffer:
         self._store = Store(
             count, -(-int(total_size) // count), int(stack_num), ignore_obs_next, save_only_last_obs
         )
+        self.origin = Origin()
         self._tensor_paths: set[tree.Path] = set()
         self._tally = Tally(count)
         self._episode_start = self._store.rings.first_row.copy()
@@ -138,7 +144,7 @@ class ReplayBuffer:
         """
         if buffer is self:
             raise ValueError("a buffer cannot be appended to itself")
-        return self._extend(bulk.chunks_of_buffer(buffer, self))
+        return self._extend(bulk.chunks_of_buffer(buffer, self.options))
 
     @classmethod
     def from_data(cls, obs: Any, act: Any, rew: Any, *others: Any, **named: Any) -> "ReplayBuffer":
@@ -155,6 +161,31 @@ class ReplayBuffer:
         buffer = ReplayBuffer(len(obs)) if issubclass(cls, VectorReplayBuffer) else cls(len(obs))
         buffer._extend(bulk.chunks_of_arrays(data))
         return buffer
+
+    @classmethod
+    def from_minari(cls, dataset: str | Path) -> "ReplayBuffer":
+        """A full plain buffer from a Minari dataset on this machine, given by its id or folder."""
+        from mylib.data.files.loading import load_minari
+
+        return load_minari(dataset)
+
+    @classmethod
+    def load_hdf5(cls, path: str | Path, device: Any = None, lazy: bool = False) -> "ReplayBuffer":
+        """Load a file of ours, of Tianshou 0.4 or 0.5, or in D4RL's style. No code in it is run.
+
+        Args:
+            device: ignored, as rows are kept on the CPU.
+            lazy: give a read-only buffer, which reads rows from the file as they are sampled.
+        """
+        from mylib.data.files.loading import load_hdf5
+
+        return load_hdf5(cls, path, lazy)
+
+    def save_hdf5(self, path: str | Path, compression: str | None = "gzip") -> None:
+        """Write everything but the random generator. On failure, an earlier file stays whole."""
+        from mylib.data.files.native import save
+
+        save(self, path, compression)
 
     def reset(self, keep_statistics: bool = False) -> None:
         """Empty the buffer. `keep_statistics` keeps the return and length of open episodes."""
@@ -230,6 +261,10 @@ class ReplayBuffer:
         self._restore(state)
         vars(self).update(state["attributes"])
 
+    def _stored_rows(self) -> np.ndarray:
+        """Every row, oldest first and ring after ring, whether or not it may be sampled."""
+        return self._store.rings.nth(np.arange(len(self)))
+
     def _future(self, index: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
         """`limit` rows from each index on, the last repeated at an end, and how many differ."""
         rings = self._store.rings
@@ -249,20 +284,26 @@ class ReplayBuffer:
 
     def _extend(self, chunks: Iterable[Batch]) -> np.ndarray:
         """Append consecutive rows to the first ring, as a new episode."""
-        ring = np.zeros(1, int)
         written: list[np.ndarray] = []
         for chunk in chunks:
-            rows, tensor_paths = as_rows(chunk, len(chunk.rew))
-            if not written:
-                self._truncate(ring)
-            written.append(index := self._store.write(ring, rows))
-            self._tensor_paths |= tensor_paths
-            open_from = np.flatnonzero(np.r_[True, rows["done"]])[-1]
-            if open_from:
-                self._tally.clear(ring)
-                self._episode_start[0] = (index[open_from - 1] + 1) % self.maxsize
-            self._tally.add(ring, rows["rew"][open_from:].sum(0)[None], len(index) - open_from)
+            for part in bulk.slices(len(chunk.rew), self.maxsize):
+                written.append(self._append(chunk[part], new_episode=not written))
         return np.concatenate(written) if written else np.empty(0, int)
+
+    def _append(self, chunk: Batch, new_episode: bool = False) -> np.ndarray:
+        """Write consecutive rows, no more than it holds, to the first ring."""
+        ring = np.zeros(1, int)
+        rows, tensor_paths = as_rows(chunk, len(chunk.rew))
+        if new_episode:
+            self._truncate(ring)
+        index = self._store.write(ring, rows)
+        self._tensor_paths |= tensor_paths
+        open_from = np.flatnonzero(np.r_[True, rows["done"]])[-1]
+        if open_from:
+            self._tally.clear(ring)
+            self._episode_start[0] = (index[open_from - 1] + 1) % self.maxsize
+        self._tally.add(ring, rows["rew"][open_from:].sum(0)[None], len(index) - open_from)
+        return index
 
     def _keys(self) -> list[str]:
         return [*_FIELDS, *(key for key in self._store.columns if key not in _FIELDS)]
@@ -291,14 +332,15 @@ class ReplayBuffer:
         if isinstance(values, dict):
             return {key: self._with_tensors(child, *path, key) for key, child in values.items()}
         was_tensor = path in self._tensor_paths and values.dtype != object
-        return torch.from_numpy(values) if was_tensor else values
+        is_own = isinstance(values, np.ndarray) and values.flags.writeable  # and not a file's
+        return torch.from_numpy(values) if was_tensor and is_own else values
 
     def _checked_index(self, index: Any) -> np.ndarray:
         rings = self._store.rings
         if isinstance(index, slice) and index == slice(None):
             return self.sample_indices(0)
         if isinstance(index, slice):
-            return np.sort(rings.nth(np.arange(len(self))))[index]
+            return np.sort(self._stored_rows())[index]
         index = tree.as_array(index) if isinstance(index, torch.Tensor) else np.asarray(index)
         if index.dtype == bool:
             index = np.flatnonzero(index)
@@ -328,6 +370,7 @@ class ReplayBuffer:
             "store": self._store.snapshot(),
             "tensor_paths": sorted(self._tensor_paths),
             "episodes": [self._tally.returns, self._tally.lengths, self._episode_start],
+            "origin": origin_to_json(self.origin),
             "rng": self._rng.bit_generator.state,
         }
 
@@ -338,6 +381,7 @@ class ReplayBuffer:
         self._store.restore(state["store"])
         self._tensor_paths = set(state["tensor_paths"])
         self._tally.returns, self._tally.lengths, self._episode_start = state["episodes"]
+        self.origin = origin_from_json(state["origin"])
         self._rng = np.random.default_rng(0)
         self._rng.bit_generator.state = state["rng"]
 
@@ -361,3 +405,9 @@ class VectorReplayBuffer(ReplayBuffer):
 
     def update(self, buffer: ReplayBuffer) -> np.ndarray:
         raise NotImplementedError("rows can be appended only to a plain ReplayBuffer")
+
+
+def is_reserved(cls: type[ReplayBuffer], name: str) -> bool:
+    """Whether an attribute belongs to the buffer itself, and is no user's to save or restore."""
+    is_method = hasattr(getattr(cls, name, None), "__get__")
+    return is_method or name.startswith("__") or name in (*_OWN_ATTRIBUTES, *_FIELDS)

@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
@@ -15,11 +15,15 @@ from mylib.data import columns, intake, tree
 from mylib.data.batch import Batch, wrap
 from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
 from mylib.data.convert import to_numpy
+from mylib.data.origin import Origin
 from mylib.data.outcome import Outcome
 from mylib.data.tally import Tally
 from mylib.env.actions import conform, sample_legal
 from mylib.env.adapt import as_vector_env, backend_of
 from mylib.env.backend import Start, Step
+
+if TYPE_CHECKING:
+    from mylib.data.files import HDF5Writer
 
 
 class Actor(Protocol):
@@ -36,7 +40,8 @@ class Collector:
 
     Args:
         env: one of our vector envs, any gymnasium vector env, or a single env.
-        buffer: needs a ring for each env. By default, only the latest step is kept.
+        buffer: a buffer or an `HDF5Writer`, with a ring for each env. By default, only the
+            latest step is kept.
         preprocess_fn: called with `obs, info, env_id` after a reset, and with `obs_next, rew,
             done, info, policy, env_id, act` after a step. The dict it returns replaces fields.
         exploration_noise: pass actions through `policy.exploration_noise`.
@@ -47,7 +52,7 @@ class Collector:
         self,
         policy: Actor,
         env: Any,
-        buffer: ReplayBuffer | None = None,
+        buffer: "ReplayBuffer | HDF5Writer | None" = None,
         preprocess_fn: Callable[..., Any] | None = None,
         exploration_noise: bool = False,
         *,
@@ -71,6 +76,8 @@ class Collector:
         self._held_writes: list[Callable[[], Any]] | None = None
         self._moves_seen: int | None = None  # None while a step or reset is unfinished
         self.reset(reset_buffer=False)
+        if buffer is not None and not len(buffer) and buffer.origin == Origin():
+            buffer.origin = self._origin()
 
     @property
     def env(self) -> Any:
@@ -143,6 +150,11 @@ class Collector:
         self.collect_step, self.collect_episode = state["step"], state["episode"]
         self.collect_time = state["time"]
         self.reset_env()
+
+    def _origin(self) -> Origin:
+        task, preprocessing = self._backend.describe()
+        seen = None if self.preprocess_fn else self._backend.observation_space
+        return Origin(task, seen, self._backend.action_spaces[0], preprocessing)
 
     def _play(
         self,
@@ -340,12 +352,14 @@ class Collector:
             warnings.warn(message, stacklevel=3)
 
 
-def _checked_buffer(buffer: ReplayBuffer | None, env_num: int) -> ReplayBuffer:
+def _checked_buffer(buffer: Any, env_num: int) -> ReplayBuffer:
     if buffer is None:
         return VectorReplayBuffer(env_num, env_num)
     if buffer.buffer_num >= env_num:
         return buffer
-    remedy = f"VectorReplayBuffer(total_size={buffer.maxsize}, buffer_num={env_num})"
+    remedy = f"buffer_num={env_num}"
+    if isinstance(buffer, ReplayBuffer):
+        remedy = f"VectorReplayBuffer(total_size={buffer.maxsize}, {remedy})"
     kind = UsageError if isinstance(buffer, VectorReplayBuffer) else TypeError
     raise kind(
         f"{env_num} envs need a ring each, but the buffer has {buffer.buffer_num}: use {remedy}"

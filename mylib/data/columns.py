@@ -58,7 +58,7 @@ def assign(columns: Any, index: Any, rows: Any) -> None:
     elif columns.dtype != object:
         columns[index] = rows
     else:
-        values = rows if isinstance(rows, np.ndarray) and columns.ndim > 1 else _per_row(rows)
+        values = rows if isinstance(rows, np.ndarray) and columns.ndim > 1 else per_row(rows)
         columns[index] = object_array([owned(v) for v in values.flat]).reshape(values.shape)
 
 
@@ -100,11 +100,11 @@ def _as_objects(columns: Any, size: int, path: tree.Path, given: str, stored: st
         return columns
     if path[0] != "info":
         raise ValueError(f"{'.'.join(path)} has {given}, but earlier rows had {stored}")
-    objects = _per_row(columns)
+    objects = per_row(columns)
     return objects if len(objects) else np.empty(size, object)
 
 
-def _per_row(rows: Any) -> np.ndarray:
+def per_row(rows: Any) -> np.ndarray:
     """One object for each row of a tree."""
     if isinstance(rows, np.ndarray):
         return rows if rows.ndim == 1 and rows.dtype == object else object_array(list(rows))

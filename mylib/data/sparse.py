@@ -17,7 +17,7 @@ class SparseColumn:
         self._pool_size = 1
         self._free: list[int] = []
 
-    def has(self, index: np.ndarray) -> np.ndarray:
+    def has(self, index: np.ndarray | slice) -> np.ndarray:
         return self._slot[index] > 0
 
     def read(self, index: np.ndarray) -> Any:
@@ -45,6 +45,11 @@ class SparseColumn:
         if slots.any():
             self._free.extend(slots[slots > 0].tolist())
             self._slot[index] = 0
+
+    def adopt(self, index: np.ndarray, pool: Any) -> None:
+        """Have an empty column use `pool`, whose rows from the second on are those of `index`."""
+        self._slot[index] = np.arange(1, len(index) + 1)
+        self._pool, self._pool_size = pool, len(index) + 1
 
     def snapshot(self) -> dict[str, Any]:
         index = np.flatnonzero(self._slot)

@@ -9,6 +9,9 @@ from mylib.data import columns, tree
 from mylib.data.rings import Rings
 from mylib.data.sparse import SparseColumn
 
+#: A field that is not stored. It has `obs` as a stack, for rows whose history is not coming.
+WHOLE_STACK = "_whole_stack"
+
 _BOOKKEEPING_BYTES = 9  # per row: two slots and a flag
 
 
@@ -43,6 +46,10 @@ class Store:
     @property
     def done(self) -> np.ndarray:
         return self.columns["done"]
+
+    @property
+    def side_columns(self) -> dict[str, SparseColumn]:
+        return {"obs_next": self._next_obs, "lead_in": self._lead_in}
 
     def write(self, rings: np.ndarray, rows: dict[str, Any]) -> np.ndarray:
         """Append an equal number of `rows` to each of `rings`, or raise and change nothing."""
@@ -124,6 +131,10 @@ class Store:
         beheaded = self.rings.beheaded[index // self.rings.capacity]
         return complete | ~(beheaded & (behind == self.rings.rank(index)))
 
+    def lacks_history(self) -> bool:
+        """Whether some episode's earliest frames are in none of its rows."""
+        return bool(self.rings.beheaded.any() or self._lead_in.has(slice(None)).any())
+
     def snapshot(self) -> dict[str, Any]:
         return {
             "rings": self.rings.snapshot(),
@@ -143,14 +154,14 @@ class Store:
     ) -> tuple[dict[str, Any], np.ndarray, Any]:
         """The rows as stored, then which of them need a lead-in, and those lead-ins."""
         rows, needs_lead_in, lead_in = dict(rows), np.empty(0, int), None
-        if not self.save_only_last_obs:
-            return rows, needs_lead_in, lead_in
-        stacks = rows["obs"]
-        for key in rows.keys() & {"obs", "obs_next"}:
-            for path, leaf in tree.leaves(rows[key], (key,)):
-                if leaf.ndim < 2:
-                    raise ValueError(f"save_only_last_obs needs {'.'.join(path)} to be a stack")
-            rows[key] = tree.take(rows[key], np.s_[:, -1])
+        stacks = rows.pop(WHOLE_STACK, {})
+        if self.save_only_last_obs:
+            stacks = rows["obs"]
+            for key in rows.keys() & {"obs", "obs_next"}:
+                for path, leaf in tree.leaves(rows[key], (key,)):
+                    if leaf.ndim < 2:
+                        raise ValueError(f"save_only_last_obs needs {'.'.join(path)} to be a stack")
+                rows[key] = tree.take(rows[key], np.s_[:, -1])
         depths = {leaf.shape[1] for _, leaf in tree.leaves(stacks)}
         if self.stack_num > 1 and depths == {self.stack_num} and opens_episode.any():
             first = np.flatnonzero(opens_episode)

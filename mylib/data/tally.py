@@ -10,7 +10,7 @@ class Tally:
         self.returns = np.zeros(count)
         self.lengths = np.zeros(count, int)
 
-    def add(self, ids: np.ndarray, rew: np.ndarray, steps: int = 1) -> None:
+    def add(self, ids: np.ndarray, rew: np.ndarray, steps: int | np.ndarray = 1) -> None:
         if self.returns.shape[1:] != rew.shape[1:]:
             self.returns = np.zeros((len(self.lengths), *rew.shape[1:]))
         self.returns[ids] += rew

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from mylib.env.atari_vector import AtariVectorEnv
-from mylib.env.backend import Backend, Info, Start, Step, split_info
+from mylib.env.backend import Backend, Info, Start, Step, describe_spec, split_info
 from mylib.env.gymnasium_backend import GymnasiumBackend
 from mylib.env.vector import DummyVectorEnv
 
@@ -70,6 +70,9 @@ class ClassicBackend(Backend):
 
     def render(self) -> Any:
         return self._env.render()
+
+    def describe(self) -> tuple[str | None, dict[str, Any]]:
+        return describe_spec(self._per_env(getattr(self._env, "spec", None))[0])
 
     def _per_env(self, space: Any) -> list[Any]:
         return space if isinstance(space, list) else [space] * len(self._env)

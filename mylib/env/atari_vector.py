@@ -5,6 +5,7 @@ its clipping loses the score, and its `episodic_life` restarts the game at the f
 """
 
 import copy
+from dataclasses import asdict
 from typing import Any
 
 import gymnasium as gym
@@ -70,7 +71,7 @@ class _AleBackend(Backend):
         action_space: gym.Space[Any],
         threads: int,
     ) -> None:
-        self._options = options
+        self._task, self._options = spec.id, options
         self._ale_arguments = {
             "game": spec.kwargs["game"],
             "num_envs": count,
@@ -150,6 +151,9 @@ class _AleBackend(Backend):
 
     def render(self) -> list[np.ndarray]:
         return list(self._stacks[:, -1].copy())
+
+    def describe(self) -> tuple[str | None, dict[str, Any]]:
+        return self._task, {**asdict(self._options), "frame_skip": FRAME_SKIP, "noop_max": NOOP_MAX}
 
     def close(self) -> None:
         self._ale, self._closed = None, True  # ALE's threads end when it is deleted

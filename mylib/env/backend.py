@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 Info = dict[Any, Any]
 Observations = np.ndarray | list[Any]  # one entry per env
@@ -64,6 +65,19 @@ class Backend(ABC):
 
     @abstractmethod
     def render(self) -> Any: ...
+
+    @abstractmethod
+    def describe(self) -> tuple[str | None, dict[str, Any]]:
+        """The task's id, if it has one, and what is done to its observations and rewards."""
+
+
+def describe_spec(spec: Any) -> tuple[str | None, dict[str, Any]]:
+    """`Backend.describe` for envs whose `spec` attribute is this."""
+    if not isinstance(spec, EnvSpec):
+        return None, {}
+    env_kwargs = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
+    wrappers = [wrapper.name for wrapper in spec.additional_wrappers]
+    return spec.id, {"env_kwargs": env_kwargs, "wrappers": wrappers}
 
 
 def seed_per_env(seed: Seed, count: int) -> list[int | None]:

@@ -10,7 +10,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from mylib.core.errors import UsageError
 from mylib.core.rng import new_generator
-from mylib.env.backend import Backend, Info, Observations, Start, Step, split_info
+from mylib.env.backend import Backend, Info, Observations, Start, Step, describe_spec, split_info
 
 
 class GymnasiumBackend(Backend):
@@ -77,6 +77,9 @@ class GymnasiumBackend(Backend):
         for env_id, row in zip(step.ids.tolist(), step.info):
             row["env_id"] = env_id
         return step
+
+    def describe(self) -> tuple[str | None, dict[str, Any]]:
+        return describe_spec(self._env.spec)
 
     def render(self) -> Any:
         return self._env.render()

@@ -1,1 +1,1 @@
-"""Torch modules: `mylib.net.common` for vectors and `mylib.net.atari` for frames."""
+"""Torch modules: `common` for vectors, `atari` for frames and `discrete` for heads on either."""

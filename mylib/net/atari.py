@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from mylib.net.common import Shape
-from mylib.net.compact import CompactQRDQN
+from mylib.net.compact import CompactDQN, CompactQRDQN
 
-__all__ = ["DQN", "QRDQN", "CompactQRDQN", "layer_init", "scale_obs"]
+__all__ = ["DQN", "QRDQN", "CompactDQN", "CompactQRDQN", "layer_init", "scale_obs"]
 
 _Module = TypeVar("_Module", bound=nn.Module)
 

@@ -72,6 +72,19 @@ class CompactQRDQN(nn.Module):
         return dueling(out[:, :1], out[:, 1:]), state
 
 
+class CompactDQN(CompactQRDQN):
+    """`CompactQRDQN` with one output for each action: [B, A]."""
+
+    def __init__(
+        self, c: int, h: int, w: int, action_shape: Shape, device: Any = "cpu", **kwargs: Any
+    ) -> None:
+        super().__init__(c, h, w, action_shape, 1, device, **kwargs)
+
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        values, state = super().forward(obs, state)
+        return values.squeeze(2), state
+
+
 class _Patches(nn.Module):
     """A 4 × 4 convolution of stride 4 over `(frames - background) * scale`."""
 

@@ -201,6 +201,10 @@ class BasePolicy(ABC, nn.Module):
             for target, source in zip(tgt.parameters(), src.parameters(), strict=True):
                 target.lerp_(source, tau)
 
+    def _losses(self, batch: Batch) -> dict[str, Tensor]:
+        """What `learn` reports for a batch from `process_fn`, found without learning from it."""
+        raise UsageError(f"{type(self).__name__} cannot give its loss on held-out rows")
+
     def _check_action_space(self, space: spaces.Space[Any]) -> None:
         """Called by a collector: refuse an env whose actions this policy cannot produce."""
 

@@ -10,20 +10,26 @@ from mylib.core.errors import NonFiniteError
 from mylib.data import Batch, tree
 
 
-def descend(optim: torch.optim.Optimizer, loss: Tensor, batch: Batch) -> float:
-    """Step down `loss` and return its value, unless it or its gradient is not finite."""
+def descend(
+    optim: torch.optim.Optimizer, losses: dict[str, Tensor], batch: Batch
+) -> dict[str, float]:
+    """Step down `losses["loss"]`, unless it or its gradient is not finite. Returns the values."""
+    loss = losses["loss"]
     optim.zero_grad()
     loss.backward()
     grads = [p.grad for group in optim.param_groups for p in group["params"] if p.grad is not None]
     # A sum is finite only if every term is, and it is the cheapest pass over them.
-    value, *sums = torch.stack([loss.detach(), *(grad.sum().to(loss) for grad in grads)]).tolist()
-    if not math.isfinite(value + sum(sums)):
+    terms = [*losses.values(), *(grad.sum() for grad in grads)]
+    numbers = torch.stack([term.detach().to(loss) for term in terms]).tolist()
+    values = dict(zip(losses, numbers))
+    if not math.isfinite(sum(numbers)):
+        value = values["loss"]
         what = "The loss's gradient" if math.isfinite(value) else f"The loss ({value})"
         raise NonFiniteError(
             f"{what} is not finite; the weights were left as they were. {_likely_cause(batch)}"
         )
     optim.step()
-    return value
+    return values
 
 
 def _likely_cause(batch: Batch) -> str:

@@ -2,12 +2,20 @@
 
 from mylib.run.parsing import parse_settings
 from mylib.run.run import Run
-from mylib.run.settings import Fraction, GymSettings, NonNegative, Positive, RunSettings
+from mylib.run.settings import (
+    Fraction,
+    GymSettings,
+    NonNegative,
+    OfflineSettings,
+    Positive,
+    RunSettings,
+)
 
 __all__ = [
     "Fraction",
     "GymSettings",
     "NonNegative",
+    "OfflineSettings",
     "Positive",
     "Run",
     "RunSettings",

@@ -5,7 +5,7 @@ import torch
 from mylib.core.errors import UsageError
 from mylib.logger.wandb import require_login
 from mylib.run.film import check_film_path
-from mylib.run.settings import RunSettings
+from mylib.run.settings import OfflineSettings, RunSettings
 from mylib.run.weights import WEIGHTS_NAME, weights_file
 
 
@@ -15,6 +15,9 @@ def check_before_starting(settings: RunSettings) -> None:
         weights_file(settings.resume_path)
     elif settings.watch:
         raise UsageError(f"--watch needs a policy: add --resume-path RUN/{WEIGHTS_NAME}.")
+    plays = settings.watch or settings.record or settings.render
+    if plays and isinstance(settings, OfflineSettings) and not settings.task:
+        raise UsageError("--watch, --record and --render need an env to play in: add --task.")
     if settings.record:
         check_film_path(settings.record)
     if settings.logger == "wandb" and not settings.watch:

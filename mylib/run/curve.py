@@ -2,7 +2,10 @@
 
 import csv
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,39 +14,55 @@ from mylib.core.files import atomic_path
 _TRAIN_COLOUR, _TEST_COLOUR, _FINAL_COLOUR = "#4477aa", "#ee7733", "#222222"
 
 
-def draw_curve(episodes: Path, picture: Path, title: str) -> None:
-    """Plot the returns in an episodes.csv against env steps."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
-
+def draw_curve(episodes: Path, picture: Path, title: str, unit: str) -> None:
+    """Plot the returns in an episodes.csv against its steps, which count `unit`."""
     points = defaultdict(list)
     with episodes.open(newline="", encoding="utf-8") as file:
         for row in csv.DictReader(file):
             points[row["kind"]].append((float(row["env_step"]), float(row["return"])))
+    with _chart(picture, title, unit, "return") as axes:
+        if "train" in points:
+            steps, returns = np.array(points["train"]).T
+            window = max(10, len(returns) // 50)
+            axes.plot(steps, returns, ".", color=_TRAIN_COLOUR, alpha=0.3, markersize=4, mew=0)
+            label = f"training, mean of last {window}"
+            axes.plot(steps, _trailing_mean(returns, window), color=_TRAIN_COLOUR, label=label)
+        for kind, style, colour, label in (
+            ("test", "o-", _TEST_COLOUR, "tests"),
+            ("final", "*", _FINAL_COLOUR, "saved policy, fresh episodes"),
+        ):
+            if kind in points:
+                steps, returns = np.array(points[kind]).T
+                tested, group = np.unique(steps, return_inverse=True)
+                means = np.bincount(group, returns) / np.bincount(group)
+                axes.plot(tested, means, style, color=colour, label=label, markersize=6)
+
+
+def draw_losses(epochs: list[dict[str, Any]], picture: Path, title: str) -> None:
+    """Plot the losses in a trainer's stats against its updates."""
+    with _chart(picture, title, "updates", "loss") as axes:
+        for key, colour, label in (
+            ("loss", _TRAIN_COLOUR, "training"),
+            ("held_out/loss", _TEST_COLOUR, "held-out episodes"),
+        ):
+            if points := [(stats["gradient_step"], stats[key]) for stats in epochs if key in stats]:
+                axes.plot(*zip(*points), "o-", color=colour, label=label)
+
+
+@contextmanager
+def _chart(picture: Path, title: str, across: str, up: str) -> Iterator[Any]:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
     figure = Figure(figsize=(6.4, 3.6), dpi=120, layout="constrained")
-    axes = figure.subplots()
-    if "train" in points:
-        steps, returns = np.array(points["train"]).T
-        window = max(10, len(returns) // 50)
-        axes.plot(steps, returns, ".", color=_TRAIN_COLOUR, alpha=0.3, markersize=4, mew=0)
-        label = f"training, mean of last {window}"
-        axes.plot(steps, _trailing_mean(returns, window), color=_TRAIN_COLOUR, label=label)
-    for kind, style, colour, label in (
-        ("test", "o-", _TEST_COLOUR, "tests"),
-        ("final", "*", _FINAL_COLOUR, "saved policy, fresh episodes"),
-    ):
-        if kind in points:
-            steps, returns = np.array(points[kind]).T
-            tested, group = np.unique(steps, return_inverse=True)
-            means = np.bincount(group, returns) / np.bincount(group)
-            axes.plot(tested, means, style, color=colour, label=label, markersize=6)
+    yield (axes := figure.subplots())
     axes.set_title(title, parse_math=False)
-    axes.set(xlabel="environment steps", ylabel="return")
+    axes.set(xlabel=across, ylabel=up)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    if points:
+    if axes.lines:
         axes.legend(frameon=False)
     with atomic_path(picture) as partial:
         figure.savefig(partial)

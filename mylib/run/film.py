@@ -1,6 +1,5 @@
 """Filming a policy."""
 
-import os
 import warnings
 from collections.abc import Callable
 from contextlib import closing
@@ -10,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 from mylib.core.errors import UsageError
-from mylib.core.files import atomic_path
+from mylib.core.files import atomic_path, require_writable
 from mylib.data import Collector
 from mylib.env import DummyVectorEnv
 
@@ -22,11 +21,8 @@ _SHORTEST_FRAME_MS = 20  # browsers slow anything shorter down to 100
 def check_film_path(path: str) -> None:
     file = Path(path)
     if file.suffix.lower() != ".gif" or file.is_dir():
-        raise UsageError(f"--record writes a GIF, so give a file name that ends in .gif: {path}")
-    if not os.access(file.parent, os.W_OK) or not file.parent.is_dir():
-        raise UsageError(
-            f"Cannot write {path}: {file.parent} is not a folder that we may write to."
-        )
+        raise UsageError(f"A film is a GIF, so give a file name that ends in .gif: {path}")
+    require_writable(path)
 
 
 def film(like: Collector, env_fn: EnvFn, seed: int, path: str, max_steps: int) -> None:
@@ -36,8 +32,12 @@ def film(like: Collector, env_fn: EnvFn, seed: int, path: str, max_steps: int) -
         warnings.filterwarnings("ignore", "An episode was cut off")
         envs.seed(seed)
         twin(like, envs, max_steps).collect(n_episode=1)
-    first, *others = camera.frames
-    duration = max(_SHORTEST_FRAME_MS, round(1000 / camera.metadata.get("render_fps", 30), -1))
+    write_gif(camera.frames, path, camera.metadata.get("render_fps", 30))
+
+
+def write_gif(images: list[Any], path: str, per_second: float) -> None:
+    first, *others = images
+    duration = max(_SHORTEST_FRAME_MS, round(1000 / per_second, -1))
     with atomic_path(path) as partial:
         first.save(partial, save_all=True, append_images=others, duration=duration, loop=0)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mylib.core.errors import MylibError, UsageError
+from mylib.data.files.loading import is_pickle
 from mylib.run.config_file import CONFIG_NAME, read_settings
 from mylib.run.settings import RunSettings, check_ranges
 from mylib.run.weights import weights_file
@@ -15,7 +16,10 @@ _Settings = TypeVar("_Settings", bound=RunSettings)
 Recipes = Mapping[str, Mapping[str, Any]]
 
 # These belong to one machine or one call, so they are never taken from a file.
-_NOT_REPEATED = {"config", "device", "logdir", "logger", "record", "render", "resume_id", "watch"}
+_NOT_REPEATED = {
+    *("config", "device", "logdir", "logger", "resume_id"),
+    *("record", "render", "save_buffer_name", "watch"),
+}
 _NOT_RESUMED = {*_NOT_REPEATED, "max_minutes", "resume_path"}
 
 
@@ -73,4 +77,7 @@ def _defaults(
 
 
 def _without(settings: dict[str, Any], names: set[str]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if name not in names}
+    kept = {name: value for name, value in settings.items() if name not in names}
+    if is_pickle(kept.get("load_buffer_name") or ""):  # it can run code, so the user must name it
+        kept["load_buffer_name"] = ""
+    return kept

@@ -15,21 +15,22 @@ import numpy as np
 import psutil
 import torch
 
-from mylib.core.errors import MylibError
+from mylib.core.errors import MylibError, UsageError
 from mylib.core.resources import reuse_freed_memory, usable_cores
 from mylib.core.rng import derive_seeds
-from mylib.data import Collector
+from mylib.data import Collector, Origin, ReplayBuffer, hold_out
 from mylib.env import DummyVectorEnv
 from mylib.logger import BaseLogger, LazyLogger, TensorboardLogger, WandbLogger
 from mylib.policy import BasePolicy
 from mylib.run.checks import check_before_starting
 from mylib.run.config_file import FORMAT, write_config, write_json
-from mylib.run.curve import draw_curve
+from mylib.run.curve import draw_curve, draw_losses
+from mylib.run.datasets import Recording, load_for
 from mylib.run.directory import make_run_directory
 from mylib.run.episodes import EPISODES_NAME, EpisodeLogger
 from mylib.run.film import EnvFn, film, twin
 from mylib.run.interrupts import Interrupts
-from mylib.run.settings import RunSettings
+from mylib.run.settings import OfflineSettings, RunSettings
 from mylib.run.weights import WEIGHTS_NAME, load_weights, save_weights
 from mylib.trainer import test_episode
 from mylib.trainer.base import Trainer
@@ -65,6 +66,9 @@ class Run:
         self._cleanup = ExitStack()
         self._interrupts = Interrupts()
         self._trainer: Trainer | None = None
+        self._subject = settings.task
+        self._epochs: list[dict[str, Any]] = []  # the stats of each
+        self._recording: Recording | None = None
         self._final: dict[str, Any] | None = None
         self._out_of_time = False
 
@@ -102,6 +106,31 @@ class Run:
         for env in envs:
             self._cleanup.enter_context(closing(env))
 
+    def records_buffer(self, path: str | None, steps: int, **options: Any) -> None:
+        """Given a path, end the run by saving `steps` of the policy's play on the test envs.
+
+        The path is checked now. `options` are those of `ReplayBuffer`.
+        """
+        self._recording = Recording(path, steps, options) if path else None
+
+    def load_buffer(self, env: Any = None) -> tuple[ReplayBuffer, ReplayBuffer | None]:
+        """The rows of `--load-buffer-name` to train on and, without an `env`, those held out.
+
+        They are checked against `env`, a single one. Their `origin` always has both spaces.
+        """
+        settings, wanted = self._settings, Origin()
+        assert isinstance(settings, OfflineSettings)
+        if env is not None:
+            wanted = Origin(settings.task, env.observation_space, env.action_space)
+        buffer = load_for(settings.load_buffer_name, settings.lazy or None, wanted)
+        self._subject = self._subject or Path(settings.load_buffer_name).resolve().stem
+        if env is not None or not settings.held_out:
+            return buffer, None
+        try:
+            return hold_out(buffer, settings.held_out)
+        except UsageError as error:
+            raise UsageError(f"{error}. Use --held-out 0 to train on every row.") from None
+
     def start(self, policy: BasePolicy, env_fn: EnvFn) -> None:
         """Load `--resume-path` into `policy` and, unless watching, open the directory and logger.
 
@@ -110,12 +139,12 @@ class Run:
         settings, self._env_fn = self._settings, env_fn
         if settings.resume_path:
             load_weights(policy, settings.resume_path)
-        where = f"{self._algorithm} on {settings.task}, seed {settings.seed}, {settings.device}"
+        where = f"{self._algorithm} on {self._subject}, seed {settings.seed}, {settings.device}"
         if settings.watch:
             print(f"Watching {where}; weights from {settings.resume_path}", flush=True)
             return
         self.directory = make_run_directory(
-            settings.logdir, settings.task, self._algorithm, settings.seed
+            settings.logdir, self._subject, self._algorithm, settings.seed
         )
         print(f"Training {where}; results go to {self.directory}", flush=True)
         write_config(self.directory, settings, self._algorithm)
@@ -135,19 +164,32 @@ class Run:
         """Run `trainer`, then evaluate the saved policy on episodes that did not choose it."""
         self._trainer = trainer
         self._cleanup.enter_context(self._interrupts.deferred())
+        for _, stats, _ in trainer:
+            self._epochs.append(stats)
+            if trainer.test_collector is None:
+                self.save_best(trainer.policy)
         pprint.pprint(trainer.run())
         if (collector := trainer.test_collector) is None:
-            self.save_best(trainer.policy)
             return
         load_weights(trainer.policy, self._file(WEIGHTS_NAME))
         if trainer.test_fn:
             trainer.test_fn(trainer.epoch, trainer.env_step)
         count = max(_FINAL_EPISODES, self._settings.test_num)
         self._evaluate(collector, count)
+        self._film(collector)
+        if self._recording and not self._interrupts.received:
+            self._recording.make(collector, lambda: bool(self._interrupts.received))
 
     def watch(self, collector: Collector) -> None:
-        """Play `--test-num` episodes with the collector's policy as it is."""
-        self._evaluate(collector, self._settings.test_num)
+        """Play `--test-num` episodes with the collector's policy as it is, or record a buffer."""
+        if self._recording:
+            assert isinstance(collector.policy, BasePolicy)
+            collector.policy.eval()
+            if (games := self._recording.make(collector, lambda: False))["n/ep"]:
+                self._report(games)
+        else:
+            self._evaluate(collector, self._settings.test_num)
+        self._film(collector)
 
     def _evaluate(self, collector: Collector, count: int) -> None:
         settings, policy = self._settings, collector.policy
@@ -158,11 +200,16 @@ class Run:
             self.closes(window)
             window.seed(self.seeds("window", 1))
             player = twin(collector, window, collector.max_episode_steps)
-            self._final = player.collect(n_episode=count, render=settings.render)
+            self._report(player.collect(n_episode=count, render=settings.render))
         else:
-            self._final = test_episode(policy, collector, None, 0, count)
-        print(f"Mean reward (over {count} episodes): {self._final['rew']}", flush=True)
-        if settings.record:
+            self._report(test_episode(policy, collector, None, 0, count))
+
+    def _report(self, games: dict[str, Any]) -> None:
+        self._final = games
+        print(f"Mean reward (over {games['n/ep']} episodes): {games['rew']}", flush=True)
+
+    def _film(self, collector: Collector) -> None:
+        if (settings := self._settings).record:
             (seed,) = self.seeds("film", 1)
             film(collector, self._env_fn, seed, settings.record, settings.record_steps)
             print(f"Filmed an episode to {settings.record}", flush=True)
@@ -177,7 +224,7 @@ class Run:
             logger = WandbLogger(
                 update_interval=100,
                 project=settings.wandb_project,
-                name=f"{settings.task}__{self._algorithm}__{settings.seed}__{directory.name}",
+                name=f"{self._subject}__{self._algorithm}__{settings.seed}__{directory.name}",
                 run_id=settings.resume_id,
                 config=vars(settings),
                 directory=directory,
@@ -191,10 +238,13 @@ class Run:
     def _write_results(self, error: BaseException | None) -> None:
         trainer, final = self._trainer, self._final
         tested = trainer is not None and math.isfinite(trainer.best_reward)
+        latest = {key: value for stats in self._epochs for key, value in stats.items()}
         self.result = {
             "format": FORMAT,
             "ended_by": self._ending(error),
             "best_reward": trainer.best_reward if trainer and tested else None,
+            "last_reward": latest.get("test_reward"),
+            "held_out_loss": latest.get("held_out/loss"),
             "final_reward": final and final["rew"],
             "final_reward_std": final and final["rew_std"],
             "final_episodes": final["n/ep"] if final else 0,
@@ -213,8 +263,12 @@ class Run:
             self.save_best(trainer.policy)
         if final:
             self._episodes.note("final", final, trainer.env_step)
-        title = f"{self._algorithm} on {self._settings.task}, seed {self._settings.seed}"
-        draw_curve(self._file(EPISODES_NAME), self._file("curve.png"), title)
+        title = f"{self._algorithm} on {self._subject}, seed {self._settings.seed}"
+        if trainer.train_collector or trainer.test_collector:
+            unit = "environment steps" if trainer.train_collector else "rows trained on"
+            draw_curve(self._file(EPISODES_NAME), self._file("curve.png"), title, unit)
+        else:
+            draw_losses(self._epochs, self._file("curve.png"), title)
         self.result["seconds"] = round(self._seconds(), 1)
         write_json(self._file("result.json"), self.result)
 

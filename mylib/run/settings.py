@@ -77,6 +77,16 @@ class GymSettings(RunSettings):
         return options
 
 
+@dataclass(frozen=True)
+class OfflineSettings(RunSettings):
+    """For scripts that learn from a file. Without a task, they judge by held-out episodes."""
+
+    task: str = ""  # the env to test on; without one, the last weights are saved
+    load_buffer_name: str = ""  # an HDF5 file, a .pkl of your own, or a Minari dataset
+    lazy: bool = False  # sample from the file even if it would fit in memory
+    held_out: Fraction = 0.1  # without a task, the share of episodes to report the loss on
+
+
 def check_ranges(settings: RunSettings) -> None:
     """Refuse a number that is not finite, or that breaks the rule in its annotation."""
     for name, kind in get_type_hints(type(settings), include_extras=True).items():

@@ -1,6 +1,15 @@
 """Training loops. A class iterates over epochs, and its `*_trainer` function runs them all."""
 
+from mylib.trainer.offline import OfflineTrainer, offline_trainer, offline_trainer_iter
 from mylib.trainer.offpolicy import OffpolicyTrainer, offpolicy_trainer, offpolicy_trainer_iter
 from mylib.trainer.testing import test_episode
 
-__all__ = ["OffpolicyTrainer", "offpolicy_trainer", "offpolicy_trainer_iter", "test_episode"]
+__all__ = [
+    "OfflineTrainer",
+    "OffpolicyTrainer",
+    "offline_trainer",
+    "offline_trainer_iter",
+    "offpolicy_trainer",
+    "offpolicy_trainer_iter",
+    "test_episode",
+]

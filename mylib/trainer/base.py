@@ -131,6 +131,10 @@ class Trainer(ABC):
         """Surrounds the steps of each epoch."""
         return nullcontext()
 
+    def _validate(self) -> dict[str, float]:
+        """More figures for the stats of the epoch that has just ended."""
+        return {}
+
     def _start(self) -> None:
         self._began = time.perf_counter()
         if self.resume_from_log:
@@ -153,7 +157,7 @@ class Trainer(ABC):
         self.epoch += 1
         self.policy.train()
         steps, halted = 0, False
-        self._progress.begin(self.epoch, self.step_per_epoch)
+        self._progress.begin(f"Epoch #{self.epoch}", self.step_per_epoch)
         try:
             with self._epoch_scope():
                 while steps < self.step_per_epoch and not (self._finished or halted):
@@ -162,7 +166,7 @@ class Trainer(ABC):
                     halted = bool(self.halt_fn and self.halt_fn())
         finally:
             self._progress.end()
-        stats = {key: average.get() for key, average in self._losses.items()}
+        stats = {key: average.get() for key, average in self._losses.items()} | self._validate()
         stats |= {"gradient_step": self.gradient_step, "env_step": self.env_step, **self._latest}
         if not self._finished:
             self.logger.save_data(
@@ -257,7 +261,8 @@ class Trainer(ABC):
         self.logger.log_update_data(averages, self.gradient_step)
 
     def _describe(self) -> str:
-        parts = [f"env_step={self.env_step:,}"]
+        online = self.train_collector is not None
+        parts = [f"env_step={self.env_step:,}" if online else f"updates={self.gradient_step:,}"]
         parts += [f"return={self._recent_reward.get():.1f}"] if self._games else []
         parts += [f"{key}={average.get():.3g}" for key, average in self._losses.items()]
         return ", ".join(parts)

@@ -12,7 +12,7 @@ Either way each update samples the same rows, so the choice changes only the spe
 
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -21,10 +21,10 @@ import torch
 
 from mylib.core.errors import UsageError
 from mylib.core.overrides import is_stock
-from mylib.core.resources import usable_cores
 from mylib.data import Collector
 from mylib.data.outcome import Outcome
 from mylib.policy import BasePolicy
+from mylib.trainer.helper import helper_thread
 from mylib.trainer.snapshot import Snapshot
 
 Losses = list[dict[str, Any]]
@@ -41,18 +41,12 @@ class Overlap:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Start the helper, and leave it a core: OpenMP is very slow when its cores are shared."""
-        threads = torch.get_num_threads()
-        learner_threads = max(1, min(threads, usable_cores() - 1))
         self._snapshot = Snapshot(self._policy)
         try:
-            with ThreadPoolExecutor(1, "mylib-collector") as self._helper:
-                self._helper.submit(_use_one_thread).result()
-                torch.set_num_threads(learner_threads)
+            with helper_thread() as self._helper:
                 yield
         finally:
             self._updates = []
-            torch.set_num_threads(threads)
 
     def round(
         self, n_step: int, updates_for: Callable[[int], int]
@@ -94,8 +88,3 @@ class Overlap:
     def finish_updates(self) -> Losses:
         updates, self._updates = self._updates, []
         return [update() for update in updates]
-
-
-def _use_one_thread() -> None:
-    torch.get_num_threads()  # a thread's first call sets it up from the process-wide count
-    torch.set_num_threads(1)

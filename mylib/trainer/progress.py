@@ -11,7 +11,7 @@ _SECONDS_PER_REDRAW = 0.2
 
 
 class Progress:
-    """Follows one epoch at a time. `describe` gives the figures to show."""
+    """Follows one stretch of steps at a time. `describe` gives the figures to show."""
 
     def __init__(self, enabled: bool, describe: Callable[[], str]) -> None:
         self._enabled = enabled
@@ -20,8 +20,8 @@ class Progress:
         self._label = ""
         self._shown_at = time.monotonic()
 
-    def begin(self, epoch: int, steps: int) -> None:
-        self._label = f"Epoch #{epoch}"
+    def begin(self, label: str, steps: int) -> None:
+        self._label = label
         if self._enabled and sys.stderr.isatty():
             self._bar = tqdm(
                 total=steps, desc=self._label, unit="step", dynamic_ncols=True, leave=False

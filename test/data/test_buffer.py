@@ -5,12 +5,10 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from toys import ROOT, assert_same, row, through_a_file
+from toys import COMPACT, ROOT, assert_same, row, through_a_file, tiny_buffer
 
 from mylib.core import MemoryLimitError
 from mylib.data import Batch, ReplayBuffer, VectorReplayBuffer
-
-COMPACT = {"stack_num": 3, "ignore_obs_next": True, "save_only_last_obs": True}
 
 
 def filled(size, count, ends=(), **options):
@@ -242,18 +240,6 @@ def test_from_data_takes_datasets_and_its_last_row_is_the_newest(tmp_path):
     assert buffer.obs.tolist() == list(range(600))
     with pytest.raises(ValueError, match="equal lengths"):
         ReplayBuffer.from_data([1, 2], [1], [1], [0], [1])
-
-
-def tiny_buffer():
-    """What files/buffer-format-1.pkl holds."""
-    np.random.seed(1)
-    buffer = VectorReplayBuffer(10, 2, **COMPACT)
-    for t in range(7):
-        obs = np.arange(t, t + 3) + np.array([[0], [50]])
-        info = {"note": [f"step {t}", None]}
-        flags = [t == 3, False], [False, t == 5]
-        buffer.add(row(obs, [t, 1], *flags, act=[0, 1], obs_next=obs + 1, info=info))
-    return buffer
 
 
 def from_state(buffer, tmp_path):

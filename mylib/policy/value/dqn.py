@@ -14,6 +14,7 @@ from mylib.core.rng import new_generator
 from mylib.data import Batch, ReplayBuffer, to_numpy, to_torch_as
 from mylib.env.actions import require_legal_action
 from mylib.policy.base import BasePolicy
+from mylib.policy.choices import at_actions, features_and_mask, mask_of, masked, require_discrete
 from mylib.policy.optimize import descend
 from mylib.policy.value import ahead
 
@@ -101,24 +102,15 @@ class DQNPolicy(BasePolicy):
 
         `model` names the network to use, by default the one that acts.
         """
-        if model is None:
-            model = "model_average" if self._average_updates > 0 and not self.training else "model"
-        obs = batch[input]
-        mask = _mask_of(obs)
-        if mask is not None and input == "obs":  # a next state may be terminal, and allow none
-            require_legal_action(mask)
-        features = obs.obs if isinstance(obs, Batch) and "obs" in obs else obs
-        logits, state = getattr(self, model)(features, state=state, info=batch.get("info", Batch()))
+        features, mask = features_and_mask(batch, input)
+        logits, state = self._network(model)(features, state=state, info=batch.get("info", Batch()))
         q = self.compute_q_value(logits, mask)
         self.max_action_num = q.shape[1]
         return Batch(logits=logits, act=to_numpy(q.argmax(1)), state=state)
 
     def compute_q_value(self, logits: Tensor, mask: np.ndarray | None) -> Tensor:
         """Action values [B, A] from the model's output, with illegal actions below all others."""
-        if mask is None:
-            return logits
-        illegal = torch.as_tensor(mask, device=logits.device) == 0
-        return logits.masked_fill(illegal, torch.finfo(logits.dtype).min)
+        return masked(logits, mask)
 
     def exploration_noise(self, act: Any, batch: Batch) -> Any:
         """ε-greedy: with chance `eps`, a uniformly drawn legal action."""
@@ -126,7 +118,7 @@ class DQNPolicy(BasePolicy):
             return act
         rng = self._train_rng if self.training else self._test_rng
         preference = rng.random((len(act), self.max_action_num))
-        if (mask := _mask_of(batch.obs)) is not None:
+        if (mask := mask_of(batch.obs)) is not None:
             preference += mask != 0
         return np.where(rng.random(len(act)) < self.eps, preference.argmax(1), act)
 
@@ -138,17 +130,26 @@ class DQNPolicy(BasePolicy):
     def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         if self._target and self._iter % self._freq == 0:
             self.sync_weight()
-        losses, priorities = self._td_loss(
-            _at_actions(self(batch, model="model").logits, batch.act), batch.returns
-        )
-        if "weight" in batch:
-            losses = losses * to_torch_as(batch.weight, losses)
-        loss = descend(self.optim, losses.mean(), batch)
-        batch.weight = priorities.detach()
+        losses = descend(self.optim, self._losses(batch), batch)
         self._iter += 1
         if self._average_updates > 0:
             self._update_average()
-        return {"loss": loss}
+        return losses
+
+    def _network(self, name: str | None) -> nn.Module:
+        averaged = self._average_updates > 0 and not self.training
+        return getattr(self, name or ("model_average" if averaged else "model"))
+
+    def _losses(self, batch: Batch) -> dict[str, Tensor]:
+        return {"loss": self._mean_td_loss(self(batch, model="model").logits, batch)}
+
+    def _mean_td_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        """Weighs the rows by `batch.weight`, and leaves their new priorities in its place."""
+        losses, priorities = self._td_loss(at_actions(logits, batch.act), batch.returns)
+        if "weight" in batch:
+            losses = losses * to_torch_as(batch.weight, losses)
+        batch.weight = priorities.detach()
+        return losses.mean()
 
     def _update_average(self) -> None:
         self.soft_update(self.model_average, self.model, 1 / self._average_updates)
@@ -172,7 +173,7 @@ class DQNPolicy(BasePolicy):
             rows = buffer[indices]
         if isinstance(rows.obs_next, Batch) and not rows.obs_next:
             raise UsageError("the buffer has no obs_next: add it, or set ignore_obs_next=True")
-        if (mask := _mask_of(rows.obs_next)) is not None:
+        if (mask := mask_of(rows.obs_next)) is not None:
             require_legal_action(mask[self.value_mask(buffer, indices)])
         return rows
 
@@ -182,29 +183,10 @@ class DQNPolicy(BasePolicy):
             valued = self(rows, model="model_old" if self._target else "model", input="obs_next")
         double = self._is_double and self._target
         chooser = self(rows, model="model", input="obs_next") if double else valued
-        return _at_actions(valued.logits, chooser.act)
+        return at_actions(valued.logits, chooser.act)
 
     def _check_action_space(self, space: spaces.Space[Any]) -> None:
-        if not is_stock(self, "map_action"):
-            return
-        name = type(self).__name__
-        if not isinstance(space, spaces.Discrete):
-            raise UsageError(f"{name} needs a task with Discrete actions, but this has {space}.")
-        if space.start != getattr(self.action_space, "start", 0):
-            raise UsageError(f"Actions in {space} do not start at 0: give {name} action_space=.")
+        require_discrete(self, space)
 
     def _plan_updates(self, buffer: ReplayBuffer, in_flight: int) -> Any:
         return ahead.plan(self, buffer, in_flight)
-
-
-def _mask_of(obs: Any) -> np.ndarray | None:
-    if not (isinstance(obs, Batch) and "mask" in obs):
-        return None
-    mask = to_numpy(obs.mask)
-    return mask[:, -1] if mask.ndim == 3 else mask  # of a stack, the newest state's
-
-
-def _at_actions(logits: Tensor, act: Any) -> Tensor:
-    """logits [B, A, ...], act [B] -> [B, ...]."""
-    act = torch.as_tensor(act, dtype=torch.long, device=logits.device).reshape(len(logits))
-    return logits[torch.arange(len(logits), device=logits.device), act]

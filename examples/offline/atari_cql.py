@@ -1,0 +1,136 @@
+"""Train discrete CQL on a recorded Atari buffer, which atari_qrdqn.py can make:
+
+python examples/offline/atari_cql.py --task PongNoFrameskip-v4 --load-buffer-name expert.hdf5
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import torch
+
+from mylib.core import UsageError
+from mylib.data import Collector
+from mylib.env import make_atari_env, wrap_deepmind
+from mylib.net.atari import DQN, QRDQN, CompactDQN, CompactQRDQN
+from mylib.policy import BasePolicy, DiscreteCQLPolicy, ImitationPolicy
+from mylib.run import Fraction, NonNegative, OfflineSettings, Positive, Run, parse_settings
+from mylib.trainer import OfflineTrainer
+
+
+@dataclass(frozen=True)
+class Settings(OfflineSettings):
+    """CQL or imitation from a file of Atari frames. It trains for every epoch."""
+
+    load_buffer_name: str = "expert_DQN_PongNoFrameskip-v4.hdf5"  # .hdf5, .h5 or your own .pkl
+    wandb_project: str | None = "offline_atari.benchmark"  # the project to log to
+    algo: Literal["cql", "bc"] = "cql"  # bc imitates the recorded actions
+    network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
+    num_quantiles: Positive[int] = 32  # per action
+    min_q_weight: NonNegative[float] = 1.6  # of CQL's term; scale it with --num-quantiles
+    frames_stack: Positive[int] = 4  # frames in an observation, as in the file
+    scale_obs: int = 0  # 1 if the file's pixels run from 0 to 1
+    lr: NonNegative[float] = 1e-3  # Adam's learning rate
+    adam_eps: Positive[float] = 1e-4  # added to Adam's denominator
+    gamma: Fraction = 0.99  # discount per step
+    n_step: Positive[int] = 1  # steps of real reward in a target
+    double: bool = False  # use a double-Q target
+    target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
+    average_updates: NonNegative[int] = 100  # tests use the weights averaged over this many; or 0
+    eps_test: Fraction = 0.001  # CQL's chance of a random action in tests
+    batch_size: Positive[int] = 64  # transitions per update
+    epoch: NonNegative[int] = 4  # epochs to train for
+    update_per_epoch: Positive[int] = 1500  # updates between tests
+    overlap: bool = True  # draw batches on a second core while learning
+    hidden_sizes: tuple[int, ...] = (512,)  # unused, as in Tianshou
+    log_interval: int = 100  # unused, as in Tianshou
+    buffer_from_rl_unplugged: bool = False  # not needed: such files are recognised
+
+
+# fmt: off
+# Tianshou's published settings.
+REFERENCE = dict(
+    network="nature", num_quantiles=200, min_q_weight=10.0, lr=1e-4, adam_eps=1e-8, n_step=1,
+    double=True, target_update_freq=500, average_updates=0, batch_size=32, epoch=100,
+    update_per_epoch=10_000, seed=1626,
+)
+# fmt: on
+
+
+def make_network(cfg: Settings, observations: Any, actions: Any) -> torch.nn.Module:
+    if len(observations.shape) != 3 or not hasattr(actions, "n"):
+        raise UsageError(
+            f"This script needs stacks of frames and discrete actions, but {cfg.load_buffer_name} "
+            f"has observations of shape {observations.shape} and actions from {actions}."
+        )
+    c, h, w = observations.shape
+    options: dict = {"device": cfg.device}
+    if cfg.algo == "cql":
+        options["num_quantiles"] = cfg.num_quantiles
+    if cfg.network == "nature":
+        return (QRDQN if cfg.algo == "cql" else DQN)(c, h, w, actions.n, **options)
+    options["white"] = 255.0 if observations.dtype == "uint8" else 1.0
+    return (CompactQRDQN if cfg.algo == "cql" else CompactDQN)(c, h, w, actions.n, **options)
+
+
+def main(cfg: Settings) -> None:
+    with Run(cfg, cfg.algo) as run:
+        frames: dict = {"frame_stack": cfg.frames_stack, "scale": bool(cfg.scale_obs)}
+        env = test_envs = None
+        if cfg.task:
+            env, unused, test_envs = make_atari_env(cfg.task, cfg.seed, 1, cfg.test_num, **frames)
+            run.closes(env, unused, test_envs)
+        if not cfg.watch:
+            buffer, held_out = run.load_buffer(env)
+
+        source = env or buffer.origin
+        net = make_network(cfg, source.observation_space, source.action_space)
+        if isinstance(net, CompactQRDQN) and not cfg.watch:
+            net.set_background(buffer.sample(64)[0].obs)
+        net.to(cfg.device)
+        optim = torch.optim.Adam(net.parameters(), lr=cfg.lr, eps=cfg.adam_eps, fused=True)
+        policy: BasePolicy
+        if cfg.algo == "bc":
+            policy = ImitationPolicy(net, optim, action_space=source.action_space)
+        else:
+            policy = DiscreteCQLPolicy(
+                net,
+                optim,
+                cfg.gamma,
+                cfg.num_quantiles,
+                cfg.n_step,
+                cfg.target_update_freq,
+                min_q_weight=cfg.min_q_weight,
+                is_double=cfg.double,
+                average_updates=cfg.average_updates,
+            ).to(cfg.device)
+            policy.set_eps(cfg.eps_test)
+        run.start(policy, partial(wrap_deepmind, cfg.task, False, False, **frames))
+
+        test_collector = None
+        if test_envs is not None:
+            test_collector = Collector(
+                policy, test_envs, exploration_noise=True, max_episode_steps=cfg.max_test_steps
+            )
+            if cfg.watch:
+                return run.watch(test_collector)
+
+        trainer = OfflineTrainer(
+            policy,
+            buffer,
+            test_collector,
+            max_epoch=cfg.epoch,
+            update_per_epoch=cfg.update_per_epoch,
+            episode_per_test=cfg.test_num,
+            batch_size=cfg.batch_size,
+            save_best_fn=run.save_best,
+            logger=run.logger,
+            held_out=held_out,
+            halt_fn=run.should_halt,
+            overlap=cfg.overlap,
+        )
+        run.train(trainer)
+
+
+if __name__ == "__main__":
+    main(parse_settings(Settings, presets={"reference": REFERENCE}))

@@ -1,0 +1,3 @@
+from mylib.cli import main
+
+main()

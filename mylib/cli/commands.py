@@ -1,0 +1,82 @@
+"""The commands and their flags. Each imports what it needs, so that --help is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import mylib
+from mylib.core.errors import MylibError, UsageError
+
+_SOURCES = "an HDF5 file of mylib, Tianshou or D4RL, a Minari dataset, or a .pkl of your own"
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = _parser().parse_args(argv)
+    from mylib.run.datasets import plain_notes
+
+    try:
+        with plain_notes():
+            args.command(args)
+    except MylibError as error:
+        sys.exit(f"error: {error}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("mylib", description="Look into and convert recorded buffers.")
+    parser.add_argument("--version", action="version", version=mylib.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    inspect = commands.add_parser("inspect", help="describe a buffer, draw it or film an episode")
+    inspect.set_defaults(command=_inspect)
+    inspect.add_argument("file", metavar="FILE", help=_SOURCES)
+    inspect.add_argument("--plot", metavar="FILE.png", help="draw returns, actions and sizes")
+    inspect.add_argument("--film", metavar="FILE.gif", help="film the frames of one episode")
+    inspect.add_argument("--episode", type=int, default=0, help="the one to film, counted from 0")
+    inspect.add_argument("--film-steps", type=int, default=5000, help="the longest film")
+
+    convert = commands.add_parser("convert", help="turn one or more buffers into one HDF5 file")
+    convert.set_defaults(command=_convert)
+    convert.add_argument("sources", metavar="SOURCE", nargs="+", help=_SOURCES)
+    convert.add_argument("destination", metavar="DEST", help="the file to write")
+    convert.add_argument("--task", help="the env that the rows came from, to check and record")
+    convert.add_argument("--force", action="store_true", help="replace DEST if it exists")
+    return parser
+
+
+def _inspect(args: argparse.Namespace) -> None:
+    from mylib.cli import pictures
+    from mylib.cli.summary import Summary
+    from mylib.data.files import load_buffer
+    from mylib.run.film import check_film_path
+
+    if args.plot:
+        pictures.check_plot_path(args.plot)
+    if args.film:
+        check_film_path(args.film)
+    buffer = load_buffer(args.file, lazy=True)
+    summary = Summary(buffer, args.file)
+    print(summary, flush=True)
+    if args.plot:
+        pictures.plot(summary, args.plot)
+        print(f"\nDrew {args.plot}")
+    if args.film:
+        count = pictures.film(buffer, summary.episodes, args.episode, args.film_steps, args.film)
+        print(f"\nFilmed {count:,} steps of episode {args.episode} to {args.film}")
+
+
+def _convert(args: argparse.Namespace) -> None:
+    from mylib.data import Origin
+    from mylib.data.files import convert, load_buffer
+    from mylib.env import make_env
+
+    # Someone who leaves out DEST would otherwise lose their last source.
+    if Path(args.destination).is_file() and not args.force:
+        raise UsageError(f"{args.destination} exists. Name a new file last, or add --force.")
+    origin = None
+    if args.task:
+        with closing(make_env(args.task)) as env:
+            origin = Origin(args.task, action_space=env.action_space)
+    convert(args.sources, args.destination, origin)
+    print(f"Wrote {len(load_buffer(args.destination, lazy=True)):,} rows to {args.destination}")

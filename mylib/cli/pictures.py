@@ -1,0 +1,91 @@
+"""The chart and the film that `mylib inspect` can make."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from PIL import Image
+
+from mylib.cli.summary import Summary, printable
+from mylib.core.errors import UsageError
+from mylib.core.files import atomic_path, require_writable
+from mylib.core.resources import require_memory
+from mylib.data import ReplayBuffer, tree
+from mylib.data.episodes import Episodes
+from mylib.run.film import write_gif
+
+_COLOUR = "#4477aa"
+_FIELDS_DRAWN = 8
+_FRAMES_PER_SECOND = 25
+_FILM_SIDE = 240  # smaller frames are enlarged toward this
+
+
+def check_plot_path(path: str) -> None:
+    if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UsageError(f"Give --plot a file name that ends in .png, .svg or .pdf: {path}")
+    require_writable(path)
+
+
+def plot(summary: Summary, path: str) -> None:
+    figure = Figure(figsize=(8, 5.4), dpi=120, layout="constrained")
+    figure.suptitle(printable(Path(summary.source).name), parse_math=False)
+    returns, lengths, actions, sizes = figure.subplots(2, 2).flat
+    for axes, values, name in (
+        (returns, summary.returns, "return"),
+        (lengths, summary.lengths, "length"),
+    ):
+        axes.hist(values[np.isfinite(values)], bins=20, color=_COLOUR)
+        axes.set(xlabel=name, ylabel="whole episodes")
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    actions.bar(list(summary.action_shares), list(summary.action_shares.values()), color=_COLOUR)
+    actions.set(xlabel="action", ylabel="share of rows", visible=bool(summary.action_shares))
+    actions.yaxis.set_major_formatter(PercentFormatter(1))
+    largest = sorted(summary.fields, key=lambda field: field.size)[-_FIELDS_DRAWN:]
+    sizes.barh(range(len(largest)), [max(1, field.size) for field in largest], color=_COLOUR)
+    names = [printable(field.name)[:30] for field in largest]
+    sizes.set_yticks(range(len(largest)), names, parse_math=False)
+    sizes.set(xlabel="size in memory", xscale="log" if largest else "linear")
+    sizes.xaxis.set_major_formatter(EngFormatter("B"))
+    sizes.tick_params(axis="x", which="minor", labelbottom=False)
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    with atomic_path(path) as partial:
+        figure.savefig(partial)
+
+
+def film(buffer: ReplayBuffer, episodes: Episodes, number: int, max_steps: int, path: str) -> int:
+    """Write the frames that an episode's rows hold to a GIF. Returns how many."""
+    if not 0 <= number < (count := len(episodes.starts)):
+        raise UsageError(f"There is no episode {number}: the buffer has {count:,}, counted from 0.")
+    if max_steps < 1:
+        raise UsageError(f"--film-steps must be above 0, got {max_steps}.")
+    start = episodes.starts[number]
+    rows = episodes.rows[start : start + min(episodes.lengths[number], max_steps)]
+    leaves = [leaf for _, leaf in tree.leaves(buffer._store.columns["obs"]) if _is_picture(leaf)]
+    if not leaves:
+        raise UsageError("Its observations are not pictures, so there is nothing to film.")
+    first = _image(leaves[0][rows[0]])
+    require_memory(len(rows) * first.width * first.height * 2, "The film", "Lower --film-steps.")
+    write_gif([_image(leaves[0][row]) for row in rows], path, _FRAMES_PER_SECOND)
+    return len(rows)
+
+
+def _is_picture(column: Any) -> bool:
+    sides = sorted(column.shape[1:])
+    return column.dtype.kind in "uf" and 2 <= len(sides) <= 4 and sides[-2] > 4
+
+
+def _image(obs: np.ndarray) -> Image.Image:
+    if obs.ndim == 3 and obs.shape[-1] in (1, 4):  # a stack, with its frames last
+        obs = obs[..., -1]
+    while obs.ndim > 2 and obs.shape[2:] != (3,):  # a stack, with its frames first
+        obs = obs[-1]
+    if obs.dtype.kind == "f" and obs.max() <= 1:
+        obs = obs * 255
+    image = Image.fromarray(obs.clip(0, 255).astype(np.uint8))
+    if image.mode == "RGB":
+        image = image.quantize(method=Image.Quantize.FASTOCTREE)
+    zoom = max(1, round(_FILM_SIDE / max(image.size)))
+    return image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)

@@ -1,0 +1,7 @@
+"""Buffers on disk: our HDF5 format, and the files of Tianshou, D4RL and Minari."""
+
+from mylib.data.files.joining import convert
+from mylib.data.files.loading import AssumptionWarning, load_buffer
+from mylib.data.files.writer import HDF5Writer
+
+__all__ = ["AssumptionWarning", "HDF5Writer", "convert", "load_buffer"]

@@ -1,0 +1,115 @@
+"""Telling what kind of file holds a buffer, and loading it."""
+
+import pickle
+import warnings
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+from mylib.core.errors import UsageError
+from mylib.core.resources import usable_memory
+from mylib.data import columns, tree
+from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
+from mylib.data.files import flat, guards, minari, native, tianshou
+from mylib.data.files.column import FileColumn, chunk_rows
+from mylib.data.files.contents import Contents, fill
+from mylib.data.readonly import FileBuffer
+
+_SHARE_OF_MEMORY = 0.75  # that a buffer may take before it is read lazily
+
+
+class AssumptionWarning(UserWarning):
+    """Says what had to be assumed to read another library's file."""
+
+
+def load_buffer(source: str | Path, lazy: bool | None = None) -> ReplayBuffer:
+    """Load an HDF5 file, a pickle or a Minari dataset.
+
+    A name that ends in `.pkl` is unpickled, which can run any code: load only your own.
+
+    Args:
+        lazy: read an HDF5 file's rows as they are sampled. By default, if they would not fit.
+    """
+    if is_pickle(source):
+        return _unpickle(Path(source))
+    return (
+        load_hdf5(ReplayBuffer, source, lazy)
+        if minari.find(source) is None
+        else load_minari(source)
+    )
+
+
+def is_pickle(source: str | Path) -> bool:
+    return Path(source).suffix.lower() == ".pkl"
+
+
+def load_hdf5(cls: type[ReplayBuffer], path: str | Path, lazy: bool | None) -> ReplayBuffer:
+    with guards.reading(path), ExitStack() as opened:
+        file = opened.enter_context(guards.open_file(Path(path)))
+        reader = next((one for one in (native, tianshou, flat) if one.recognizes(file)), None)
+        if reader is None:
+            if guards.has_entries(file, "episode_0"):
+                raise ValueError("it is part of a Minari dataset: use ReplayBuffer.from_minari")
+            raise ValueError("it is HDF5, but not a buffer of mylib's, Tianshou's or D4RL's")
+        contents = reader.read(file)
+        if lazy is None:
+            size = contents.maxsize * columns.row_bytes(contents.columns)
+            lazy = size > _SHARE_OF_MEMORY * usable_memory()
+        buffer = object.__new__(FileBuffer if lazy else _class_for(cls, contents))
+        fill(buffer, contents, lazy)
+        if isinstance(buffer, FileBuffer):
+            buffer._file, buffer._path = file, str(Path(path).resolve())
+            opened.pop_all()
+            if _has_long_chunks(contents):
+                contents.assumptions.append(
+                    "its chunks are too long to sample from quickly; `mylib convert` mends that"
+                )
+    report(path, contents.assumptions)
+    return buffer
+
+
+def load_minari(source: str | Path) -> ReplayBuffer:
+    with guards.reading(source):
+        if (folder := minari.find(source)) is None:
+            raise ValueError("it is neither a Minari dataset's folder nor the id of a local one")
+        dataset = minari.Dataset.open(folder)
+        buffer = ReplayBuffer(dataset.steps, **dataset.options)
+        buffer.origin = dataset.origin
+        buffer._extend(dataset.chunks())
+    report(source, dataset.assumptions)
+    return buffer
+
+
+def report(source: str | Path, assumptions: Iterable[str]) -> None:
+    for assumption in assumptions:
+        warnings.warn(f"{source}: {assumption}.", AssumptionWarning, stacklevel=4)
+
+
+def _class_for(cls: type[ReplayBuffer], contents: Contents) -> type[ReplayBuffer]:
+    """The file chooses between our own two classes. A user's subclass is kept."""
+    if cls not in (ReplayBuffer, VectorReplayBuffer):
+        return cls
+    return VectorReplayBuffer if contents.is_vector else ReplayBuffer
+
+
+def _has_long_chunks(contents: Contents) -> bool:
+    leaves = (leaf for _, leaf in tree.leaves(contents.columns.get("obs", {})))
+    return any(isinstance(x, FileColumn) and x.rows_per_read > 16 * chunk_rows(x) for x in leaves)
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> object:
+        if module.split(".")[0] == "tianshou":
+            raise UsageError("it is Tianshou's pickle; have Tianshou write it again with save_hdf5")
+        return super().find_class(module, name)
+
+
+def _unpickle(path: Path) -> ReplayBuffer:
+    with guards.reading(path), path.open("rb") as file:
+        try:
+            buffer = _Unpickler(file).load()
+        except (pickle.UnpicklingError, EOFError, ImportError, AttributeError) as error:
+            raise ValueError(f"it is not a whole pickle of a buffer ({error})") from error
+        if not isinstance(buffer, ReplayBuffer):
+            raise ValueError(f"it holds a {type(buffer).__name__}, not a buffer")
+    return buffer

@@ -1,0 +1,183 @@
+"""Our own HDF5 format, which docs/file-format.md describes."""
+
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from mylib.core.errors import UsageError
+from mylib.core.files import atomic_path, require_writable
+from mylib.core.resources import require_memory
+from mylib.data import tree
+from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer, is_reserved
+from mylib.data.files import guards, text
+from mylib.data.files.column import as_columns, blocks
+from mylib.data.files.contents import OPTIONS, Contents, check_lengths, check_rings
+from mylib.data.files.table import Table
+from mylib.data.origin import origin_from_json, origin_to_json
+from mylib.data.store import Store
+
+VERSION = 1
+_VERSION_KEY = "mylib_buffer_version"
+_COMPRESSIONS = ("gzip", "lzf", None)
+
+
+def save(buffer: ReplayBuffer, path: str | Path, compression: str | None) -> None:
+    store, index = buffer._store, buffer._stored_rows()
+    with create(path, compression) as output, writing(path):
+        for part in blocks(store.columns, len(index)):
+            output.append(store, index[part])
+        rings = store.rings
+        output.finish(buffer, rings.capacity, rings.cursor, rings.beheaded, buffer._episode_start)
+
+
+class Output:
+    """A file being written: rows are appended, and the header comes last."""
+
+    def __init__(self, file: h5py.File, compression: str | None) -> None:
+        self._file, self._compression = file, compression
+        self._rows = Table(file.create_group("rows", track_order=True), compression)
+        self._others = Table(file, compression)
+        self._side_tables: dict[str, Table] = {}
+
+    def append(self, store: Store, index: np.ndarray) -> None:
+        """Add these rows of `store`. Each ring's must come in the order that they happened."""
+        for name, column in store.side_columns.items():
+            if len(rows := np.flatnonzero(column.has(index))):
+                if name not in self._side_tables:
+                    group = self._file.create_group(name, track_order=True)
+                    self._side_tables[name] = Table(group, self._compression, (name,))
+                entries = {"row": self._rows.length + rows, "value": column.read(index[rows])}
+                self._side_tables[name].append(entries, len(rows))
+        self._rows.append(tree.take(store.columns, index), len(index))
+        streams = (index // store.rings.capacity).astype(np.int32)
+        self._others.append({"stream": streams}, len(index))
+
+    def finish(
+        self,
+        buffer: ReplayBuffer,
+        capacity: int,
+        cursor: np.ndarray,
+        beheaded: np.ndarray,
+        episode_start: np.ndarray,
+    ) -> None:
+        """Write the header of a buffer like `buffer`, whose rings are as given."""
+        header = {
+            "vector": isinstance(buffer, VectorReplayBuffer) or buffer.buffer_num > 1,
+            "options": buffer.options,
+            "capacity": int(capacity),
+            "cursor": cursor.tolist(),
+            "beheaded": beheaded.tolist(),
+            "episode_return": buffer._tally.returns.tolist(),
+            "episode_length": buffer._tally.lengths.tolist(),
+            "episode_start": episode_start.tolist(),
+            "tensors": sorted(buffer._tensor_paths),
+            "attributes": _attributes(buffer),
+            **origin_to_json(buffer.origin),
+        }
+        content = json.dumps(header).encode()
+        if len(content) > guards.MAX_HEADER_BYTES:
+            raise UsageError(f"its spaces and attributes pass {guards.MAX_HEADER_BYTES:,} bytes")
+        self._file.create_dataset("header", data=np.array([content]), fletcher32=True)
+        self._file.attrs[_VERSION_KEY] = VERSION
+
+
+@contextmanager
+def create(path: str | Path, compression: str | None) -> Iterator[Output]:
+    """Write beside `path`, and replace it only if the block succeeds."""
+    if compression not in _COMPRESSIONS:
+        raise UsageError(f"compression must be one of {_COMPRESSIONS}, got {compression!r}")
+    require_writable(path)
+    with atomic_path(path) as partial:
+        # This layout checksums HDF5's own records. With a chunk cache, a full disk crashes HDF5.
+        with writing(path):
+            file = h5py.File(partial, "w", libver=("v110", "v110"), rdcc_nbytes=0)
+        try:
+            yield Output(file, compression)
+        finally:
+            with writing(path):
+                file.close()
+
+
+@contextmanager
+def writing(path: str | Path) -> Iterator[None]:
+    """Turn h5py's complaints about the disk into one message that names the file."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause = re.search(r"error message = '(.*?)'", str(error))
+        raise UsageError(
+            f"Cannot write {path}: {cause[1] if cause else error}. An earlier file there is intact."
+        ) from error
+
+
+def recognizes(file: h5py.File) -> bool:
+    return _VERSION_KEY in file.attrs
+
+
+def read(file: h5py.File) -> Contents:
+    if (version := file.attrs[_VERSION_KEY]) not in range(1, VERSION + 1):
+        raise ValueError(f"it has format version {version}; upgrade mylib to read it")
+    entries = guards.outline(file)
+    guards.require_at_most(entries["header"].nbytes, guards.MAX_HEADER_BYTES, "bytes of header")
+    header = json.loads(entries["header"][0])
+    capacity, cursor = int(header["capacity"]), np.array(header["cursor"], int)
+    streams = _read_indices(entries.get("stream"), len(cursor))
+    length = np.bincount(streams, minlength=len(cursor))
+    check_rings(capacity, cursor, length)
+    fields = as_columns(entries["rows"])
+    check_lengths(fields, len(streams))
+    side_columns = {}
+    for name in entries.keys() & {"obs_next", "lead_in"}:
+        rows = _read_indices(entries[name]["row"], len(streams))
+        side_columns[name] = rows, as_columns(entries[name]["value"])
+        check_lengths({name: side_columns[name][1]}, len(rows))
+    per_stream = {"episode_return": float, "episode_length": int, "episode_start": int}
+    open_episodes: list[np.ndarray] = [
+        np.array(header[key], dtype) for key, dtype in per_stream.items()
+    ]
+    check_lengths(dict(zip(per_stream, open_episodes)), len(cursor))
+    return Contents(
+        is_vector=bool(header["vector"]),
+        options={key: int(header["options"][key]) for key in OPTIONS},
+        capacity=capacity,
+        rings={"cursor": cursor, "length": length, "beheaded": np.array(header["beheaded"], bool)},
+        columns=fields,
+        file_rows=streams.argsort(kind="stable"),
+        side_columns=side_columns,
+        open_episodes=open_episodes,
+        tensor_paths=set(map(tuple, header["tensors"])),
+        attributes={name: text.loads(value) for name, value in dict(header["attributes"]).items()},
+        origin=origin_from_json(header),
+    )
+
+
+def _read_indices(dataset: h5py.Dataset | None, limit: int) -> np.ndarray:
+    if dataset is None:
+        return np.empty(0, int)
+    column = as_columns(dataset)
+    if isinstance(column, dict) or column.ndim != 1 or column.dtype.kind != "i":
+        raise ValueError("its row numbers are not a list of integers")
+    require_memory(len(column) * 32, f"Keeping track of {len(column):,} rows", "")
+    if not ((values := dataset[()]) >= 0).all() or not (values < limit).all():
+        raise ValueError(f"{dataset.name!r} points outside the file")
+    return values
+
+
+def _attributes(buffer: ReplayBuffer) -> dict[str, Any]:
+    """What a user or a subclass has set on the buffer."""
+    saved = {}
+    for name, value in vars(buffer).items():
+        if not is_reserved(type(buffer), name):
+            try:
+                saved[name] = text.dumps(value)
+            except TypeError as kind:
+                message = f"The buffer's attribute {name} holds a {kind}, and is not saved."
+                warnings.warn(message, stacklevel=1)
+    return saved

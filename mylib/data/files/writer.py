@@ -1,0 +1,143 @@
+"""Recording more transitions than memory holds."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from mylib.core.errors import UsageError
+from mylib.data import bulk
+from mylib.data.batch import Batch
+from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
+from mylib.data.files import native
+from mylib.data.files.column import block_rows
+from mylib.data.origin import Origin
+from mylib.data.rows import as_rows
+
+_MAX_BLOCK_ROWS = 1024
+
+
+class HDF5Writer:
+    """Stands in for a buffer in a `Collector`, and appends every row to a file.
+
+    The file replaces `path` on `close`, or at the end of a `with` block that raised nothing. It
+    loads as a buffer that is just large enough.
+
+    Args:
+        buffer_num: the number of envs.
+        options: those of `ReplayBuffer`, such as `stack_num`.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        buffer_num: int = 1,
+        compression: str | None = "gzip",
+        **options: Any,
+    ) -> None:
+        self.origin = Origin()
+        self._path = path
+        # Rows wait here, where they are checked and compacted as in any buffer.
+        self._staged = _staging_buffer(1, buffer_num, options)
+        self.buffer_num, self.options = self._staged.buffer_num, self._staged.options
+        self._added, self._written = np.zeros((2, buffer_num), int)
+        self._exit = ExitStack()
+        self._output: native.Output | None = self._exit.enter_context(
+            native.create(path, compression)
+        )
+
+    def __len__(self) -> int:
+        return int(self._added.sum())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: Any, traceback: TracebackType | None
+    ) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self._output = None
+            self._exit.__exit__(kind, error, traceback)
+
+    def add(
+        self, batch: Any, buffer_ids: Any = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """As `ReplayBuffer.add`, but an index counts the rows of its own env."""
+        is_single = buffer_ids is None and self.buffer_num == 1
+        rings = np.arange(self.buffer_num) if buffer_ids is None else np.ravel(buffer_ids)
+        self._make_room(batch, None if is_single else len(rings))
+        _, returns, lengths, _ = self._staged.add(batch, buffer_ids)
+        index = self._added[rings]
+        self._added[rings] += 1
+        so_far = lengths + self._staged._tally.lengths[rings]  # one of the two is 0
+        return index, returns, lengths, index + 1 - so_far
+
+    def update(self, buffer: ReplayBuffer) -> None:
+        """Append the rows of a buffer, as `ReplayBuffer.update` does."""
+        self._extend(bulk.chunks_of_buffer(buffer, self.options))
+
+    def reset(self, keep_statistics: bool = False) -> None:
+        if len(self):
+            raise UsageError("a writer cannot take back its rows: use the collector's reset_env")
+
+    def close(self) -> None:
+        """Write what is left, and put the file in its place."""
+        output, self._output = self._output, None
+        if output is None:
+            return
+        with self._exit, native.writing(self._path):
+            for ring in range(self.buffer_num):
+                self._flush(output, ring, self._added[ring] - self._written[ring])
+            capacity = max(1, self._added.max())
+            first_rows = np.arange(self.buffer_num) * capacity
+            starts = first_rows + (self._added - self._staged._tally.lengths) % capacity
+            self._staged.origin = self.origin
+            intact = np.zeros(self.buffer_num, bool)
+            output.finish(self._staged, capacity, self._added % capacity, intact, starts)
+
+    def _extend(self, chunks: Iterable[Batch]) -> None:
+        if self.buffer_num > 1:
+            raise UsageError("rows can be appended only to a writer with buffer_num=1")
+        self._truncate(np.zeros(1, int))
+        for chunk in chunks:
+            taken, count = 0, len(chunk.rew)
+            while taken < count:
+                block = self._make_room(chunk, count)
+                added = len(self._staged._append(chunk[taken : taken + block]))
+                taken, self._added[0] = taken + added, self._added[0] + added
+
+    def _truncate(self, rings: np.ndarray) -> None:
+        self._staged._truncate(rings)
+
+    def _make_room(self, batch: Any, count: int | None) -> int:
+        """Write out enough that each ring can take one more block of rows. Returns its size."""
+        if self._output is None:
+            raise UsageError(f"the writer of {self._path} has been closed")
+        if not len(self):
+            rows, _ = as_rows(batch, count)
+            block = min(block_rows(rows), _MAX_BLOCK_ROWS)
+            self._staged = _staging_buffer(2 * block, self.buffer_num, self.options)
+        block = self._staged._store.rings.capacity // 2
+        # The newest row always stays: it may yet be truncated, or have its `obs_next` repeated.
+        with native.writing(self._path):
+            for ring in np.flatnonzero(self._added - self._written > block).tolist():
+                self._flush(self._output, ring, block)
+        return block
+
+    def _flush(self, output: native.Output, ring: int, count: int) -> None:
+        rings = self._staged._store.rings
+        if count:
+            positions = (self._written[ring] + np.arange(count)) % rings.capacity
+            output.append(self._staged._store, rings.first_row[ring] + positions)
+            self._written[ring] += count
+
+
+def _staging_buffer(capacity: int, count: int, options: dict[str, Any]) -> ReplayBuffer:
+    if count == 1:
+        return ReplayBuffer(capacity, **options)
+    return VectorReplayBuffer(capacity * count, count, **options)

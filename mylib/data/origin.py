@@ -1,0 +1,45 @@
+"""What is known about where a buffer's rows came from."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from gymnasium import spaces
+
+from mylib.env.space_json import space_from_json, space_to_json
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A `Collector` gives one to the empty buffer that it starts on. Files keep it."""
+
+    task: str | None = None
+    observation_space: spaces.Space[Any] | None = None
+    action_space: spaces.Space[Any] | None = None
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+
+
+def origin_to_json(origin: Origin) -> dict[str, Any]:
+    return {
+        "task": origin.task,
+        "observation_space": space_to_json(origin.observation_space),
+        "action_space": space_to_json(origin.action_space),
+        # It is there to be read, so an env's odd keyword is kept as its description.
+        "preprocessing": json.loads(json.dumps(origin.preprocessing, default=repr, skipkeys=True)),
+    }
+
+
+def origin_from_json(description: dict[str, Any]) -> Origin:
+    return Origin(
+        None if description["task"] is None else str(description["task"]),
+        space_from_json(description["observation_space"]),
+        space_from_json(description["action_space"]),
+        dict(description["preprocessing"]),
+    )
+
+
+def same_game(left: str | None, right: str | None) -> bool:
+    """Whether two tasks may be versions of one game, as `ALE/Pong-v5` and `PongNoFrameskip-v4`."""
+    games = {re.sub(r"^.*[:/]|(NoFrameskip)?-v\d+$", "", task) for task in (left, right) if task}
+    return len(games) < 2

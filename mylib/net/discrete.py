@@ -1,0 +1,68 @@
+"""Heads for discrete actions, on top of a network that gives features."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from mylib.core.errors import UsageError
+from mylib.net.common import MLP, Shape
+
+__all__ = ["Actor", "Critic"]
+
+
+class Actor(nn.Module):
+    """Gives [B, A] probabilities, or logits without `softmax_output`, and the state.
+
+    Args:
+        preprocess_net_output_dim: for a `preprocess_net` that has no `output_dim`.
+    """
+
+    def __init__(
+        self,
+        preprocess_net: nn.Module,
+        action_shape: Shape,
+        hidden_sizes: Sequence[int] = (),
+        softmax_output: bool = True,
+        preprocess_net_output_dim: int | None = None,
+        device: Any = "cpu",
+    ) -> None:
+        super().__init__()
+        self.device, self.softmax_output = device, softmax_output
+        self.preprocess, self.output_dim = preprocess_net, int(np.prod(action_shape))
+        width = _width(preprocess_net, preprocess_net_output_dim)
+        self.last = MLP(width, self.output_dim, hidden_sizes, device=device)
+
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        features, state = self.preprocess(obs, state)
+        logits = self.last(features)
+        return logits.softmax(-1) if self.softmax_output else logits, state
+
+
+class Critic(nn.Module):
+    """Gives [B, last_size] values, and no state."""
+
+    def __init__(
+        self,
+        preprocess_net: nn.Module,
+        hidden_sizes: Sequence[int] = (),
+        last_size: int = 1,
+        preprocess_net_output_dim: int | None = None,
+        device: Any = "cpu",
+    ) -> None:
+        super().__init__()
+        self.device = device
+        self.preprocess, self.output_dim = preprocess_net, last_size
+        width = _width(preprocess_net, preprocess_net_output_dim)
+        self.last = MLP(width, last_size, hidden_sizes, device=device)
+
+    def forward(self, obs: Any, **kwargs: Any) -> Tensor:
+        features, _ = self.preprocess(obs, state=kwargs.get("state"))
+        return self.last(features)
+
+
+def _width(net: nn.Module, stated: int | None) -> int:
+    if (width := getattr(net, "output_dim", stated)) is None:
+        raise UsageError(f"{type(net).__name__} has no output_dim: give preprocess_net_output_dim")
+    return width

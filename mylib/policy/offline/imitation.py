@@ -1,0 +1,50 @@
+"""Behaviour cloning."""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, mse_loss
+
+from mylib.core.errors import UsageError
+from mylib.data import Batch, to_torch_as
+from mylib.policy.base import BasePolicy
+from mylib.policy.choices import as_indices, features_and_mask, masked
+from mylib.policy.optimize import descend
+
+
+class ImitationPolicy(BasePolicy):
+    """Predicts the data's actions: by cross-entropy if Discrete, by squared error if a Box.
+
+    Args:
+        model: gives logits [B, A] or actions, and a state.
+        action_space: required.
+    """
+
+    def __init__(self, model: nn.Module, optim: torch.optim.Optimizer, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(self.action_space, spaces.Discrete | spaces.Box):
+            raise UsageError(
+                f"ImitationPolicy needs a Discrete or Box action_space=, got {self.action_space}"
+            )
+        self.model, self.optim = model, optim
+
+    def forward(self, batch: Batch, state: Any = None, **kwargs: Any) -> Batch:
+        """The model's output as `logits`, the `act` that it stands for, and the new `state`."""
+        is_discrete = self.action_type == "discrete"
+        features, mask = features_and_mask(batch) if is_discrete else (batch.obs, None)
+        logits, state = self.model(features, state=state, info=batch.get("info", Batch()))
+        logits = masked(logits, mask)
+        return Batch(logits=logits, act=logits.argmax(1) if is_discrete else logits, state=state)
+
+    def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        return descend(self.optim, self._losses(batch), batch)
+
+    def _losses(self, batch: Batch) -> dict[str, Tensor]:
+        result = self(batch)
+        if self.action_type == "discrete":
+            return {"loss": cross_entropy(result.logits, as_indices(batch.act, result.logits))}
+        return {
+            "loss": mse_loss(result.act, to_torch_as(batch.act, result.act).view_as(result.act))
+        }

@@ -1,0 +1,143 @@
+"""Training from a buffer that does not change."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+
+from mylib.core.errors import UsageError
+from mylib.data import Collector, ReplayBuffer
+from mylib.logger import BaseLogger, LazyLogger
+from mylib.logger.base import CheckpointFn
+from mylib.policy import BasePolicy
+from mylib.trainer.base import Trainer, require_positive
+from mylib.trainer.helper import helper_thread
+from mylib.trainer.spellings import accepts_older_keywords
+from mylib.trainer.testing import RewardMetric
+
+_UPDATES_PER_ROUND = 4  # when overlapping: few enough to stay in cache, enough to even out
+_HELD_OUT_ROWS = 4096
+
+
+class OfflineTrainer(Trainer):
+    """Makes `update_per_epoch` updates from `buffer` in each epoch.
+
+    `env_step` counts the rows trained on. The hooks are those of `OffpolicyTrainer`.
+
+    Args:
+        held_out: rows that are not trained on, as from `hold_out`. After each epoch, the losses
+            on up to 4,096 of them join the stats and the log, as "held_out/loss" and so on.
+        overlap: draw batches and find their targets on a second thread, where that changes no
+            result.
+    """
+
+    @accepts_older_keywords
+    def __init__(
+        self,
+        policy: BasePolicy,
+        buffer: ReplayBuffer,
+        test_collector: Collector | None,
+        max_epoch: int,
+        update_per_epoch: int,
+        episode_per_test: int,
+        batch_size: int,
+        test_fn: Callable[[int, Any], Any] | None = None,
+        stop_fn: Callable[[float], bool] | None = None,
+        save_best_fn: Callable[[BasePolicy], Any] | None = None,
+        save_checkpoint_fn: CheckpointFn | None = None,
+        resume_from_log: bool = False,
+        reward_metric: RewardMetric | None = None,
+        logger: BaseLogger | None = None,
+        verbose: bool = True,
+        show_progress: bool = True,
+        *,
+        held_out: ReplayBuffer | None = None,
+        halt_fn: Callable[[], bool] | None = None,
+        overlap: bool = False,
+    ) -> None:
+        require_positive(update_per_epoch=update_per_epoch)
+        if not len(buffer) or (held_out is not None and not len(held_out)):
+            raise UsageError("an offline trainer's buffers must hold some rows")
+        super().__init__(
+            policy=policy,
+            train_collector=None,
+            test_collector=test_collector,
+            max_epoch=max_epoch,
+            step_per_epoch=update_per_epoch,
+            episode_per_test=episode_per_test,
+            train_fn=None,
+            test_fn=test_fn,
+            stop_fn=stop_fn,
+            save_best_fn=save_best_fn,
+            save_checkpoint_fn=save_checkpoint_fn,
+            resume_from_log=resume_from_log,
+            reward_metric=reward_metric,
+            logger=logger or LazyLogger(),
+            verbose=verbose,
+            show_progress=show_progress,
+            test_in_train=False,
+            test_from_reward=None,
+            halt_fn=halt_fn,
+        )
+        self.buffer, self.held_out, self.batch_size = buffer, held_out, batch_size
+        self._overlap = overlap
+        self._helper: ThreadPoolExecutor | None = None
+        self._prepared: list[Callable[[], dict[str, Any]]] = []
+        self._undrawn = 0  # of this epoch's updates
+
+    def _step(self) -> int:
+        """Make the updates that are prepared, while the helper prepares the next ones."""
+        updates, self._prepared = self._prepared, []
+        prepare = self._helper and self.policy._plan_updates(self.buffer, len(updates))
+        if self._helper and prepare:
+            count = min(_UPDATES_PER_ROUND, self._undrawn)
+            self._undrawn -= count
+            job = self._helper.submit(prepare, count, self.batch_size)
+            try:
+                results = [update() for update in updates]
+            finally:
+                wait([job])
+            self._prepared = job.result()
+        elif not (results := [update() for update in updates]):
+            self._undrawn -= 1
+            results = [self.policy.update(self.batch_size, self.buffer)]
+        for losses in results:
+            self._after_update(losses)
+        self.env_step = self.gradient_step * self.batch_size
+        return len(results)
+
+    @contextmanager
+    def _epoch_scope(self) -> Iterator[None]:
+        self._prepared, self._undrawn = [], self.step_per_epoch
+        helps = self._overlap and self.policy._plan_updates(self.buffer, 0)
+        with helper_thread() if helps else nullcontext() as self._helper:
+            yield
+
+    def _validate(self) -> dict[str, float]:
+        if self.held_out is None:
+            return {}
+        rows = self.held_out.sample_indices(0)
+        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _HELD_OUT_ROWS)).astype(int)]
+        means: defaultdict[str, float] = defaultdict(float)
+        self.policy.eval()
+        with torch.no_grad():
+            for part in np.array_split(rows, -(-len(rows) // max(1, self.batch_size))):
+                batch = self.policy.process_fn(self.held_out[part], self.held_out, part)
+                for key, loss in self.policy._losses(batch).items():
+                    means[f"held_out/{key}"] += loss.item() * len(part) / len(rows)
+        self.logger.write("held_out/gradient_step", self.gradient_step, dict(means))
+        if self.verbose:
+            print(f"Epoch #{self.epoch}: held-out loss: {means['held_out/loss']:.6f}", flush=True)
+        return means
+
+
+offline_trainer_iter = OfflineTrainer
+
+
+def offline_trainer(*args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Run an `OfflineTrainer` with these arguments to its end, and return its result."""
+    return OfflineTrainer(*args, **kwargs).run()
