@@ -2,16 +2,30 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/installed
 
-.PHONY: pong cartpole test lint learning
+PONG := PongNoFrameskip-v4
+RECORDING := log/pong-expert.hdf5
+# Lists the result.json of each Pong run that reached its goal.
+EXPERTS := grep -ls '"ended_by": "goal"' log/$(PONG)/qrdqn/*/*/result.json
+
+.PHONY: pong offline cartpole test lint learning bench
 
 pong: $(INSTALLED)
-	$(BIN)/python examples/atari/atari_qrdqn.py --task PongNoFrameskip-v4
+	$(BIN)/python examples/atari/atari_qrdqn.py --task $(PONG)
+
+offline: $(RECORDING) $(INSTALLED)
+	$(BIN)/python examples/offline/atari_cql.py --task $(PONG) --load-buffer-name $(RECORDING)
+
+$(RECORDING): | $(INSTALLED)
+	$(EXPERTS) || $(MAKE) pong
+	$(BIN)/python examples/atari/atari_qrdqn.py --task $(PONG) --watch \
+		--resume-path "$$($(EXPERTS) | sed -n '1s/result.json$$/policy.pth/p')" \
+		--eps-test 0.2 --buffer-size 100000 --save-buffer-name $@
 
 cartpole: $(INSTALLED)
 	$(BIN)/python examples/classic/classic_dqn.py
 
 test: lint
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -21,6 +35,9 @@ lint: $(INSTALLED)
 
 learning: $(INSTALLED)
 	$(BIN)/python -m pytest benchmark -m learning
+
+bench: $(INSTALLED)
+	$(BIN)/python -m pytest benchmark -m "not learning"
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,55 +1,26 @@
 """Reruns each published score from its example. Run `make learning` on an idle machine."""
 
-import contextlib
-import json
 import statistics
-import sys
-import time
-from pathlib import Path
 
-import psutil
 import pytest
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
 SEEDS = (0, 1, 2)
+PONG = ("--task", "PongNoFrameskip-v4")
 
 pytestmark = pytest.mark.learning
 
 
-def train(script, logdir, *flags):
-    """The run's result.json, with its seed and peak memory."""
-    command = [sys.executable, EXAMPLES / script, "--logdir", logdir, *flags]
-    process, peak = psutil.Popen(list(map(str, command))), 0
-    while process.poll() is None:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            peak = max(peak, process.memory_info().rss)
-        time.sleep(0.5)
-    assert process.returncode == 0
-    (file,) = logdir.rglob("result.json")
-    return {**json.loads(file.read_text()), "peak_gb": round(peak / 1e9, 2)}
-
-
 @pytest.fixture
-def over_seeds(benchmark, tmp_path, capsys):
-    """Trains once for each seed, as the rounds of one benchmark, and prints the results."""
+def over_seeds(rounds, train):
+    return lambda *command: rounds(lambda seed: train(*command, "--seed", seed), SEEDS)
 
-    def run(script, *flags):
-        results, seeds = [], iter(SEEDS)
 
-        def next_seed():
-            seed = next(seeds)
-            results.append(
-                {"seed": seed, **train(script, tmp_path / str(seed), "--seed", seed, *flags)}
-            )
-
-        benchmark.pedantic(next_seed, rounds=len(SEEDS))
-        benchmark.extra_info["results"] = results
-        with capsys.disabled():
-            print("", *results, sep="\n")
-        assert len(results) == len(SEEDS)
-        return results
-
-    return run
+@pytest.fixture(scope="module")
+def cartpole_file(train, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cartpole")
+    flags = ("--eps-test", 0.2, "--buffer-size", 50_000, "--save-buffer-name", folder / "a.hdf5")
+    train("classic/classic_dqn.py", *flags)
+    return folder / "a.hdf5"
 
 
 def test_cartpole(over_seeds):
@@ -58,8 +29,27 @@ def test_cartpole(over_seeds):
 
 
 def test_pong(over_seeds):
-    results = over_seeds("atari/atari_qrdqn.py", "--task", "PongNoFrameskip-v4")
+    results = over_seeds("atari/atari_qrdqn.py", *PONG)
     for result in results:
         assert result["ended_by"] == "goal" and result["best_reward"] >= 20
         assert result["final_reward"] >= 19 and result["peak_gb"] < 3
     assert statistics.median(result["seconds"] for result in results) <= 600
+
+
+@pytest.mark.parametrize("algo", ["cql", "bcq", "crr", "bc"])
+def test_offline_cartpole(over_seeds, cartpole_file, algo):
+    flags = ("--task", "CartPole-v1", "--load-buffer-name", cartpole_file, "--algo", algo)
+    for result in over_seeds("offline/classic_offline.py", *flags):
+        assert result["final_reward"] >= 475
+
+
+def test_offline_pong(over_seeds, pong_file):
+    for result in over_seeds("offline/atari_cql.py", *PONG, "--load-buffer-name", pong_file):
+        assert result["final_reward"] >= 18 and result["seconds"] <= 600
+
+
+def test_what_offline_pong_is_compared_with(rounds, train, pong_file):
+    command = ("offline/atari_cql.py", *PONG, "--load-buffer-name", pong_file)
+    cases = [("--algo", "bc"), ("--min-q-weight", 0)]
+    imitation, _ = rounds(lambda flags: train(*command, *flags), cases)
+    assert imitation["final_reward"] > 0

@@ -44,7 +44,7 @@ def train(name, file, logdir, *argv):
 def cartpole(tmp_path_factory):
     """A folder with a run of DQN, which ended by recording expert.hdf5."""
     folder = tmp_path_factory.mktemp("cartpole")
-    flags = ("--stop-reward", 200, "--buffer-size", 6000, "--logdir", folder)
+    flags = ("--stop-reward", 200, "--buffer-size", 6000, "--test-num", 5, "--logdir", folder)
     main("dqn", *flags, "--save-buffer-name", folder / "expert.hdf5")
     return folder
 
@@ -63,6 +63,7 @@ def pong(tmp_path_factory):
 @pytest.mark.parametrize("algo", ["cql", "bcq", "crr", "bc"])
 def test_each_method_learns_from_a_recording(cartpole, tmp_path, algo, capsys):
     flags = ("--task", "CartPole-v1", "--algo", algo, "--stop-reward", 150, "--test-num", 5)
+    flags += ("--update-per-epoch", 100)
     run, result = train("classic", cartpole / "expert.hdf5", tmp_path, *flags)
     assert result["ended_by"] == "goal" and result["final_reward"] > 100
     main("classic", "--watch", "--resume-path", run / "policy.pth")
@@ -73,11 +74,11 @@ def test_a_pickle_and_a_streamed_file_hold_the_same_recording(cartpole, tmp_path
     (weights,) = cartpole.rglob("policy.pth")
     before = (cartpole / "expert.hdf5").stat().st_mtime_ns
     for name in ("a.hdf5", "a.PKL"):
-        flags = ("--eps-test", 1, "--buffer-size", 990, "--save-buffer-name", tmp_path / name)
+        flags = ("--eps-test", 1, "--buffer-size", 992, "--save-buffer-name", tmp_path / name)
         main("dqn", "--watch", "--resume-path", weights, *flags)
     streamed = load_buffer(tmp_path / "a.hdf5")
     assert_same(streamed[:], load_buffer(tmp_path / "a.PKL")[:])
-    assert len(streamed) == 1000 and streamed.origin.task == "CartPole-v1"
+    assert len(streamed) == 995 and streamed.origin.task == "CartPole-v1"
     assert f"Mean reward (over {streamed.done.sum()} episodes)" in capsys.readouterr().out
     main("dqn", "--watch", "--resume-path", weights, "--test-num", 1)  # this must not record again
     assert (cartpole / "expert.hdf5").stat().st_mtime_ns == before

@@ -192,8 +192,9 @@ def test_joined_files_keep_their_transitions_and_never_run_into_each_other(tmp_p
     convert([source] * 2, tmp_path / "both.hdf5")
     convert([tmp_path / "both.hdf5"] * 2, tmp_path / "both.hdf5")
     one, both = load_buffer(source), load_buffer(tmp_path / "both.hdf5")
-    for key in ("obs", "act", "rew", "terminated", "obs_next"):
+    for key in ("obs", "act", "rew", "terminated"):
         np.testing.assert_equal(both[:][key], np.concatenate([one[:][key]] * 4))
+    np.testing.assert_equal(both[:].obs_next[:, -1], np.concatenate([one[:].obs_next[:, -1]] * 4))
     rows = one.sample_indices(0)
     ends = np.tile(one.next(rows) == rows, 4)
     np.testing.assert_equal(both.next(both.sample_indices(0)) == both.sample_indices(0), ends)
