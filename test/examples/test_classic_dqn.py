@@ -158,7 +158,7 @@ def test_logging_to_wandb(tmp_path):
         (["--resume-path", "nowhere.pth"], "no weights file nowhere.pth"),
         (["--resume-path", ROOT / "test/files/run-format-1", "--hidden-sizes", 3], "has shape"),
         (["--record", "film.mp4"], "ends in .gif"),
-        (["--record", "nowhere/film.gif"], "not a folder"),
+        (["--record", "nowhere/film.gif"], "Cannot write nowhere/film.gif"),
         (["--env-kwargs", '{"colour": 1}'], "does not take"),
     ],
 )

@@ -85,8 +85,11 @@ def test_scale_obs_and_layer_init():
 
 @pytest.mark.parametrize("shape", [(4, 84, 84), (1, 12, 20), (3, 16, 12)])
 @pytest.mark.parametrize("white", [255, 1.0])
-def test_the_compact_first_layer_equals_the_plain_formula(shape, white):
-    net, obs = CompactQRDQN(*shape, 3, 5, white=white), torch.tensor(frames(3, shape))
+@pytest.mark.parametrize("moving", [0, 0.003, 1])  # the share of pixels off the background
+def test_the_compact_first_layer_equals_the_plain_formula(shape, white, moving):
+    still = frames(1, (1, *shape[1:]))
+    obs = torch.tensor(np.where(np.random.rand(9, *shape) < moving, frames(9, shape), still))
+    net = CompactQRDQN(*shape, 3, 5, white=white)
     given = obs if white == 255 else obs / 255
     net.set_background(given)
     x = obs.float()
@@ -94,12 +97,24 @@ def test_the_compact_first_layer_equals_the_plain_formula(shape, white):
     conv = net.patches.conv
     ours, plain = (
         net.patches(given),
-        conv2d((x - background) / 64, conv.weight, conv.bias, stride=4),
+        conv2d((x - background) / 64, conv.weight, conv.bias, stride=4).relu(),
     )
     torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
-    gradients = [torch.autograd.grad(out.square().mean(), conv.weight) for out in (ours, plain)]
+    weights = [conv.weight, conv.bias]
+    gradients = [torch.autograd.grad(out.square().mean(), weights) for out in (ours, plain)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
-    assert net(given)[0].shape == (3, 3, 5)
+    assert net(given)[0].shape == (9, 3, 5)
+
+
+def test_only_the_foreground_is_computed_when_there_is_little(monkeypatch):
+    net, obs = CompactQRDQN(4, 84, 84, 3), np.zeros((2, 4, 84, 84), np.uint8)
+    obs[1, 2, 5, 83] = 200
+    dense = net(obs.astype(np.float32))[0]
+    with monkeypatch.context() as patch:
+        patch.delattr("mylib.net.patches.conv2d")
+        torch.testing.assert_close(net(obs)[0], dense)
+    net.patches.background += 0.5  # which no byte equals
+    torch.testing.assert_close(net(obs)[0], net(obs.astype(np.float32))[0])
 
 
 def test_the_compact_network_sees_every_pixel():
