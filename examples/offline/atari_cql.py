@@ -33,7 +33,7 @@ class Settings(OfflineSettings):
     lr: NonNegative[float] = 1e-3  # Adam's learning rate
     adam_eps: Positive[float] = 1e-4  # added to Adam's denominator
     gamma: Fraction = 0.99  # discount per step
-    n_step: Positive[int] = 1  # steps of real reward in a target
+    n_step: Positive[int] = 8  # steps of real reward in a target
     double: bool = False  # use a double-Q target
     target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
     average_updates: NonNegative[int] = 100  # tests use the weights averaged over this many; or 0
