@@ -12,7 +12,10 @@ pytestmark = pytest.mark.learning
 
 @pytest.fixture
 def over_seeds(rounds, train):
-    return lambda *command: rounds(lambda seed: train(*command, "--seed", seed), SEEDS)
+    def run(*command, seeds=SEEDS):
+        return rounds(lambda seed: train(*command, "--seed", seed), seeds)
+
+    return run
 
 
 @pytest.fixture(scope="module")
@@ -29,11 +32,11 @@ def test_cartpole(over_seeds):
 
 
 def test_pong(over_seeds):
-    results = over_seeds("atari/atari_qrdqn.py", *PONG)
+    results = over_seeds("atari/atari_qrdqn.py", *PONG, seeds=range(5))
     for result in results:
         assert result["ended_by"] == "goal" and result["best_reward"] >= 20
         assert result["final_reward"] >= 19 and result["peak_gb"] < 3
-    assert statistics.median(result["seconds"] for result in results) <= 600
+    assert statistics.median(result["seconds"] for result in results) <= 300
 
 
 @pytest.mark.parametrize("algo", ["cql", "bcq", "crr", "bc"])

@@ -15,6 +15,7 @@ from mylib.data import columns, tree
 from mylib.data.bulk import slices
 from mylib.data.files import text
 from mylib.data.files.guards import reading
+from mylib.data.files.inflate import Inflater
 
 #: Numbers of at most this many bytes a row stay in memory, even in a lazy buffer.
 NARROW_BYTES = 16
@@ -40,6 +41,8 @@ class FileColumn:
         # Reading a row decompresses its whole chunk, so rows are read by whole chunks.
         own = dataset.chunks[0] if dataset.chunks else 1
         self.rows_per_read = max(1, chunk_rows(self) // own) * own
+        if Inflater.suits(dataset, self.rows_per_read):
+            self._source = Inflater(dataset)
         self._latest: tuple[int, Any] = (-1, None)
         self._slots: np.ndarray | None = None
 
@@ -83,8 +86,8 @@ class FileColumn:
         pieces, within = np.divmod(rows[order], self.rows_per_read)
         edges = np.flatnonzero(np.diff(pieces, prepend=-1, append=-1)).tolist()
         with reading(self._path):
-            for start, end in pairwise(edges):
-                values = self._piece(int(pieces[start]))[within[start:end]]
+            for number, (start, end) in zip(pieces[edges[:-1]].tolist(), pairwise(edges)):
+                values = self._piece(number).take(within[start:end], 0)
                 out[order[start:end]] = _decoded(values) if self._is_json else values
         return out
 

@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+import zlib
 
 import h5py
 import numpy as np
@@ -170,6 +171,36 @@ def test_a_changed_byte_never_gives_other_rows(path, compression):
         except MylibError:
             continue
         assert_same(twin[:], buffer[:])
+
+
+def with_first_chunk(path, pack, skipped_filters=0):
+    """Saves frames, and replaces their first chunk with `pack` of its bytes."""
+    obs, flags = np.random.randint(256, size=(6, 84, 84), dtype=np.uint8), np.zeros(6, bool)
+    ReplayBuffer.from_data(obs, flags, flags, flags, obs).save_hdf5(path)
+    with h5py.File(path, "r+") as file:
+        frames = file["rows/obs"].id
+        frames.write_direct_chunk((0, 0, 0), pack(obs[:4].tobytes()), skipped_filters)
+    return obs
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda data: zlib.compress(data[1:]),
+        lambda data: zlib.compress(data + bytes(10**7)),
+        lambda data: zlib.compress(data)[:-4],  # without its checksum
+        lambda data: zlib.compress(data)[:-4] + b"0000",
+    ],
+)
+def test_a_damaged_chunk_of_frames_is_refused(path, pack):
+    with_first_chunk(path, pack)
+    with pytest.raises(MylibError, match=r"buffer\.hdf5.*is damaged"):
+        ReplayBuffer.load_hdf5(path)
+
+
+def test_a_chunk_that_hdf5_left_uncompressed_is_read(path):
+    obs = with_first_chunk(path, bytes, skipped_filters=1)
+    assert np.array_equal(ReplayBuffer.load_hdf5(path).obs, obs)
 
 
 def test_a_file_cannot_replace_a_buffers_methods(path):
