@@ -28,8 +28,26 @@ def descend(
         raise NonFiniteError(
             f"{what} is not finite; the weights were left as they were. {_likely_cause(batch)}"
         )
+    _fuse_if_left_open(optim)
     optim.step()
     return values
+
+
+def _fuse_if_left_open(optim: torch.optim.Optimizer) -> None:
+    """Before Adam's first step, choose its fused form: the same sums, in one pass over memory."""
+    if type(optim) not in (torch.optim.Adam, torch.optim.AdamW) or optim.state:
+        return
+    for group in optim.param_groups:
+        is_open = group["fused"] is None and group["foreach"] is None
+        is_plain = not (group["differentiable"] or group["capturable"])
+        if is_open and is_plain and all(map(_can_be_fused, group["params"])):
+            group["fused"] = True
+
+
+def _can_be_fused(weight: Tensor) -> bool:
+    # The kernel walks memory, so it needs the weight, its gradient and its moments laid out alike.
+    dense = weight.stride() == torch.empty_like(weight, device="meta").stride()
+    return weight.is_floating_point() and (weight.is_cpu or weight.is_cuda) and dense
 
 
 def _likely_cause(batch: Batch) -> str:
