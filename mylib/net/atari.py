@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mylib.net.common import Shape
 from mylib.net.compact import CompactDQN, CompactQRDQN
+from mylib.net.patches import NatureConv
 
 __all__ = ["DQN", "QRDQN", "CompactDQN", "CompactQRDQN", "layer_init", "scale_obs"]
 
@@ -39,7 +40,7 @@ class DQN(nn.Module):
         super().__init__()
         self.device = device
         self.net = nn.Sequential(
-            layer_init(nn.Conv2d(c, 32, kernel_size=8, stride=4)),
+            layer_init(NatureConv(c, 32)),
             nn.ReLU(inplace=True),
             layer_init(nn.Conv2d(32, 64, kernel_size=4, stride=2)),
             nn.ReLU(inplace=True),
@@ -62,7 +63,16 @@ class DQN(nn.Module):
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
         # Frames cross to the device as they are, and channels-last convolutions are faster.
         frames = torch.as_tensor(obs, device=self.device)
-        return self.net(frames.to(torch.float32, memory_format=torch.channels_last)), state
+        if frames.dtype != torch.uint8 or not self._takes_bytes():
+            frames = frames.to(torch.float32, memory_format=torch.channels_last)
+        return self.net(frames), state
+
+    def _takes_bytes(self) -> bool:
+        """Whether the first layer is still ours: a subclass may have put another before it."""
+        layer: nn.Module = self.net
+        while type(layer) is nn.Sequential:
+            layer = layer[0]
+        return type(layer) is NatureConv
 
 
 class QRDQN(DQN):

@@ -1,4 +1,4 @@
-"""The first layer of the compact networks, and two fast ways to compute it."""
+"""First layers for frames of bytes, which are fast because they work on 4 × 4 patches."""
 
 import numpy as np
 import torch
@@ -7,6 +7,22 @@ from torch.nn.functional import conv2d, linear
 
 PATCH = 4  # so that a row of a patch of bytes is one 32-bit word
 _MOST_FOREGROUND = 0.4  # above this share of the patches, picking them out costs more than it saves
+
+
+class NatureConv(nn.Conv2d):
+    """An 8 × 8 convolution of stride 4, which takes bytes too. Over patches, it is 2 × 2."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels, 2 * PATCH, stride=PATCH)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.dtype != torch.uint8:
+            return super().forward(input)
+        if input.ndim != 4 or input.shape[2] % PATCH or input.shape[3] % PATCH:
+            return super().forward(input.float())
+        return conv2d(
+            _as_patches(input), nn.functional.pixel_unshuffle(self.weight, PATCH), self.bias
+        )
 
 
 class Patches(nn.Module):
@@ -22,7 +38,7 @@ class Patches(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         weight = self.conv.weight.flatten(1) * self._scale  # far fewer numbers than the frames
-        if frames.dtype == torch.uint8 and frames.is_cpu and not torch.compiler.is_compiling():
+        if frames.dtype == torch.uint8 and _is_in_numpys_reach(frames):
             found = _foreground(frames.contiguous().numpy(), self.background.numpy())
             if found is not None:
                 return self._on_foreground(frames.shape, weight, *map(torch.from_numpy, found))
@@ -77,4 +93,14 @@ def _as_patches(frames: Tensor) -> Tensor:
     words = frames.contiguous().view(torch.int32).view(count, c, rows, PATCH, columns)
     strips = words.transpose(1, 2).reshape(count * rows, c * PATCH, columns, 1)
     patches = strips.contiguous(memory_format=torch.channels_last).permute(0, 2, 3, 1)
-    return patches.view(torch.uint8).view(count, rows, columns, -1).float().permute(0, 3, 1, 2)
+    return _as_floats(patches.view(torch.uint8).view(count, rows, columns, -1)).permute(0, 3, 1, 2)
+
+
+def _as_floats(pixels: Tensor) -> Tensor:
+    if _is_in_numpys_reach(pixels):  # which casts bytes several times as fast
+        return torch.from_numpy(pixels.numpy().astype(np.float32))
+    return pixels.float()
+
+
+def _is_in_numpys_reach(frames: Tensor) -> bool:
+    return frames.is_cpu and not torch.compiler.is_compiling()

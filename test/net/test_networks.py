@@ -71,6 +71,21 @@ def test_the_nature_network_has_tianshous_keys(options, layers, width):
     torch.testing.assert_close(net(obs)[0], net.net(torch.tensor(obs).float()), atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("shape", [(4, 84, 84), (1, 40, 48), (3, 42, 45)])
+def test_the_nature_networks_first_layer_equals_the_plain_formula(shape):
+    conv, obs = DQN(*shape, 3, features_only=True).net[0], torch.tensor(frames(3, shape))
+    outputs = conv(obs), conv2d(obs.float(), conv.weight, conv.bias, stride=4)
+    torch.testing.assert_close(*outputs, atol=1e-3, rtol=0)
+    gradients = [torch.autograd.grad(out.square().mean(), conv.weight) for out in outputs]
+    torch.testing.assert_close(*gradients, atol=1e-2, rtol=1e-4)
+
+
+def test_a_layer_put_before_the_nature_network_is_given_floats():
+    net, obs = DQN(4, 84, 84, 3), frames()
+    net.net = nn.Sequential(nn.InstanceNorm2d(4), net.net)
+    torch.testing.assert_close(net(obs)[0], net.net(torch.tensor(obs).float()))
+
+
 def test_quantiles_are_action_major():
     net, obs = QRDQN(4, 84, 84, 3, 5), frames()
     assert torch.equal(net(obs)[0][:, 1], DQN.forward(net, obs)[0][:, 5:10])
