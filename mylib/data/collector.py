@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from mylib.core.errors import UsageError
+from mylib.core.stopwatch import Stopwatch
 from mylib.data import columns, intake, tree
 from mylib.data.batch import Batch, wrap
 from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
@@ -106,6 +107,7 @@ class Collector:
 
     def reset_stat(self) -> None:
         self.collect_step, self.collect_episode, self.collect_time = 0, 0, 0.0
+        self._acting, self._emulating = Stopwatch(), Stopwatch()
 
     def collect(
         self,
@@ -177,8 +179,10 @@ class Collector:
         while outcome.steps < (n_step or np.inf) and owed.any():
             ids = self._ids if self._backend.lockstep else np.flatnonzero(owed)
             self._moves_seen = None
-            chosen, env_actions = self._choose(policy, ids, random)
-            step = self._backend.advance(env_actions, ids, reset_kwargs)
+            with self._acting:
+                chosen, env_actions = self._choose(policy, ids, random)
+            with self._emulating:
+                step = self._backend.advance(env_actions, ids, reset_kwargs)
             self._fresh[ids] = False
             rows = self._transitions(step, chosen, ids)
             finished = self._record(rows, step.ids, owed, outcome, n_episode is not None)

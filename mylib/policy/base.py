@@ -1,7 +1,8 @@
 """What every policy has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
+from mylib.core.stopwatch import Stopwatch
 from mylib.data import Batch, ReplayBuffer, to_numpy, to_torch_as
 from mylib.losses import gae
 from mylib.policy import state as saved_state
@@ -57,6 +59,8 @@ class BasePolicy(ABC, nn.Module):
         self.action_bound_method = action_bound_method
         self.lr_scheduler = lr_scheduler
         self.updating = False
+        self._sampling, self._learning = Stopwatch(), Stopwatch()
+        self._learning_ahead = Stopwatch()  # on a trainer's helper thread
 
     @abstractmethod
     def forward(self, batch: Batch, state: Any = None, **kwargs: Any) -> Batch:
@@ -81,16 +85,12 @@ class BasePolicy(ABC, nn.Module):
         """Sample, `process_fn`, `learn`, `post_process_fn`. A size of 0 takes the whole buffer."""
         if buffer is None:
             return {}
-        batch, indices = buffer.sample(sample_size)
-        self.updating = True
-        try:
+        with self._sampling:
+            batch, indices = buffer.sample(sample_size)
+        with self._one_update():
             batch = self.process_fn(batch, buffer, indices)
             result = self.learn(batch, **kwargs)
             self.post_process_fn(batch, buffer, indices)
-        finally:
-            self.updating = False
-        if self.lr_scheduler is not None:
-            self.lr_scheduler.step()
         return result
 
     def exploration_noise(self, act: Any, batch: Batch) -> Any:
@@ -200,6 +200,17 @@ class BasePolicy(ABC, nn.Module):
         with torch.no_grad():
             for target, source in zip(tgt.parameters(), src.parameters(), strict=True):
                 target.lerp_(source, tau)
+
+    @contextmanager
+    def _one_update(self) -> Iterator[None]:
+        self.updating = True
+        try:
+            with self._learning:
+                yield
+        finally:
+            self.updating = False
+        if self.lr_scheduler is not None:
+            self.lr_scheduler.step()
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         """What `learn` reports for a batch from `process_fn`, found without learning from it."""

@@ -145,6 +145,12 @@ class Trainer(ABC):
         for collector in (self.train_collector, self.test_collector):
             if collector is not None:
                 collector.reset_stat()
+        for stopwatch in (
+            self.policy._sampling,
+            self.policy._learning,
+            self.policy._learning_ahead,
+        ):
+            stopwatch.seconds = 0.0
         # A resumed run must not replace the file of an earlier best that it cannot compare with.
         may_save = not self.epoch or earlier_best is not None
         if self._test_is_due():
@@ -287,9 +293,16 @@ class Trainer(ABC):
                 "train_step": player.collect_step,
                 "train_episode": player.collect_episode,
                 "train_time/collector": f"{player.collect_time:.2f}s",
+                "train_time/emulator": f"{player._emulating.seconds:.2f}s",
+                "train_time/acting": f"{player._acting.seconds:.2f}s",
                 "train_speed": _speed(player.collect_step, training),
             }
-        return {**result, "train_time/model": f"{max(model, 0):.2f}s"}
+        learning = self.policy._learning.seconds + self.policy._learning_ahead.seconds
+        return result | {
+            "train_time/model": f"{max(model, 0):.2f}s",
+            "train_time/sampling": f"{self.policy._sampling.seconds:.2f}s",
+            "train_time/learning": f"{learning:.2f}s",
+        }
 
     def _seconds_overlapped(self) -> float:
         """The part of the collector's time during which the model was learning too."""

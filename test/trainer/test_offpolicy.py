@@ -1,3 +1,6 @@
+import threading
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from torch.utils.tensorboard import SummaryWriter
@@ -7,6 +10,8 @@ from mylib.data import Collector, VectorReplayBuffer
 from mylib.env import DummyVectorEnv
 from mylib.logger import BaseLogger, TensorboardLogger
 from mylib.trainer import OffpolicyTrainer, offpolicy_trainer, test_episode
+
+PARTS = ("emulator", "acting", "sampling", "learning")
 
 
 class Tape(BaseLogger):
@@ -93,8 +98,34 @@ def test_without_a_test_collector():
     assert result.keys() == {
         *("duration", "train_time/model", "train_time/collector"),
         *("train_step", "train_episode", "train_speed"),
+        *(f"train_time/{part}" for part in PARTS),
     }
     assert result["train_step"] == 8
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("slow", PARTS)
+def test_time_is_put_down_to_the_part_that_spent_it(monkeypatch, slow, overlap):
+    policy, collector, _ = cartpole_parts()
+    owner, name = {
+        "emulator": (collector.env, "step"),
+        "acting": (policy, "exploration_noise"),
+        "sampling": (collector.buffer._store.rings, "nth"),
+        "learning": (policy.optim, "zero_grad"),
+    }[slow]
+    clock, method = threading.local(), getattr(owner, name)
+
+    def taking_a_second(*args):
+        clock.now = getattr(clock, "now", 0) + 1
+        return method(*args)
+
+    monkeypatch.setattr(owner, name, taking_a_second)
+    fake_time = SimpleNamespace(perf_counter=lambda: getattr(clock, "now", 0))
+    monkeypatch.setattr("mylib.core.stopwatch.time", fake_time)
+    policy.update(8, collector.buffer)  # which is before the trainer, and does not count
+    result = offpolicy_trainer(policy, collector, None, 1, 12, 4, 1, 8, 0.25, overlap=overlap)
+    for part in PARTS:
+        assert result[f"train_time/{part}"] == ("3.00s" if part == slow else "0.00s")
 
 
 def test_warm_up_steps_are_not_counted():

@@ -57,11 +57,12 @@ def plan(
 
 
 def _prepare(policy: "DQNPolicy", buffer: ReplayBuffer, size: int, copies: int | None) -> Update:
-    indices = buffer.sample_indices(size)
-    batch = buffer._read(indices, ("obs", "act", "rew", "info"), buffer.stack_num)
-    steps = NStep.read(buffer, indices, policy._gamma, policy._n_step)
-    rows = policy._read_next(buffer, steps.last)
-    with torch.no_grad():
+    with policy._sampling:
+        indices = buffer.sample_indices(size)
+        batch = buffer._read(indices, ("obs", "act", "rew", "info"), buffer.stack_num)
+        steps = NStep.read(buffer, indices, policy._gamma, policy._n_step)
+        rows = policy._read_next(buffer, steps.last)
+    with policy._learning_ahead, torch.no_grad():
         valued = None if copies is None else policy(rows, model="model_old", input="obs_next")
     return partial(_finish, policy, batch, steps, rows, valued, copies)
 
@@ -74,14 +75,8 @@ def _finish(
     valued: Batch | None,
     copies: int | None,
 ) -> dict[str, Any]:
-    policy.updating = True
-    try:
+    with policy._one_update():
         with torch.no_grad():
             current = copies == policy._target_copies  # a hook may have made a copy meanwhile
             batch.returns = steps.targets(policy._next_value(rows, valued if current else None))
-        result = policy.learn(batch)
-    finally:
-        policy.updating = False
-    if policy.lr_scheduler is not None:
-        policy.lr_scheduler.step()
-    return result
+        return policy.learn(batch)
