@@ -67,7 +67,7 @@ def learn(path: Path, lazy: bool) -> dict:
     net = CompactQRDQN(4, 84, 84, 6)
     net.set_background(buffer.sample(64)[0].obs)
     optim = torch.optim.Adam(net.parameters(), fused=True)
-    options = dict(min_q_weight=1.6, is_double=False, average_updates=100)
+    options = dict(min_q_weight=1.6, is_double=False, average_updates=300)
     policy = DiscreteCQLPolicy(net, optim, 0.99, 32, 8, 100, **options)
     for name, count in (("warm_up", 20), ("learn", UPDATES)):
         with measured(figures, name):

@@ -36,11 +36,12 @@ class Settings(OfflineSettings):
     n_step: Positive[int] = 8  # steps of real reward in a target
     double: bool = False  # use a double-Q target
     target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
-    average_updates: NonNegative[int] = 100  # tests use the weights averaged over this many; or 0
+    average_updates: NonNegative[int] = 300  # tests use the weights averaged over this many; or 0
     eps_test: Fraction = 0.001  # CQL's chance of a random action in tests
     batch_size: Positive[int] = 64  # transitions per update
-    epoch: NonNegative[int] = 4  # epochs to train for
-    update_per_epoch: Positive[int] = 1500  # updates between tests
+    epoch: NonNegative[int] = 6  # epochs to train for
+    update_per_epoch: Positive[int] = 1000  # updates between tests
+    test_num: Positive[int] = 30  # games in a test; ten can miss a start that a policy loses from
     overlap: bool = True  # draw batches on a second core while learning
     hidden_sizes: tuple[int, ...] = (512,)  # unused, as in Tianshou
     log_interval: int = 100  # unused, as in Tianshou
@@ -52,7 +53,7 @@ class Settings(OfflineSettings):
 REFERENCE = dict(
     network="nature", num_quantiles=200, min_q_weight=10.0, lr=1e-4, adam_eps=1e-8, n_step=1,
     double=True, target_update_freq=500, average_updates=0, batch_size=32, epoch=100,
-    update_per_epoch=10_000, seed=1626,
+    update_per_epoch=10_000, test_num=10, seed=1626,
 )
 # fmt: on
 
