@@ -5,8 +5,21 @@ from typing import Any
 
 def is_stock(instance: Any, *methods: str) -> bool:
     """Whether each method is still the library's own, on the class and on the instance."""
-    # Not `__module__`, which `functools.wraps` copies to a replacement.
-    homes = (getattr(getattr(instance, name), "__globals__", {}) for name in methods)
-    return vars(instance).keys().isdisjoint(methods) and all(
-        home.get("__name__", "").startswith("mylib.") for home in homes
+    if not vars(instance).keys().isdisjoint(methods):
+        return False
+    for name in methods:
+        # Not `__module__`, which `functools.wraps` copies to a replacement.
+        home = getattr(getattr(type(instance), name), "__globals__", {})
+        if not home.get("__name__", "").startswith("mylib."):
+            return False
+    return True
+
+
+def has_hooks(module: Any) -> bool:
+    """Whether calling a torch module does more than its `forward`."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
     )

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
+from mylib.core.overrides import has_hooks
 from mylib.net.common import Shape
+from mylib.net.foreground import PATCH
 from mylib.net.heads import dueling
-from mylib.net.patches import PATCH, Patches
+from mylib.net.patches import Patches
 
 _GREY_LEVELS_PER_UNIT = 64
 
@@ -49,6 +51,7 @@ class CompactQRDQN(nn.Module):
             nn.Conv2d(32, 32, kernel_size=3, stride=2, padding=1),  # or an edge goes unseen
             nn.ReLU(inplace=True),
         ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._own_layers = [self.patches, self.convolutions, *self.convolutions]
         with torch.no_grad():
             features = self.convolutions(self.patches(torch.zeros(1, c, h, w))).numel()
         self.head = nn.Sequential(
@@ -64,10 +67,20 @@ class CompactQRDQN(nn.Module):
         self.patches.background.copy_(frames.median(0).values)
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
-        features = self.convolutions(self.patches(torch.as_tensor(obs, device=self.device)))
+        features = self._features(torch.as_tensor(obs, device=self.device))
         features = features.permute(0, 2, 3, 1).flatten(1)  # the order they have in memory
         out = self.head(features).view(-1, 1 + self.action_num, self.num_quantiles)
         return dueling(out[:, :1], out[:, 1:]), state
+
+    def _features(self, frames: Tensor) -> Tensor:
+        """Visits only what differs from the background, unless a layer is replaced or hooked."""
+        layers = [self.patches, self.convolutions, *self.convolutions]
+        is_ours = layers == self._own_layers and not any(map(has_hooks, layers))
+        if not is_ours or (found := self.patches.foreground(frames)) is None:
+            return self.convolutions(self.patches(frames))
+        for conv in layers[2::2]:
+            found = found.convolved(conv)  # type: ignore[arg-type]
+        return found.dense()
 
 
 class CompactDQN(CompactQRDQN):

@@ -3,10 +3,9 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, linear
+from torch.nn.functional import conv2d
 
-PATCH = 4  # so that a row of a patch of bytes is one 32-bit word
-_MOST_FOREGROUND = 0.4  # above this share of the patches, picking them out costs more than it saves
+from mylib.net.foreground import PATCH, Foreground
 
 
 class NatureConv(nn.Conv2d):
@@ -37,49 +36,19 @@ class Patches(nn.Module):
         self._scale = scale
 
     def forward(self, frames: Tensor) -> Tensor:
-        weight = self.conv.weight.flatten(1) * self._scale  # far fewer numbers than the frames
-        if frames.dtype == torch.uint8 and _is_in_numpys_reach(frames):
-            found = _foreground(frames.contiguous().numpy(), self.background.numpy())
-            if found is not None:
-                return self._on_foreground(frames.shape, weight, *map(torch.from_numpy, found))
         background = _as_patches(self.background.expand(1, *frames.shape[1:]))
         patches = _as_patches(frames).sub_(background)
-        return conv2d(patches, weight[..., None, None], self.conv.bias).relu_()
+        return conv2d(patches, self._weight()[..., None, None], self.conv.bias).relu_()
 
-    def _on_foreground(
-        self, shape: torch.Size, weight: Tensor, places: Tensor, patches: Tensor
-    ) -> Tensor:
-        """A patch that equals the background is all zeros, so its output is just the bias."""
-        assert self.conv.bias is not None
-        found = linear(patches, weight, self.conv.bias).relu_()
-        count, rows, columns = shape[0], shape[2] // PATCH, shape[3] // PATCH
-        blank = self.conv.bias.to(found.dtype).relu().repeat(columns)
-        out = blank.repeat(count * rows).view(-1, len(weight)).index_put((places,), found)
-        return out.view(count, rows, columns, len(weight)).permute(0, 3, 1, 2)
+    def foreground(self, frames: Tensor) -> Foreground | None:
+        """The same result, if the frames are bytes that mostly show the background."""
+        if frames.dtype != torch.uint8 or not _is_in_numpys_reach(frames) or not len(frames):
+            return None
+        found = Foreground.of_patches(frames.contiguous().numpy(), self.background.numpy())
+        return found and found.mapped(self._weight(), self.conv.bias)
 
-
-def _foreground(frames: np.ndarray, background: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """The patches that differ from the background, unless many do.
-
-    Returns their places [T] among all patches, and their differences [T, c * 16].
-    """
-    count, c, h, w = frames.shape
-    rows, columns = h // PATCH, w // PATCH
-    grey = background.astype(np.uint8)
-    if (grey != background).any():
-        return None
-    words, blank = frames.view(np.uint32).reshape(count, c, h * columns), grey.view(np.uint32)
-    differs = (words != blank.ravel()).any(1).reshape(count * rows, PATCH, columns)
-    places = np.flatnonzero(differs[:, 0] | differs[:, 1] | differs[:, 2] | differs[:, 3])
-    if len(places) > _MOST_FOREGROUND * count * rows * columns:
-        return None
-    sample, within = np.divmod(places, rows * columns)
-    row, column = np.divmod(within, columns)
-    lines = (row * PATCH * columns + column)[:, None] + np.arange(PATCH) * columns  # [T, 4]
-    starts = (sample[:, None] * c + np.arange(c)) * blank.size  # [T, c]
-    pixels = words.take(starts.repeat(PATCH, 1) + np.tile(lines, c)).view(np.uint8)
-    behind = np.tile(blank.take(lines), c).view(np.uint8)
-    return places, np.subtract(pixels, behind, dtype=np.int16).astype(np.float32)
+    def _weight(self) -> Tensor:
+        return self.conv.weight.flatten(1) * self._scale  # far fewer numbers than the frames
 
 
 def _as_patches(frames: Tensor) -> Tensor:

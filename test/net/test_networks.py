@@ -101,7 +101,7 @@ def test_scale_obs_and_layer_init():
 @pytest.mark.parametrize("shape", [(4, 84, 84), (1, 12, 20), (3, 16, 12)])
 @pytest.mark.parametrize("white", [255, 1.0])
 @pytest.mark.parametrize("moving", [0, 0.003, 1])  # the share of pixels off the background
-def test_the_compact_first_layer_equals_the_plain_formula(shape, white, moving):
+def test_the_compact_convolutions_equal_the_plain_formula(shape, white, moving):
     still = frames(1, (1, *shape[1:]))
     obs = torch.tensor(np.where(np.random.rand(9, *shape) < moving, frames(9, shape), still))
     net = CompactQRDQN(*shape, 3, 5, white=white)
@@ -110,14 +110,12 @@ def test_the_compact_first_layer_equals_the_plain_formula(shape, white, moving):
     x = obs.float()
     background = x.flatten(0, 1).median(0).values
     conv = net.patches.conv
-    ours, plain = (
-        net.patches(given),
-        conv2d((x - background) / 64, conv.weight, conv.bias, stride=4).relu(),
-    )
+    first = conv2d((x - background) / 64, conv.weight, conv.bias, stride=4).relu()
+    ours, plain = net._features(given), net.convolutions(first)
     torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
-    weights = [conv.weight, conv.bias]
+    weights = [*conv.parameters(), *net.convolutions.parameters()]
     gradients = [torch.autograd.grad(out.square().mean(), weights) for out in (ours, plain)]
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
     assert net(given)[0].shape == (9, 3, 5)
 
 
@@ -129,6 +127,16 @@ def test_only_the_foreground_is_computed_when_there_is_little(monkeypatch):
         patch.delattr("mylib.net.patches.conv2d")
         torch.testing.assert_close(net(obs)[0], dense)
     net.patches.background += 0.5  # which no byte equals
+    torch.testing.assert_close(net(obs)[0], net(obs.astype(np.float32))[0])
+
+
+def test_a_compact_layer_that_is_hooked_or_replaced_is_called():
+    net, obs = CompactQRDQN(4, 84, 84, 3), np.zeros((2, 4, 84, 84), np.uint8)
+    shapes = []
+    with net.convolutions[0].register_forward_hook(lambda *call: shapes.append(call[2].shape)):
+        net(obs)
+    assert shapes == [(2, 32, 10, 10)]
+    net.convolutions[1] = nn.Tanh()
     torch.testing.assert_close(net(obs)[0], net(obs.astype(np.float32))[0])
 
 
