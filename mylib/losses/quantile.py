@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+_MOST_PAIRS = 64 * 64  # for each row; with more, sorting is cheaper on a CPU
+
 
 def quantile_midpoints(count: int) -> Tensor:
     """The fractions (i - 1/2) / count that `count` equally weighted quantiles estimate."""
@@ -33,16 +35,10 @@ class _QuantileHuber(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, pred: Tensor, target: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
-        gap = target[:, None, :] - pred[:, :, None]  # [B, N, M]
-        slope = gap.clamp(-1, 1)  # Huber's derivative
-        huber_over_slope = gap.sub_(slope, alpha=0.5)
-        # The weight is tau above the prediction and 1 - tau below, so sum each side apart.
-        slope_above = slope.relu()
-        slope_below = slope.clamp_(max=0)
-        gradient = tau * slope_above.sum(2) + (1 - tau) * slope_below.sum(2)
-        ctx.save_for_backward(gradient / -pred.shape[1])
-        above = slope_above.mul_(huber_over_slope).sum(2)
-        below = slope_below.mul_(huber_over_slope).sum(2)
+        sorts = pred.is_cpu and pred.shape[1] * target.shape[1] > _MOST_PAIRS
+        # The weight is tau above the prediction and 1 - tau below, so each side is summed apart.
+        above, below, slope_above, slope_below = (_by_sorting if sorts else _by_pairs)(pred, target)
+        ctx.save_for_backward((tau * slope_above + (1 - tau) * slope_below) / -pred.shape[1])
         priority = (above + below).mean(1)
         ctx.mark_non_differentiable(priority)
         return (tau * above + (1 - tau) * below).mean(1), priority
@@ -52,3 +48,33 @@ class _QuantileHuber(torch.autograd.Function):
     def backward(ctx: Any, loss_grad: Tensor, _: Tensor) -> tuple[Tensor, None, None]:
         (gradient,) = ctx.saved_tensors
         return gradient * loss_grad[:, None], None, None
+
+
+def _by_pairs(pred: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+    """Huber(u) summed over the targets above and below each prediction, then its derivative."""
+    gap = target[:, None, :] - pred[:, :, None]  # [B, N, M]
+    slope = gap.clamp(-1, 1)
+    huber_over_slope = gap.sub_(slope, alpha=0.5)
+    sides = slope.relu(), slope.clamp_(max=0)
+    slopes = [side.sum(2) for side in sides]
+    return *(side.mul_(huber_over_slope).sum(2) for side in sides), *slopes
+
+
+def _by_sorting(pred: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+    """`_by_pairs`, from running sums: between -1, 0 and 1, Huber is a polynomial in the target."""
+    ordered = target.sort(1).values.double()  # the sums below nearly cancel
+    centre = ordered[:, ordered.shape[1] // 2, None]
+    ordered, p = ordered - centre, pred.double() - centre
+    ends = torch.searchsorted(ordered, torch.cat([p - 1, p, p + 1], 1))
+    powers = torch.stack([torch.ones_like(ordered), ordered, ordered.square()])
+    running = torch.nn.functional.pad(powers.cumsum(2), (1, 0))
+    low, middle, high = running.gather(2, ends.expand(3, -1, -1)).chunk(3, 2)
+    # The count, sum and sum of squares of the targets in each of four ranges: [3, 4, B, N].
+    count, total, squares = torch.stack(
+        [low, middle - low, high - middle, running[..., -1:] - high], 1
+    )
+    gap = total - count * p
+    half_square = (squares - p * (total + gap)) / 2
+    above = half_square[2] + gap[3] - count[3] / 2
+    below = half_square[1] - gap[0] - count[0] / 2
+    return tuple(torch.stack([above, below, gap[2] + count[3], gap[1] - count[0]]).to(pred))

@@ -20,16 +20,26 @@ def test_quantile_loss_by_hand():
     assert priority.item() == 2.125
 
 
-@pytest.mark.parametrize("tau_shape", [(5,), (8, 5)])
-def test_quantile_loss_and_gradient_equal_the_plain_formula(tau_shape):
-    pred = torch.randn(8, 5, dtype=torch.float64, requires_grad=True)
-    target, tau = 2 * torch.randn(8, 7).double(), torch.rand(tau_shape).double()
+@pytest.mark.parametrize("tau_shape", [(5,), (8, 5), (200,), (8, 200)])  # 200 are sorted
+@pytest.mark.parametrize("whole", [False, True])  # gaps of exactly -1, 0 and 1
+def test_quantile_loss_and_gradient_equal_the_plain_formula(tau_shape, whole):
+    pred, target = torch.randn(8, tau_shape[-1]).double(), 2 * torch.randn(8, 37).double()
+    pred, target = (pred.round(), target.round()) if whole else (pred, target)
+    pred.requires_grad_()
+    tau = torch.rand(tau_shape).double()
     weights = torch.rand(8).double()
     ours, plain = quantile_huber(pred, target, tau), plain_quantile_huber(pred, target, tau)
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(
         torch.autograd.grad(ours[0] @ weights, pred), torch.autograd.grad(plain[0] @ weights, pred)
     )
+
+
+def test_sorting_loses_no_precision_on_large_values_and_hides_no_nan():
+    pred, target, tau = 1e4 + torch.randn(3, 200), 1e4 + torch.randn(3, 200), torch.rand(200)
+    pred[1, 7] = target[2, 7] = torch.nan
+    ours, plain = quantile_huber(pred, target, tau), plain_quantile_huber(pred, target, tau)
+    torch.testing.assert_close(ours, plain, equal_nan=True)
 
 
 def test_nstep_terms_by_hand():
