@@ -50,13 +50,14 @@ class Settings(RunSettings):
     overlap: bool = True  # collect on a second core while learning
     stop_reward: float | None = None  # stop at this test mean; by default 20 for Pong
     test_from_reward: float | None = None  # skip tests until training games average this
+    confirm_num: NonNegative[int] = 0  # games added to a test that would stop the run
     save_buffer_name: str | None = None  # at the end, record --buffer-size steps to this file
 
 
 # fmt: off
 PONG = dict(
     n_step=8, lr_final=2e-4, lr_decay_start=130_000, lr_decay_end=300_000, eps_decay_steps=35_000,
-    step_per_epoch=16_000, test_from_reward=8.0, threads=1,
+    step_per_epoch=16_000, test_from_reward=8.0, confirm_num=20, threads=1,
 )
 # Tianshou's published settings.
 REFERENCE = dict(
@@ -147,6 +148,7 @@ def main(cfg: Settings) -> None:
             logger=run.logger,
             test_in_train=False,
             test_from_reward=cfg.test_from_reward if cfg.early_stop else None,
+            confirm_episodes=cfg.confirm_num,
             halt_fn=run.should_halt,
             overlap=cfg.overlap,
         )

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, Self
 
 from mylib.core import MovAvg, UsageError
@@ -16,7 +17,7 @@ from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
 from mylib.trainer.progress import Progress
-from mylib.trainer.testing import RewardMetric, test_episode, with_metric
+from mylib.trainer.testing import RewardMetric, pooled, test_episode, with_metric
 
 Epoch = tuple[int, dict[str, Any], dict[str, Any]]
 
@@ -55,6 +56,7 @@ class Trainer(ABC):
     show_progress: bool
     test_in_train: bool
     test_from_reward: float | None
+    confirm_episodes: int
     halt_fn: Callable[[], bool] | None
 
     def __post_init__(self) -> None:
@@ -192,16 +194,13 @@ class Trainer(ABC):
 
     def _test(self) -> dict[str, Any]:
         assert self.test_collector is not None
-        return test_episode(
-            self.policy,
-            self.test_collector,
-            self.test_fn,
-            self.epoch,
-            self.episode_per_test,
-            self.logger,
-            self.env_step,
-            self.reward_metric,
-        )
+        play = partial(test_episode, self.policy, self.test_collector, epoch=self.epoch)
+        play = partial(play, global_step=self.env_step, reward_metric=self.reward_metric)
+        result = play(self.test_fn, n_episode=self.episode_per_test)
+        if self.confirm_episodes > 0 and self.stop_fn and self.stop_fn(result["rew"]):
+            result = pooled(result, play(None, n_episode=self.confirm_episodes))
+        self.logger.log_test_data(result, self.env_step)
+        return result
 
     def _test_after_epoch(self) -> dict[str, Any]:
         result = self._test()

@@ -56,6 +56,7 @@ class OfflineTrainer(Trainer):
         show_progress: bool = True,
         *,
         held_out: ReplayBuffer | None = None,
+        confirm_episodes: int = 0,
         halt_fn: Callable[[], bool] | None = None,
         overlap: bool = False,
     ) -> None:
@@ -81,6 +82,7 @@ class OfflineTrainer(Trainer):
             show_progress=show_progress,
             test_in_train=False,
             test_from_reward=None,
+            confirm_episodes=confirm_episodes,
             halt_fn=halt_fn,
         )
         self.buffer, self.held_out, self.batch_size = buffer, held_out, batch_size

@@ -29,6 +29,8 @@ class OffpolicyTrainer(Trainer):
         test_in_train: test as soon as a training episode satisfies `stop_fn`.
         test_from_reward: skip tests, except the last, while the mean of the last ten training
             games is below this.
+        confirm_episodes: a test that satisfies `stop_fn` goes on for this many more episodes, and
+            they all count. A few lucky episodes then cannot end training.
         halt_fn: asked after each collect. True ends training, after a checkpoint and a test.
         overlap: collect on a second thread, from weights one collect old, while this one learns.
             Runs still repeat from a seed, and hooks are called while neither thread is working.
@@ -61,6 +63,7 @@ class OffpolicyTrainer(Trainer):
         test_in_train: bool = True,
         *,
         test_from_reward: float | None = None,
+        confirm_episodes: int = 0,
         halt_fn: Callable[[], bool] | None = None,
         overlap: bool = False,
     ) -> None:
@@ -84,6 +87,7 @@ class OffpolicyTrainer(Trainer):
             show_progress=show_progress,
             test_in_train=test_in_train,
             test_from_reward=test_from_reward,
+            confirm_episodes=confirm_episodes,
             halt_fn=halt_fn,
         )
         self.step_per_collect = step_per_collect

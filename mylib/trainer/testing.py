@@ -38,6 +38,14 @@ def test_episode(
 test_episode.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it where imported
 
 
+def pooled(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """Two collect results as one."""
+    arrays = [key for key, value in first.items() if isinstance(value, np.ndarray)]
+    result = first | {key: np.concatenate([first[key], second[key]]) for key in arrays}
+    result["n/st"] += second["n/st"]
+    return result | summarize(result["rews"], result["lens"])
+
+
 def with_metric(result: dict[str, Any], reward_metric: RewardMetric | None) -> dict[str, Any]:
     """A collect result whose returns have been through `reward_metric`."""
     if reward_metric is None or not result["n/ep"]:

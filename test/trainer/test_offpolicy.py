@@ -273,3 +273,21 @@ def test_vector_rewards_go_through_the_metric():
     policy = Fixed()
     collector = Collector(policy, DummyVectorEnv([lambda: Scripted(edit)]))
     assert test_episode(policy, collector, None, 0, 2, reward_metric=lambda r: r[:, 1])["rew"] == -3
+
+
+@pytest.mark.parametrize("test_in_train", [False, True])
+def test_a_test_that_would_stop_training_must_hold_up_over_more_episodes(test_in_train):
+    tape, tests = Tape(), []
+    trainer = trainer_of(
+        (1, 3, 1, 1, 3, 3, 3),  # scores of 1; then 6, 1 and 1; then 6, 6 and 6
+        max_epoch=9,
+        step_per_epoch=99 if test_in_train else 4,
+        test_fn=lambda *args: tests.append(args),
+        stop_fn=lambda reward: reward >= 6,
+        test_in_train=test_in_train,
+        confirm_episodes=2,
+        logger=tape,
+    )
+    result = trainer.run()
+    assert [reward for _, reward in tape.series("test/reward")] == [1, 8 / 3, 6]
+    assert (result["best_reward"], result["test_episode"], len(tests)) == (6, 7, 3)
