@@ -5,12 +5,11 @@ from typing import Any
 
 def is_stock(instance: Any, *methods: str) -> bool:
     """Whether each method is still the library's own, on the class and on the instance."""
-    if not vars(instance).keys().isdisjoint(methods):
-        return False
+    own = vars(instance)
     for name in methods:
         # Not `__module__`, which `functools.wraps` copies to a replacement.
         home = getattr(getattr(type(instance), name), "__globals__", {})
-        if not home.get("__name__", "").startswith("mylib."):
+        if name in own or not home.get("__name__", "").startswith("mylib."):
             return False
     return True
 

@@ -13,6 +13,8 @@ def to_numpy(x: Any) -> Any:
     """An array, detached if `x` is a tensor. A dict or a `Batch` gives a new `Batch`."""
     if isinstance(x, np.ndarray):
         return x
+    if isinstance(x, torch.Tensor):
+        return tree.as_array(x)
     x = Batch(value=x).value
     if isinstance(x, Batch):
         x = Batch(tree.map_leaves(lambda leaf: leaf, x))

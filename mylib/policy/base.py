@@ -12,10 +12,14 @@ from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
 from mylib.core.stopwatch import Stopwatch
-from mylib.data import Batch, ReplayBuffer, to_numpy, to_torch_as
+from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.losses import gae
 from mylib.policy import state as saved_state
+from mylib.policy.optimize import descend
+from mylib.policy.staging import compiled, placed, sent
 from mylib.policy.targets import NStep
+
+_COUNTED = (spaces.Discrete, spaces.MultiDiscrete)  # from their `start`
 
 
 class BasePolicy(ABC, nn.Module):
@@ -59,6 +63,7 @@ class BasePolicy(ABC, nn.Module):
         self.action_bound_method = action_bound_method
         self.lr_scheduler = lr_scheduler
         self.updating = False
+        self._compile_options: dict[str, Any] | None = None
         self._sampling, self._learning = Stopwatch(), Stopwatch()
         self._learning_ahead = Stopwatch()  # on a trainer's helper thread
 
@@ -93,6 +98,14 @@ class BasePolicy(ABC, nn.Module):
             self.post_process_fn(batch, buffer, indices)
         return result
 
+    def compile_updates(self, **options: Any) -> None:
+        """From now on, find targets and losses through `torch.compile`, given these options.
+
+        On a GPU it uses CUDA graphs. The networks are then given tensors, not arrays. This has no
+        effect on a `learn` of your own.
+        """
+        self._compile_options = options
+
     def exploration_noise(self, act: Any, batch: Batch) -> Any:
         """Perturb actions. Only a collector made with `exploration_noise=True` calls this."""
         return act
@@ -100,7 +113,7 @@ class BasePolicy(ABC, nn.Module):
     def map_action(self, act: Any) -> Any:
         """From the actions that the policy chooses and the buffer stores to the env's own."""
         space = self.action_space
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.any(space.start):
+        if isinstance(space, _COUNTED) and np.count_nonzero(space.start):
             return act + space.start
         if not (isinstance(space, spaces.Box) and isinstance(act, np.ndarray)):
             return act
@@ -111,7 +124,7 @@ class BasePolicy(ABC, nn.Module):
     def map_action_inverse(self, act: Any) -> Any:
         """Undo `map_action`, so that random actions are stored like the policy's."""
         space = self.action_space
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.any(space.start):
+        if isinstance(space, _COUNTED) and np.count_nonzero(space.start):
             return np.asarray(act) - space.start
         if not isinstance(space, spaces.Box):
             return act
@@ -162,7 +175,7 @@ class BasePolicy(ABC, nn.Module):
         with torch.no_grad():
             batch.returns = steps.targets(target_q_fn(buffer, steps.last))
         if "weight" in batch:
-            batch.weight = to_torch_as(batch.weight, batch.returns)
+            batch.weight = sent(batch.weight, batch.returns.device, batch.returns.dtype)
         return batch
 
     @staticmethod
@@ -203,14 +216,24 @@ class BasePolicy(ABC, nn.Module):
 
     @contextmanager
     def _one_update(self) -> Iterator[None]:
-        self.updating = True
+        vars(self)["updating"] = True  # a module's own `__setattr__` is slow
+        if self._compile_options is not None:
+            torch.compiler.cudagraph_mark_step_begin()
         try:
             with self._learning:
                 yield
         finally:
-            self.updating = False
+            vars(self)["updating"] = False
         if self.lr_scheduler is not None:
             self.lr_scheduler.step()
+
+    def _descend(self, optim: torch.optim.Optimizer, batch: Batch) -> dict[str, float]:
+        """One step down `_losses`, which may leave priorities in `batch.weight`."""
+        rows = placed(self, batch, "obs", "act", "weight")
+        losses = compiled(self, self._losses)(rows)
+        if rows is not batch and "weight" in rows:
+            batch.weight = rows.weight
+        return descend(optim, losses, batch)
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         """What `learn` reports for a batch from `process_fn`, found without learning from it."""

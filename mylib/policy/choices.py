@@ -12,6 +12,7 @@ from mylib.core.overrides import is_stock
 from mylib.data import Batch, to_numpy
 from mylib.env.actions import require_legal_action
 from mylib.policy.base import BasePolicy
+from mylib.policy.staging import sent
 
 
 def features_and_mask(batch: Batch, key: str = "obs") -> tuple[Any, np.ndarray | None]:
@@ -21,6 +22,10 @@ def features_and_mask(batch: Batch, key: str = "obs") -> tuple[Any, np.ndarray |
     if mask is not None and key == "obs":  # a next state may be terminal, and allow none
         require_legal_action(mask)
     return obs.obs if isinstance(obs, Batch) and "obs" in obs else obs, mask
+
+
+def info_of(batch: Batch) -> Any:
+    return batch.info if "info" in batch else Batch()
 
 
 def mask_of(obs: Any) -> np.ndarray | None:
@@ -34,18 +39,19 @@ def masked(values: Tensor, mask: Any) -> Tensor:
     """values [B, A], with those that `mask` forbids put below all others."""
     if mask is None:
         return values
-    illegal = torch.as_tensor(mask, device=values.device) == 0
+    illegal = sent(mask, values.device) == 0
     return values.masked_fill(illegal, torch.finfo(values.dtype).min)
 
 
 def as_indices(act: Any, like: Tensor) -> Tensor:
     """Stored actions as [B] indices on the device of `like`."""
-    return torch.as_tensor(act, dtype=torch.long, device=like.device).reshape(len(like))
+    return sent(act, like.device, torch.long).reshape(like.shape[0])
 
 
 def at_actions(logits: Tensor, act: Any) -> Tensor:
     """logits [B, A, ...], act [B] -> [B, ...]."""
-    return logits[torch.arange(len(logits), device=logits.device), as_indices(act, logits)]
+    act = as_indices(act, logits).view(-1, *[1] * (logits.ndim - 1))
+    return logits.gather(1, act.expand(-1, 1, *logits.shape[2:])).squeeze(1)
 
 
 def require_discrete(policy: BasePolicy, space: spaces.Space[Any]) -> None:

@@ -9,33 +9,53 @@ from torch import Tensor
 from mylib.core.errors import NonFiniteError
 from mylib.data import Batch, tree
 
+_ADAMS = (torch.optim.Adam, torch.optim.AdamW)
+
 
 def descend(
     optim: torch.optim.Optimizer, losses: dict[str, Tensor], batch: Batch
 ) -> dict[str, float]:
     """Step down `losses["loss"]`, unless it or its gradient is not finite. Returns the values."""
     loss = losses["loss"]
+    _fuse_if_left_open(optim)
     optim.zero_grad()
     loss.backward()
     grads = [p.grad for group in optim.param_groups for p in group["params"] if p.grad is not None]
     # A sum is finite only if every term is, and it is the cheapest pass over them.
     terms = [*losses.values(), *(grad.sum() for grad in grads)]
-    numbers = torch.stack([term.detach().to(loss) for term in terms]).tolist()
+    checked = torch.stack([term.detach().to(loss) for term in terms])
+    # Reading them now would leave a GPU idle while its step was queued.
+    if steps_blindly := not loss.is_cpu and _is_fused_adam(optim):
+        _step_unless(optim, ~checked.isfinite().all())
+    numbers = checked.tolist()
     values = dict(zip(losses, numbers))
-    if not math.isfinite(sum(numbers)):
+    if not all(map(math.isfinite, numbers)):
         value = values["loss"]
         what = "The loss's gradient" if math.isfinite(value) else f"The loss ({value})"
         raise NonFiniteError(
             f"{what} is not finite; the weights were left as they were. {_likely_cause(batch)}"
         )
-    _fuse_if_left_open(optim)
-    optim.step()
+    if not steps_blindly:
+        optim.step()
     return values
+
+
+def _is_fused_adam(optim: torch.optim.Optimizer) -> bool:
+    return type(optim) in _ADAMS and all(group["fused"] for group in optim.param_groups)
+
+
+def _step_unless(optim: torch.optim.Optimizer, spoiled: Tensor) -> None:
+    """Fused Adam skips its step on this flag, which is there for mixed precision."""
+    vars(optim)["found_inf"] = spoiled.float()
+    try:
+        optim.step()
+    finally:
+        del vars(optim)["found_inf"]
 
 
 def _fuse_if_left_open(optim: torch.optim.Optimizer) -> None:
     """Before Adam's first step, choose its fused form: the same sums, in one pass over memory."""
-    if type(optim) not in (torch.optim.Adam, torch.optim.AdamW) or optim.state:
+    if type(optim) not in _ADAMS or optim.state:
         return
     for group in optim.param_groups:
         is_open = group["fused"] is None and group["foreach"] is None

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mylib.data import ReplayBuffer
 from mylib.losses import nstep_terms
+from mylib.policy.staging import sent
 
 
 @dataclass
@@ -28,7 +29,7 @@ class NStep:
         """next_value [B, ...] -> targets [B, K]."""
         value = next_value.reshape(len(self.last), -1)
         reward, discount = (
-            torch.as_tensor(term.reshape(len(value), -1), dtype=value.dtype, device=value.device)
+            sent(term.reshape(len(value), -1), value.device, value.dtype)
             for term in (self.reward, self.discount)
         )
         # Not a product alone: a terminal state may well be valued at infinity or NaN.

@@ -139,6 +139,8 @@ class Run:
         settings, self._env_fn = self._settings, env_fn
         if settings.resume_path:
             load_weights(policy, settings.resume_path)
+        if settings.compile:
+            policy.compile_updates()
         where = f"{self._algorithm} on {self._subject}, seed {settings.seed}, {settings.device}"
         if settings.watch:
             print(f"Watching {where}; weights from {settings.resume_path}", flush=True)

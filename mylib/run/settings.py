@@ -40,6 +40,7 @@ class RunSettings:
     preset: str | None = None  # a named set of settings, used in place of the task's recipe
     config: str | None = None  # a run's config.json, whose settings to repeat
     device: str = field(default_factory=_default_device)  # cpu, cuda or cuda:N
+    compile: bool = False  # run updates through torch.compile, and its CUDA graphs on a GPU
     threads: Positive[int] | None = None  # for torch; by default, one per usable core
     logdir: str = "log"  # the run directory is made under this
     logger: Literal["tensorboard", "wandb"] = "tensorboard"  # wandb also writes TensorBoard's files

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, huber_loss
 
 from mylib.core.errors import UsageError
-from mylib.data import Batch, ReplayBuffer, to_numpy, to_torch_as
-from mylib.policy.choices import as_indices, at_actions, features_and_mask, masked
+from mylib.data import Batch, ReplayBuffer
+from mylib.policy.choices import as_indices, at_actions, features_and_mask, info_of, masked
+from mylib.policy.staging import sent
 from mylib.policy.value.dqn import DQNPolicy
 
 
@@ -58,29 +59,31 @@ class DiscreteBCQPolicy(DQNPolicy):
         **kwargs: Any,
     ) -> Batch:
         """The best allowed `act`, with `q_value`, `imitation_logits` and the model's `state`."""
-        features, mask = features_and_mask(batch, input)
-        info = batch.get("info", Batch())
+        return super().forward(batch, state, model, input)
+
+    def _evaluate(self, batch: Batch, state: Any, model: str | None, input: str) -> Batch:
+        (features, mask), info = features_and_mask(batch, input), info_of(batch)
         logits, _ = self.imitator(features, state=state, info=info)
         q, state = self._network(model)(features, state=state, info=info)
         self.max_action_num = q.shape[1]
         legal = masked(logits, mask)
         likely = legal - legal.amax(1, keepdim=True) >= self._log_tau
         act = masked(masked(q, mask), likely).argmax(1)
-        return Batch(act=to_numpy(act), state=state, q_value=q, imitation_logits=logits)
+        return Batch(act=act, state=state, q_value=q, imitation_logits=logits)
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        result = self(batch, model="model")
+        result = self._output(batch, "model")
         taken, logits = at_actions(result.q_value, batch.act), result.imitation_logits
-        q = huber_loss(taken, to_torch_as(batch.returns, taken).flatten())
+        q = huber_loss(taken, sent(batch.returns, taken.device, taken.dtype).flatten())
         imitation = cross_entropy(logits, as_indices(batch.act, logits))
         size = logits.square().mean()
         loss = q + imitation + self._weight_reg * size
         return {"loss": loss, "loss/q": q, "loss/i": imitation, "loss/reg": size}
 
-    def _next_value(self, rows: Batch, valued: Batch | None = None) -> Tensor:
+    def _next_value(self, rows: Batch, valued: Batch | None) -> Tensor:
         features, _ = features_and_mask(rows, "obs_next")
-        q, _ = self.model_old(features, state=None, info=rows.get("info", Batch()))
-        return at_actions(q, self(rows, input="obs_next", model="model").act)
+        q, _ = self.model_old(features, state=None, info=info_of(rows))
+        return at_actions(q, self._output(rows, "model", "obs_next").act)
 
     def _plan_updates(self, buffer: ReplayBuffer, in_flight: int) -> None:
         """No target can be found ahead, as the imitator that chooses its action is learning."""

@@ -11,17 +11,18 @@ from torch.distributions import Categorical
 
 from mylib.core.errors import UsageError
 from mylib.core.rng import new_generator
-from mylib.data import Batch, ReplayBuffer, to_numpy, to_torch_as
+from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.losses import cql_gap, crr_weight
 from mylib.policy.base import BasePolicy
 from mylib.policy.choices import (
     as_indices,
     at_actions,
     features_and_mask,
+    info_of,
     masked,
     require_discrete,
 )
-from mylib.policy.optimize import descend
+from mylib.policy.staging import compiled, placed, sent
 
 
 class DiscreteCRRPolicy(BasePolicy):
@@ -94,7 +95,7 @@ class DiscreteCRRPolicy(BasePolicy):
     def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         if self._freq > 0 and self._iter % self._freq == 0:
             self.sync_weight()
-        losses = descend(self.optim, self._losses(batch), batch)
+        losses = self._descend(self.optim, batch)
         self._iter += 1
         return losses
 
@@ -102,7 +103,7 @@ class DiscreteCRRPolicy(BasePolicy):
         features, mask = features_and_mask(batch)
         q, log_pi = self.critic(features), _logits(self.actor, batch, "obs")[0].log_softmax(1)
         taken = at_actions(q, batch.act)
-        critic = (taken - to_torch_as(batch.returns, taken).flatten()).square().mean() / 2
+        critic = (taken - sent(batch.returns, q.device, q.dtype).flatten()).square().mean() / 2
         advantage = taken - (log_pi.exp() * q).sum(1)
         mode, bound = self._policy_improvement_mode, self._ratio_upper_bound
         weight = crr_weight(advantage, mode, self._beta, bound)
@@ -112,7 +113,9 @@ class DiscreteCRRPolicy(BasePolicy):
         return {"loss": loss, "loss/actor": actor, "loss/critic": critic, "loss/cql": cql}
 
     def _target_q(self, buffer: ReplayBuffer, indices: np.ndarray) -> Tensor:
-        rows = buffer[indices]
+        return compiled(self, self._next_value)(placed(self, buffer[indices], "obs_next"))
+
+    def _next_value(self, rows: Batch) -> Tensor:
         logits, _ = _logits(self.actor_old, rows, "obs_next")
         return (logits.softmax(1) * self.critic_old(features_and_mask(rows, "obs_next")[0])).sum(1)
 
@@ -122,5 +125,5 @@ class DiscreteCRRPolicy(BasePolicy):
 
 def _logits(actor: nn.Module, batch: Batch, key: str, state: Any = None) -> tuple[Tensor, Any]:
     features, mask = features_and_mask(batch, key)
-    logits, state = actor(features, state=state, info=batch.get("info", Batch()))
+    logits, state = actor(features, state=state, info=info_of(batch))
     return masked(logits, mask), state

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 
 from mylib.core.errors import UsageError
-from mylib.data import Batch, to_torch_as
+from mylib.data import Batch
 from mylib.policy.base import BasePolicy
-from mylib.policy.choices import as_indices, features_and_mask, masked
-from mylib.policy.optimize import descend
+from mylib.policy.choices import as_indices, features_and_mask, info_of, masked
+from mylib.policy.staging import sent
 
 
 class ImitationPolicy(BasePolicy):
@@ -34,17 +34,16 @@ class ImitationPolicy(BasePolicy):
         """The model's output as `logits`, the `act` that it stands for, and the new `state`."""
         is_discrete = self.action_type == "discrete"
         features, mask = features_and_mask(batch) if is_discrete else (batch.obs, None)
-        logits, state = self.model(features, state=state, info=batch.get("info", Batch()))
+        logits, state = self.model(features, state=state, info=info_of(batch))
         logits = masked(logits, mask)
         return Batch(logits=logits, act=logits.argmax(1) if is_discrete else logits, state=state)
 
     def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
-        return descend(self.optim, self._losses(batch), batch)
+        return self._descend(self.optim, batch)
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         result = self(batch)
         if self.action_type == "discrete":
             return {"loss": cross_entropy(result.logits, as_indices(batch.act, result.logits))}
-        return {
-            "loss": mse_loss(result.act, to_torch_as(batch.act, result.act).view_as(result.act))
-        }
+        recorded = sent(batch.act, result.act.device, result.act.dtype)
+        return {"loss": mse_loss(result.act, recorded.view_as(result.act))}

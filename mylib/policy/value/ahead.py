@@ -12,6 +12,7 @@ import torch
 
 from mylib.core.overrides import is_stock
 from mylib.data import Batch, ReplayBuffer
+from mylib.policy.staging import compiled, placed
 from mylib.policy.targets import NStep
 
 if TYPE_CHECKING:
@@ -33,37 +34,50 @@ _POLICY_METHODS = (
 _BUFFER_METHODS = ("sample", "sample_indices", "__getitem__")
 
 
+def applies(policy: "DQNPolicy", buffer: ReplayBuffer) -> bool:
+    """Whether `prepare` would bypass nothing of a user's, and no priorities."""
+    return (
+        is_stock(policy, *_POLICY_METHODS)
+        and is_stock(buffer, *_BUFFER_METHODS)
+        and not hasattr(buffer, "update_weight")
+        and "weight" not in buffer._keys()
+    )
+
+
 def plan(
     policy: "DQNPolicy", buffer: ReplayBuffer, in_flight: int
 ) -> Callable[[int, int], list[Update]] | None:
     """See `BasePolicy._plan_updates`."""
-    if (
-        not is_stock(policy, *_POLICY_METHODS)
-        or not is_stock(buffer, *_BUFFER_METHODS)
-        or hasattr(buffer, "update_weight")
-        or "weight" in buffer._keys()
-    ):
+    if not applies(policy, buffer):
         return None
     # An update takes its targets before it makes a copy that is due, so this one is the last that
     # sees the present target network.
     last_frozen = -policy._iter % policy._freq if policy._target else -1
+    if policy._compile_options is not None:  # CUDA graphs belong to one thread
+        last_frozen = -1
     copies = policy._target_copies
 
-    def prepare(count: int, batch_size: int) -> list[Update]:
+    def prepare_all(count: int, batch_size: int) -> list[Update]:
         frozen = [in_flight + k <= last_frozen for k in range(count)]
-        return [_prepare(policy, buffer, batch_size, copies if early else None) for early in frozen]
+        return [prepare(policy, buffer, batch_size, copies if early else None) for early in frozen]
 
-    return prepare
+    return prepare_all
 
 
-def _prepare(policy: "DQNPolicy", buffer: ReplayBuffer, size: int, copies: int | None) -> Update:
+def prepare(
+    policy: "DQNPolicy", buffer: ReplayBuffer, size: int, copies: int | None = None
+) -> Update:
+    """Draw a batch and, given the count of target copies so far, run the target network on it."""
     with policy._sampling:
         indices = buffer.sample_indices(size)
         batch = buffer._read(indices, ("obs", "act", "rew", "info"), buffer.stack_num)
         steps = NStep.read(buffer, indices, policy._gamma, policy._n_step)
         rows = policy._read_next(buffer, steps.last)
-    with policy._learning_ahead, torch.no_grad():
-        valued = None if copies is None else policy(rows, model="model_old", input="obs_next")
+    valued = None
+    if copies is not None:
+        with policy._learning_ahead, torch.no_grad():
+            rows = placed(policy, rows, "obs_next")
+            valued = policy._output(rows, "model_old", "obs_next")
     return partial(_finish, policy, batch, steps, rows, valued, copies)
 
 
@@ -78,5 +92,7 @@ def _finish(
     with policy._one_update():
         with torch.no_grad():
             current = copies == policy._target_copies  # a hook may have made a copy meanwhile
-            batch.returns = steps.targets(policy._next_value(rows, valued if current else None))
+            rows = placed(policy, rows, "obs_next")
+            value = compiled(policy, policy._next_value)(rows, valued if current else None)
+            batch.returns = steps.targets(value)
         return policy.learn(batch)

@@ -9,13 +9,21 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
-from mylib.core.overrides import is_stock
+from mylib.core.overrides import has_hooks, is_stock
 from mylib.core.rng import new_generator
-from mylib.data import Batch, ReplayBuffer, to_numpy, to_torch_as
+from mylib.data import Batch, ReplayBuffer, to_numpy
+from mylib.data.batch import wrap
 from mylib.env.actions import require_legal_action
 from mylib.policy.base import BasePolicy
-from mylib.policy.choices import at_actions, features_and_mask, mask_of, masked, require_discrete
-from mylib.policy.optimize import descend
+from mylib.policy.choices import (
+    at_actions,
+    features_and_mask,
+    info_of,
+    mask_of,
+    masked,
+    require_discrete,
+)
+from mylib.policy.staging import compiled, placed, sent
 from mylib.policy.value import ahead
 
 
@@ -102,11 +110,8 @@ class DQNPolicy(BasePolicy):
 
         `model` names the network to use, by default the one that acts.
         """
-        features, mask = features_and_mask(batch, input)
-        logits, state = self._network(model)(features, state=state, info=batch.get("info", Batch()))
-        q = self.compute_q_value(logits, mask)
-        self.max_action_num = q.shape[1]
-        return Batch(logits=logits, act=to_numpy(q.argmax(1)), state=state)
+        result = self._evaluate(batch, state, model, input)
+        return Batch(result, act=to_numpy(result.act))
 
     def compute_q_value(self, logits: Tensor, mask: np.ndarray | None) -> Tensor:
         """Action values [B, A] from the model's output, with illegal actions below all others."""
@@ -122,6 +127,13 @@ class DQNPolicy(BasePolicy):
             preference += mask != 0
         return np.where(rng.random(len(act)) < self.eps, preference.argmax(1), act)
 
+    def update(
+        self, sample_size: int, buffer: ReplayBuffer | None, **kwargs: Any
+    ) -> dict[str, Any]:
+        if buffer is None or not ahead.applies(self, buffer):
+            return super().update(sample_size, buffer, **kwargs)
+        return ahead.prepare(self, buffer, sample_size)()  # reads only the fields that it uses
+
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         return self.compute_nstep_return(
             batch, buffer, indices, self._target_q, self._gamma, self._n_step
@@ -130,7 +142,7 @@ class DQNPolicy(BasePolicy):
     def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         if self._target and self._iter % self._freq == 0:
             self.sync_weight()
-        losses = descend(self.optim, self._losses(batch), batch)
+        losses = self._descend(self.optim, batch)
         self._iter += 1
         if self._average_updates > 0:
             self._update_average()
@@ -140,14 +152,28 @@ class DQNPolicy(BasePolicy):
         averaged = self._average_updates > 0 and not self.training
         return getattr(self, name or ("model_average" if averaged else "model"))
 
+    def _evaluate(self, batch: Batch, state: Any, model: str | None, input: str) -> Batch:
+        """`forward`, with `act` left as a tensor."""
+        features, mask = features_and_mask(batch, input)
+        logits, state = self._network(model)(features, state=state, info=info_of(batch))
+        q = self.compute_q_value(logits.detach(), mask)
+        vars(self)["max_action_num"] = q.shape[1]
+        return wrap({"logits": logits, "act": q.argmax(1), "state": state})
+
+    def _output(self, batch: Batch, model: str, input: str = "obs") -> Batch:
+        """`forward` within an update, where fetching `act` from a GPU would stall it."""
+        if is_stock(self, "forward") and not has_hooks(self):
+            return self._evaluate(batch, None, model, input)
+        return self(batch, model=model, input=input)
+
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        return {"loss": self._mean_td_loss(self(batch, model="model").logits, batch)}
+        return {"loss": self._mean_td_loss(self._output(batch, "model").logits, batch)}
 
     def _mean_td_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         """Weighs the rows by `batch.weight`, and leaves their new priorities in its place."""
         losses, priorities = self._td_loss(at_actions(logits, batch.act), batch.returns)
         if "weight" in batch:
-            losses = losses * to_torch_as(batch.weight, losses)
+            losses = losses * sent(batch.weight, losses.device, losses.dtype)
         batch.weight = priorities.detach()
         return losses.mean()
 
@@ -158,12 +184,13 @@ class DQNPolicy(BasePolicy):
 
     def _td_loss(self, q: Tensor, returns: Tensor) -> tuple[Tensor, Tensor]:
         """The loss [B] and the priority [B], from the model's output for the actions taken."""
-        q, returns = q.flatten(), to_torch_as(returns, q).flatten()
+        q, returns = q.flatten(), sent(returns, q.device, q.dtype).flatten()
         loss = nn.functional.huber_loss if self._clip_loss_grad else nn.functional.mse_loss
         return loss(q, returns, reduction="none"), returns - q
 
     def _target_q(self, buffer: ReplayBuffer, indices: np.ndarray) -> Tensor:
-        return self._next_value(self._read_next(buffer, indices))
+        rows = placed(self, self._read_next(buffer, indices), "obs_next")
+        return compiled(self, self._next_value)(rows, None)
 
     def _read_next(self, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         """The rows whose `obs_next` is to be valued, with no more fields than will be used."""
@@ -177,12 +204,12 @@ class DQNPolicy(BasePolicy):
             require_legal_action(mask[self.value_mask(buffer, indices)])
         return rows
 
-    def _next_value(self, rows: Batch, valued: Batch | None = None) -> Tensor:
+    def _next_value(self, rows: Batch, valued: Batch | None) -> Tensor:
         """The target network's output for the best next action. `valued` is its `forward`."""
         if valued is None:
-            valued = self(rows, model="model_old" if self._target else "model", input="obs_next")
+            valued = self._output(rows, "model_old" if self._target else "model", "obs_next")
         double = self._is_double and self._target
-        chooser = self(rows, model="model", input="obs_next") if double else valued
+        chooser = self._output(rows, "model", "obs_next") if double else valued
         return at_actions(valued.logits, chooser.act)
 
     def _check_action_space(self, space: spaces.Space[Any]) -> None:

@@ -1,0 +1,141 @@
+"""Updates off the CPU, and compiled. Torch's meta device stands in for a GPU where it can."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from torch.utils._python_dispatch import TorchDispatchMode
+from toys import row
+
+from mylib.core import NonFiniteError
+from mylib.data import ReplayBuffer
+from mylib.net.atari import DQN, QRDQN, CompactQRDQN
+from mylib.net.discrete import Critic
+from mylib.policy import (
+    DiscreteBCQPolicy,
+    DiscreteCQLPolicy,
+    DiscreteCRRPolicy,
+    DQNPolicy,
+    ImitationPolicy,
+    QRDQNPolicy,
+    optimize,
+)
+
+SHAPE = (2, 36, 36)
+NAMES = ["dqn", "qrdqn", "cql", "bcq", "crr", "bc"]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def parts(name, device="cpu"):
+    np.random.seed(0)
+    torch.manual_seed(0)
+    buffer = ReplayBuffer(20)
+    for step in range(20):
+        obs, obs_next = np.random.randint(9, size=(2, *SHAPE), dtype=np.uint8)
+        buffer.add(row(obs, step % 2, step % 7 == 6, act=step % 3, obs_next=obs_next))
+    nets = torch.nn.ModuleDict(
+        {
+            "q": DQN(*SHAPE, 3, device),
+            "other": DQN(*SHAPE, 3, device),
+            "quantiles": QRDQN(*SHAPE, 3, 4, device),
+            "compact": CompactQRDQN(*SHAPE, 3, 4, device),
+            "critic": Critic(DQN(*SHAPE, 3, device, True), last_size=3, device=device),
+        }
+    ).to(device)
+    optim = torch.optim.Adam(nets.parameters(), 1e-4, eps=1e-3)
+    policy = {
+        "dqn": lambda: DQNPolicy(nets.q, optim, 0.9, 2, 2, average_updates=2),
+        "qrdqn": lambda: QRDQNPolicy(nets.quantiles, optim, 0.9, 4, 2, 2),
+        "cql": lambda: DiscreteCQLPolicy(nets.compact, optim, 0.9, 4, 2, 2),
+        "bcq": lambda: DiscreteBCQPolicy(nets.q, nets.other, optim, 0.9, 2, 2),
+        "crr": lambda: DiscreteCRRPolicy(nets.q, nets.critic, optim, target_update_freq=2),
+        "bc": lambda: ImitationPolicy(nets.q, optim, action_space=spaces.Discrete(3)),
+    }[name]()
+    return policy.to(device), buffer
+
+
+def losses(policy, buffer):
+    return [policy.update(8, buffer)["loss"] for _ in range(4)]
+
+
+class Crossings(TorchDispatchMode):
+    """Lists what is copied off the CPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.copies = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if function is torch.ops.aten._to_copy.default and args[0].is_cpu and not result.is_cpu:
+            self.copies.append((result.ndim, result.dtype, kwargs.get("non_blocking", False)))
+        return result
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_frames_cross_once_as_bytes_and_only_the_losses_come_back(name, monkeypatch):
+    policy, buffer = parts(name, "meta")  # whose tensors raise if they are read
+    events = []
+    monkeypatch.setattr(optimize, "_is_fused_adam", lambda optim: True)
+    policy.optim.step = lambda: events.append("step")
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda x: events.append("read") or [0.0] * len(x))
+    with Crossings() as crossings:
+        policy.update(8, buffer)
+    frames = [dtype for ndim, dtype, _ in crossings.copies if ndim == 4]
+    assert frames == [torch.uint8] * (1 if name == "bc" else 2)
+    assert all(non_blocking for *_, non_blocking in crossings.copies)
+    assert events == ["step", "read"]
+
+
+def test_a_users_network_is_still_given_arrays_off_the_cpu():
+    class Own(DQN):
+        def forward(self, obs, state=None, info=None):
+            return super().forward(torch.from_numpy(obs), state)
+
+    net, (_, buffer) = Own(*SHAPE, 3, "meta").to("meta"), parts("dqn")
+    batch, indices = buffer.sample(8)
+    assert DQNPolicy(net, None).process_fn(batch, buffer, indices).returns.is_meta
+
+
+@pytest.mark.parametrize("spoiled", [False, True])
+def test_a_step_taken_blindly_is_skipped_if_it_would_spoil_the_weights(spoiled):
+    weight = torch.nn.Parameter(torch.ones(2))
+    optim = torch.optim.Adam([weight], 0.5, fused=True)
+    weight.grad = torch.tensor([1.0, torch.nan if spoiled else -1.0])
+    optimize._step_unless(optim, torch.tensor(spoiled))
+    assert weight.tolist() == pytest.approx([1, 1] if spoiled else [0.5, 1.5])
+    assert optim.state[weight]["step"] == (not spoiled) and not hasattr(optim, "found_inf")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_compiled_update_is_whole_graphs_and_equals_a_plain_one(name):
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    torch.compiler.reset()
+    (policy, buffer), graphs = parts(name), []
+    policy.compile_updates(backend=backend, fullgraph=True)
+    assert losses(policy, buffer) == pytest.approx(losses(*parts(name)), rel=1e-4)
+    assert len(graphs) == (1 if name == "bc" else 2)  # the targets' and the losses'
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_updates_on_a_gpu_equal_those_on_the_cpu(name, compiled):
+    torch.compiler.reset()
+    policy, buffer = parts(name, "cuda")
+    if compiled:
+        policy.compile_updates()
+    assert losses(policy, buffer) == pytest.approx(losses(*parts(name)), rel=2e-2)
+
+
+@needs_gpu
+def test_a_nan_on_a_gpu_leaves_the_weights_as_they_were():
+    policy, buffer = parts("qrdqn", "cuda")
+    buffer.rew[:] = np.nan
+    before = [weight.clone() for weight in policy.parameters()]
+    with pytest.raises(NonFiniteError):
+        policy.update(8, buffer)
+    assert all(map(torch.equal, before, policy.parameters()))
