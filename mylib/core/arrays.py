@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 NUMERIC_KINDS = "biufc"
-IMMUTABLE = (int, float, str, bytes, np.number, np.bool_, type(None))
+IMMUTABLE = (float, int, str, bytes, np.number, np.bool_, type(None))
 
 
 def object_array(values: Sequence[Any]) -> np.ndarray:
@@ -36,21 +36,22 @@ def holds_exactly(dtype: np.dtype, values: np.ndarray) -> bool:
 def common_dtype(arrays: Sequence[np.ndarray]) -> np.dtype:
     """NumPy's promoted dtype if it changes no value, else object."""
     dtypes = {array.dtype for array in arrays}
+    if len(dtypes) == 1 and arrays[0].dtype.kind in NUMERIC_KINDS and arrays[0].dtype.isnative:
+        return arrays[0].dtype
     if any(dtype.kind not in NUMERIC_KINDS for dtype in dtypes):
         return np.dtype(object)
     dtype = np.result_type(*dtypes)
-    exact = len(dtypes) == 1 or all(holds_exactly(dtype, array) for array in arrays)
-    return dtype if exact else np.dtype(object)
+    return dtype if all(holds_exactly(dtype, array) for array in arrays) else np.dtype(object)
 
 
 def owned(value: Any) -> Any:
     """A deep copy: many envs write into the same array or dict on every step."""
-    if isinstance(value, IMMUTABLE):
-        return value
-    if isinstance(value, np.ndarray) and value.dtype != object:
+    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
         return value.copy()
     if isinstance(value, dict):
-        return {key: owned(item) for key, item in value.items()}
+        return {key: owned(item) for key, item in value.items()} if value else {}
+    if isinstance(value, IMMUTABLE):
+        return value
     try:
         return copy.deepcopy(value)
     except TypeError:  # a handle such as a lock or an open file must not stop collection

@@ -25,6 +25,8 @@ class Batch(tree.Node):
     # A key such as "items" hides the method of that name, so the code below uses `vars`.
 
     def __init__(self, batch_dict: Any = None, copy: bool = False, **kwargs: Any) -> None:
+        if batch_dict is None and not kwargs:
+            return
         if copy:
             batch_dict, kwargs = copying.deepcopy((batch_dict, kwargs))
         if batch_dict is not None:
@@ -212,16 +214,19 @@ def wrap(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     batch = Batch.__new__(Batch)
-    vars(batch).update({key: wrap(child) for key, child in value.items()})
+    fields = vars(batch)
+    for key, child in value.items():
+        fields[key] = wrap(child) if isinstance(child, dict) else child
     return batch
 
 
 def _parse(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        if value.dtype == object and value.ndim == 1 and len(value) and _all_nodes(value):
+        kind = value.dtype.kind
+        if kind == "O" and value.ndim == 1 and len(value) and _all_nodes(value):
             return wrap(tree.stack(list(value)))
-        return value.astype(object) if value.dtype.kind in "US" else value
-    if value is None or isinstance(value, Batch | torch.Tensor):
+        return value.astype(object) if kind in "US" else value
+    if value is None or isinstance(value, (Batch, torch.Tensor)):
         return value
     if isinstance(value, Number | np.bool_):
         return np.asarray(value)

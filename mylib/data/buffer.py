@@ -132,8 +132,9 @@ class ReplayBuffer:
         self._tally.add(rings, rows["rew"])
         returns, lengths = self._tally.returns[rings], self._tally.lengths[rings]
         starts, done = self._episode_start[rings], rows["done"]
-        returns[~done], lengths[~done] = 0, 0
-        if done.any():
+        going = ~done
+        returns[going], lengths[going] = 0, 0
+        if np.count_nonzero(done):
             self._open_episodes(rings[done])
         return index, returns, lengths, starts
 
@@ -280,7 +281,7 @@ class ReplayBuffer:
 
     def _open_episodes(self, rings: np.ndarray) -> None:
         self._tally.clear(rings)
-        self._episode_start[rings] = self._store.rings.upcoming(rings, 1)[:, 1]
+        self._episode_start[rings] = (self._store.rings.first_row + self._store.rings.cursor)[rings]
 
     def _extend(self, chunks: Iterable[Batch]) -> np.ndarray:
         """Append consecutive rows to the first ring, as a new episode."""
@@ -331,9 +332,10 @@ class ReplayBuffer:
     def _with_tensors(self, values: Any, *path: str) -> Any:
         if isinstance(values, dict):
             return {key: self._with_tensors(child, *path, key) for key, child in values.items()}
-        was_tensor = path in self._tensor_paths and values.dtype != object
+        if path not in self._tensor_paths or values.dtype == object:
+            return values
         is_own = isinstance(values, np.ndarray) and values.flags.writeable  # and not a file's
-        return torch.from_numpy(values) if was_tensor and is_own else values
+        return torch.from_numpy(values) if is_own else values
 
     def _checked_index(self, index: Any) -> np.ndarray:
         rings = self._store.rings
@@ -357,7 +359,7 @@ class ReplayBuffer:
         return index
 
     def _checked_rings(self, buffer_ids: Any) -> np.ndarray:
-        rings = np.ravel(buffer_ids)
+        rings = np.asarray(buffer_ids).ravel()
         ids = rings.tolist()
         if not ids or min(ids) < 0 or max(ids) >= self.buffer_num or len(set(ids)) < len(ids):
             raise ValueError(f"expected distinct buffer_ids below {self.buffer_num}, got {ids}")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import torch
 
+from mylib.core.arrays import owned
 from mylib.core.errors import UsageError
 from mylib.core.stopwatch import Stopwatch
 from mylib.data import columns, intake, tree
@@ -176,22 +177,24 @@ class Collector:
             owed = (n_episode + self._ids[::-1]) // self.env_num
             # Envs without a share may still have to step, and those steps are not stored.
             self._write(partial(self.buffer._truncate, self._ids[owed == 0]))
-        while outcome.steps < (n_step or np.inf) and owed.any():
-            ids = self._ids if self._backend.lockstep else np.flatnonzero(owed)
+        while outcome.steps < (n_step or np.inf) and np.count_nonzero(owed):
+            ids = self._ids if self._backend.lockstep or n_step else np.flatnonzero(owed)
             self._moves_seen = None
             with self._acting:
                 chosen, env_actions = self._choose(policy, ids, random)
             with self._emulating:
                 step = self._backend.advance(env_actions, ids, reset_kwargs)
             self._fresh[ids] = False
-            rows = self._transitions(step, chosen, ids)
-            finished = self._record(rows, step.ids, owed, outcome, n_episode is not None)
+            finished = ids[:0]
+            if len(step.ids):
+                rows = self._transitions(step, chosen, ids)
+                finished = self._record(rows, step.ids, owed if n_episode else None, outcome)
             if step.started:
                 self._begin(step.started)
-            if len(finished):  # where we ended the episode, the env has not been reset
-                cut = np.setdiff1d(finished, step.ids[step.ended])
-                if len(cut):
-                    self._restart(cut, reset_kwargs)
+            # Where we ended the episode, the env has not been reset.
+            may_cut = len(finished) and (n_episode or self.preprocess_fn)
+            if may_cut and len(cut := np.setdiff1d(finished, step.ids[step.ended])):
+                self._restart(cut, reset_kwargs)
             self._moves_seen = self._backend.moves
             if render:
                 self._backend.render()
@@ -203,7 +206,9 @@ class Collector:
         self.collect_time += time.perf_counter() - began
         return outcome
 
-    def _choose(self, policy: Actor, ids: np.ndarray, random: bool) -> tuple[Batch, np.ndarray]:
+    def _choose(
+        self, policy: Actor, ids: np.ndarray, random: bool
+    ) -> tuple[dict[str, Any], np.ndarray]:
         """The `act` and `policy` fields to store, and the actions to send to the envs."""
         batch = wrap({"obs": tree.take(self._obs, ids), "info": tree.take(self._info, ids)})
         spaces, extras = self._backend.action_spaces, Batch()
@@ -220,16 +225,14 @@ class Collector:
             act = to_numpy(result.act)
             if self.exploration_noise:
                 act = policy.exploration_noise(act, batch)
-        chosen = Batch(act=to_numpy(act), policy=extras)
-        env_actions = policy.map_action(copy.deepcopy(chosen.act))
-        return chosen, conform(env_actions, spaces[ids[0]], len(ids))
+        act = Batch(act=to_numpy(act)).act
+        env_actions = conform(policy.map_action(owned(act)), spaces[ids[0]], len(ids))
+        return {"act": act, "policy": extras}, env_actions
 
-    def _transitions(self, step: Step, chosen: Batch, ids: np.ndarray) -> Batch:
+    def _transitions(self, step: Step, chosen: dict[str, Any], ids: np.ndarray) -> Batch:
         """The rows that `step` completes. The envs' current observations move on."""
-        if not len(step.ids):
-            return Batch()
         if len(step.ids) < len(ids):
-            chosen = chosen[np.isin(ids, step.ids)]
+            chosen = vars(wrap(chosen)[ids.searchsorted(step.ids)])
         fields = {
             "obs_next": intake.obs_rows(step.obs_next, self._backend.observation_space),
             "rew": np.asarray(step.rew, float),
@@ -239,55 +242,60 @@ class Collector:
         }
         if fields["rew"].size == len(step.ids):  # some envs give arrays of one number
             fields["rew"] = fields["rew"].reshape(-1)
-        rows = wrap({"obs": tree.take(self._obs, step.ids), **fields, **vars(chosen)})
-        rows.done = rows.terminated | rows.truncated
+        ended = fields["terminated"] | fields["truncated"]
+        rows = wrap({"obs": tree.take(self._obs, step.ids), **fields, **chosen, "done": ended})
         if self.preprocess_fn:
-            shown = {key: rows[key] for key in ("obs_next", "rew", "done", "info", "policy", "act")}
-            changed = Batch(self.preprocess_fn(**shown, env_id=step.ids))
-            rows.update(changed)
-            if "done" in changed:  # an ending that the env does not know of
-                rows.truncated = rows.truncated | (np.asarray(rows.done, bool) & ~rows.terminated)
+            self._preprocess(rows, step)
             fields = {key: intake.plain_rows(rows[key]) for key in ("obs_next", "rew", "info")}
         intake.require_finite(fields["rew"], "reward", step.ids)
         intake.require_finite(fields["obs_next"], "observation", step.ids)
         # A final observation is never shown: its mask, say, may allow no action.
-        playing = ~step.ended if step.ended.any() else slice(None)
-        if len(step.ids[playing]):
+        if len(playing := (~step.ended).nonzero()[0]) == len(step.ids):
+            self._show(step.ids, fields["obs_next"], fields["info"])
+        elif len(playing):
             obs, info = tree.take(fields["obs_next"], playing), tree.take(fields["info"], playing)
             self._show(step.ids[playing], obs, info)
-        # Whatever `preprocess_fn` returns, an episode that the env ended stays ended.
-        rows.truncated = rows.truncated | (step.ended & ~rows.terminated)
         return rows
 
+    def _preprocess(self, rows: Batch, step: Step) -> None:
+        assert self.preprocess_fn is not None
+        shown = {key: rows[key] for key in ("obs_next", "rew", "done", "info", "policy", "act")}
+        changed = Batch(self.preprocess_fn(**shown, env_id=step.ids))
+        rows.update(changed)
+        # It may add an ending that the env does not know of, but cannot undo one.
+        ended = step.ended | np.asarray(changed.get("done", False), bool)
+        rows.truncated = rows.truncated | (ended & ~rows.terminated)
+
     def _record(
-        self, rows: Batch, ids: np.ndarray, owed: np.ndarray, outcome: Outcome, limited: bool
+        self, rows: Batch, ids: np.ndarray, owed: np.ndarray | None, outcome: Outcome
     ) -> np.ndarray:
         """Store and count the rows of envs that owe an episode. Returns those that ended one."""
-        if not (wanted := owed[ids] > 0).any():
-            return ids[:0]
-        if not wanted.all():
+        if owed is not None and not (wanted := owed[ids] > 0).all():
+            if not wanted.any():
+                return ids[:0]
             rows, ids = rows[wanted], ids[wanted]
         self._tally.add(ids, to_numpy(rows.rew))
-        done = rows.terminated | rows.truncated
-        cut = np.zeros_like(done)
-        if limited and self.max_episode_steps:
+        ended = done = rows.terminated | rows.truncated
+        if owed is not None and self.max_episode_steps:
             cut = ~done & (self._tally.lengths[ids] >= self.max_episode_steps)
-        if cut.any():
-            warnings.warn(
-                f"An episode was cut off at {self.max_episode_steps} steps.", stacklevel=4
-            )
-            rows.truncated, done = rows.truncated | cut, done | cut
+            if cut.any():
+                message = f"An episode was cut off at {self.max_episode_steps} steps."
+                warnings.warn(message, stacklevel=4)
+                rows.truncated, done = rows.truncated | cut, done | cut
         if self._held_writes is not None:  # the policy may reuse its arrays meanwhile
             rows = copy.deepcopy(rows)
         self._write(partial(self._add, rows, ids, done, outcome))
         outcome.steps += len(ids)
-        for row in np.flatnonzero(done):
-            total, length = self._tally.returns[ids[row]].copy(), self._tally.lengths[ids[row]]
-            outcome.add_episode(total, length, tree.take(rows.info, row), cut[row])
-        if done.any():
-            self._tally.clear(ids[done])
-            owed[ids[done]] -= 1
-        return ids[done]
+        if not len(last := done.nonzero()[0]):
+            return last
+        finished = ids[last]
+        totals, lengths = self._tally.returns[finished], self._tally.lengths[finished].tolist()
+        for row, total, length in zip(last.tolist(), totals, lengths):
+            outcome.add_episode(total, length, tree.take(rows.info, row), not ended[row])
+        self._tally.clear(finished)
+        if owed is not None:
+            owed[finished] -= 1
+        return finished
 
     def _add(self, rows: Batch, ids: np.ndarray, done: np.ndarray, outcome: Outcome) -> None:
         *_, starts = self.buffer.add(rows, buffer_ids=ids)

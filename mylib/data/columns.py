@@ -24,7 +24,8 @@ def fit(columns: Any, rows: Any, size: int, path: tree.Path) -> Any:
         if columns is None or isinstance(columns, dict):
             fitted = dict(columns or {})
             for key, child in rows.items():
-                fitted[key] = fit(fitted.get(key), child, size, (*path, key))
+                if not _is_like(column := fitted.get(key), child):
+                    fitted[key] = fit(column, child, size, (*path, key))
             return fitted
         if not rows:
             return columns
@@ -51,11 +52,12 @@ def fit(columns: Any, rows: Any, size: int, path: tree.Path) -> Any:
 def assign(columns: Any, index: Any, rows: Any) -> None:
     """Write `rows`, and blank the columns that they lack so that no stale value stays behind."""
     if isinstance(columns, dict):
+        given = rows if isinstance(rows, dict) else {}
         for key, column in columns.items():
-            assign(column, index, rows.get(key) if isinstance(rows, dict) else None)
+            assign(column, index, given.get(key))
     elif rows is None or (isinstance(rows, dict) and not rows):
         columns[index] = None if columns.dtype == object else 0
-    elif columns.dtype != object:
+    elif columns.dtype.kind != "O":
         columns[index] = rows
     else:
         values = rows if isinstance(rows, np.ndarray) and columns.ndim > 1 else per_row(rows)
@@ -64,7 +66,8 @@ def assign(columns: Any, index: Any, rows: Any) -> None:
 
 def put(columns: Any, index: Any, rows: Any, size: int, field: str) -> Any:
     """`fit`, then `assign`. Returns the columns, which may be new ones."""
-    columns = fit(columns, rows, size, (field,))
+    if not _is_like(columns, rows):
+        columns = fit(columns, rows, size, (field,))
     assign(columns, index, rows)
     return columns
 
@@ -87,6 +90,12 @@ def rows_equal(left: Any, right: Any, count: int) -> np.ndarray:
 
 def row_bytes(rows: Any) -> int:
     return sum(leaf.itemsize * math.prod(leaf.shape[1:]) for _, leaf in tree.leaves(rows))
+
+
+def _is_like(column: Any, rows: Any) -> bool:
+    """The usual case, in which `fit` has nothing to do."""
+    are_arrays = type(column) is type(rows) is np.ndarray
+    return are_arrays and column.dtype == rows.dtype and column.shape[1:] == rows.shape[1:]
 
 
 def _allocate(rows: np.ndarray, dtype: np.dtype, size: int, path: tree.Path) -> np.ndarray:

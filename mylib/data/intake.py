@@ -27,6 +27,9 @@ def obs_rows(obs: Observations, space: spaces.Space[Any] | None) -> Any:
 
 
 def info_rows(infos: list[Info]) -> dict[str, Any]:
+    keys = list(infos[0])
+    if all(list(info) == keys for info in infos):
+        return {str(key): tree.stack([info[key] for info in infos]) for key in keys}
     return tree.stack([{str(key): value for key, value in info.items()} for info in infos])
 
 
@@ -37,7 +40,7 @@ def plain_rows(value: Any) -> Any:
 
 def require_finite(rows: Any, name: str, ids: np.ndarray) -> None:
     for path, leaf in tree.leaves(rows, (name,)):
-        if leaf.dtype.kind == "f" and not (finite := np.isfinite(leaf)).all():
+        if leaf.dtype.kind == "f" and np.count_nonzero(finite := np.isfinite(leaf)) < leaf.size:
             row = np.argwhere(~finite)[0, 0]
             raise NonFiniteError(
                 f"env {ids[row]} gave a non-finite {'.'.join(path)} ({leaf[~finite][0]}); "
@@ -46,4 +49,4 @@ def require_finite(rows: Any, name: str, ids: np.ndarray) -> None:
 
 
 def _varies_in_shape(space: spaces.Space[Any] | None) -> bool:
-    return isinstance(space, spaces.Sequence | spaces.Graph | spaces.OneOf)
+    return isinstance(space, (spaces.Sequence, spaces.Graph, spaces.OneOf))

@@ -1,5 +1,6 @@
 """What one call of `Collector.collect` has gathered."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,8 +43,11 @@ class Outcome:
 def summarize(returns: Sequence[Any] | np.ndarray, lengths: Any) -> dict[str, Any]:
     """The entries of a collect result that describe finished episodes."""
     rews, lens = np.array(returns, float), np.array(lengths, int)
-    result = {"n/ep": len(lens), "rews": rews, "lens": lens}
+    result: dict[str, Any] = {"n/ep": len(lens), "rews": rews, "lens": lens}
     for key, values in (("rew", rews), ("len", lens)):
-        result[key] = float(values.mean()) if len(values) else 0.0
-        result[f"{key}_std"] = float(values.std()) if len(values) > 1 or rews.ndim > 1 else 0.0
+        # NumPy's own mean and std take longer than a step of a small env.
+        mean = float(values.sum()) / max(1, values.size)
+        spread = values - mean
+        variance = np.vdot(spread, spread) / values.size if values.size > 1 else 0.0
+        result[key], result[f"{key}_std"] = mean, math.sqrt(variance)
     return result

@@ -28,15 +28,15 @@ class Rings:
 
     def upcoming(self, rings: np.ndarray, count: int) -> np.ndarray:
         """The newest row of each of `rings`, then the `count` to be written: [rings, 1 + count]."""
-        positions = self.cursor[rings, None] + np.arange(-1, count)
-        return self.first_row[rings, None] + positions % self.capacity
+        positions = self.cursor[rings][:, None] + np.arange(-1, count)
+        return self.first_row[rings][:, None] + positions % self.capacity
 
     def claim(self, rings: np.ndarray, index: np.ndarray, done: np.ndarray) -> None:
         """Count the rows `index` [rings, count] as written. `done` still has their old flags."""
-        length = self.length[rings] + index.shape[1]
-        self.beheaded[rings] = (length > self.capacity) & ~done[index[:, -1]]
+        length, last = self.length[rings] + index.shape[1], index[:, -1]
+        self.beheaded[rings] = (length > self.capacity) & ~done[last]
         self.length[rings] = np.minimum(length, self.capacity)
-        self.cursor[rings] = (index[:, -1] + 1) % self.capacity
+        self.cursor[rings] = (last + 1) % self.capacity
 
     def holds(self, index: np.ndarray) -> np.ndarray:
         ring, position = np.divmod(index, self.capacity)
@@ -55,20 +55,21 @@ class Rings:
 
     def shift(self, index: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The rows `steps` further round the ring."""
-        return index - index % self.capacity + (index + steps) % self.capacity
+        position = index % self.capacity
+        return (index - position) + (position + steps) % self.capacity
 
     def behind(self, index: np.ndarray, limit: int, done: np.ndarray) -> np.ndarray:
         """How many stored rows of the same episode precede each row, up to `limit`."""
-        steps = np.arange(1, limit + 1)
-        linked = (steps <= self.rank(index)[:, None]) & ~done[self.shift(index[:, None], -steps)]
-        return np.logical_and.accumulate(linked, axis=1).sum(1)
+        ends = done[self.shift(index[:, None], np.arange(-1, -limit - 2, -1))]
+        ends[:, -1] = True
+        return np.minimum(ends.argmax(1), self.rank(index))
 
     def ahead(self, index: np.ndarray, limit: int, done: np.ndarray) -> np.ndarray:
         """How many stored rows of the same episode follow each row, up to `limit`."""
-        steps = np.arange(limit)
-        newer = self.length[index // self.capacity] - 1 - self.rank(index)
-        linked = (steps < newer[:, None]) & ~done[self.shift(index[:, None], steps)]
-        return np.logical_and.accumulate(linked, axis=1).sum(1)
+        ends = done[self.shift(index[:, None], np.arange(limit + 1))]
+        ends[:, -1] = True
+        newer = (self.cursor[index // self.capacity] - index - 1) % self.capacity
+        return np.minimum(ends.argmax(1), newer)
 
     def snapshot(self) -> dict[str, Any]:
         return {"cursor": self.cursor, "length": self.length, "beheaded": self.beheaded}

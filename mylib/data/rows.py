@@ -9,6 +9,7 @@ from mylib.data import tree
 from mylib.data.batch import Batch
 
 _REQUIRED = ("obs", "act", "rew", "terminated", "truncated")
+_ALWAYS_ARRAYS = ("rew", "terminated", "truncated", "done")
 
 
 def as_rows(batch: Any, count: int | None) -> tuple[dict[str, Any], set[tree.Path]]:
@@ -19,6 +20,8 @@ def as_rows(batch: Any, count: int | None) -> tuple[dict[str, Any], set[tree.Pat
     tensors: set[tree.Path] = set()
 
     def convert(value: Any, path: tree.Path) -> Any:
+        if type(value) is np.ndarray and value.shape[:1] == (count,) and value.dtype.kind in "biuf":
+            return value
         if isinstance(value, Batch):
             return {key: convert(child, (*path, key)) for key, child in vars(value).items()}
         if isinstance(value, torch.Tensor):
@@ -41,9 +44,7 @@ def as_rows(batch: Any, count: int | None) -> tuple[dict[str, Any], set[tree.Pat
     rows["rew"] = _numbers(rows, "rew").astype(np.float64, copy=False)
     rows["terminated"], rows["truncated"] = _flags(rows, "terminated"), _flags(rows, "truncated")
     rows["done"] = rows["terminated"] | rows["truncated"]
-    return rows, {
-        path for path in tensors if path[0] not in ("rew", "terminated", "truncated", "done")
-    }
+    return rows, {path for path in tensors if path[0] not in _ALWAYS_ARRAYS}
 
 
 def _is_given(value: Any) -> bool:

@@ -17,6 +17,9 @@ class SparseColumn:
         self._pool_size = 1
         self._free: list[int] = []
 
+    def is_empty(self) -> bool:
+        return len(self._free) == self._pool_size - 1
+
     def has(self, index: np.ndarray | slice) -> np.ndarray:
         return self._slot[index] > 0
 
@@ -41,8 +44,7 @@ class SparseColumn:
         columns.assign(self._pool, slots, values)
 
     def drop(self, index: np.ndarray | slice) -> None:
-        slots = self._slot[index]
-        if slots.any():
+        if not self.is_empty() and np.count_nonzero(slots := self._slot[index]):
             self._free.extend(slots[slots > 0].tolist())
             self._slot[index] = 0
 

@@ -54,39 +54,10 @@ class Store:
     def write(self, rings: np.ndarray, rows: dict[str, Any]) -> np.ndarray:
         """Append an equal number of `rows` to each of `rings`, or raise and change nothing."""
         upcoming = self.rings.upcoming(rings, len(rows["done"]) // len(rings))
-        previous, index = upcoming[:, :-1].ravel(), upcoming[:, 1:].ravel()
-        ended_before = (self.rings.length[rings] == 0) | self.done[upcoming[:, 0]]
-        done = rows["done"].reshape(len(rings), -1)
-        opens_episode = np.concatenate([ended_before[:, None], done[:, :-1]], axis=1).ravel()
-
-        rows, lead_in_rows, lead_in = self._compact(rows, opens_episode)
-        obs_next = rows.get("obs_next")
-        if self.ignore_obs_next:
-            rows.pop("obs_next", None)
-        if "obs" not in self.columns:
-            require_memory(self.size * columns.row_bytes(rows), f"A buffer of {self.size:,} rows")
-        fitted = columns.fit(self.columns, rows, self.size, ())
-        if obs_next is not None and (self.ignore_obs_next or self.stack_num > 1):
-            # It will be read into one array with `obs`.
-            columns.fit(rows["obs"], obs_next, len(index), ("obs_next",))
-        if self.ignore_obs_next and obs_next is not None:
-            self._next_obs.reserve(obs_next, len(index))
-        if len(lead_in_rows):
-            self._lead_in.reserve(lead_in, len(lead_in_rows))
-
-        self.rings.claim(rings, upcoming[:, 1:], self.done)
-        self.columns = fitted
-        columns.assign(fitted, index, rows)
-        self._lead_in.drop(index)
-        if len(lead_in_rows):
-            self._lead_in.write(index[lead_in_rows], lead_in)
-        if self.ignore_obs_next:
-            self._next_obs.drop(index)
-            if obs_next is not None:
-                self._next_obs.write(index, obs_next)
-            linked = ~opens_episode & (self.rings.rank(index) > 0)
-            self._drop_repeated(previous, rows["obs"], linked)
-        return index
+        if self.ignore_obs_next or self.save_only_last_obs or self.stack_num > 1:
+            return self._write_compactly(rings, rows, upcoming)
+        rows = {key: value for key, value in rows.items() if key != WHOLE_STACK}
+        return self._commit(rings, rows, upcoming, self._fitted(rows))
 
     def clear(self) -> None:
         self.rings.clear()
@@ -98,7 +69,7 @@ class Store:
         is_next = key == "obs_next"
         if stack_num == 1 and not (is_next and self.ignore_obs_next):
             return tree.take(self.columns[key], index)
-        if is_next and not self.ignore_obs_next and key not in self.columns:
+        if key not in self.columns and not (is_next and self.ignore_obs_next):
             raise KeyError(key)
         behind = self.rings.behind(index, stack_num - 1, self.done)
         back = np.arange(stack_num - 1, -1, -1)[None]  # how many steps back each frame lies
@@ -107,9 +78,9 @@ class Store:
             back = back - has_next[:, None]
         rows = self.rings.shift(index[:, None], -np.minimum(back, behind[:, None]))
         frames = tree.take(self.columns["obs" if is_next else key], rows.ravel())
-        if is_next or key == "obs":
+        if (is_next or key == "obs") and not self._lead_in.is_empty():
             frames = self._with_lead_in(frames, index, behind, back)
-        if is_next and known.any():
+        if is_next and np.count_nonzero(known):
             source = index[known]
             newest = (
                 self._next_obs.read(source)
@@ -124,6 +95,8 @@ class Store:
 
     def has_history(self, index: np.ndarray, full_stack: bool) -> np.ndarray:
         """Which rows still have every frame of their stack: without padding, if `full_stack`."""
+        if not full_stack and self.rings.rank(index).min(initial=self.size) >= self.stack_num - 1:
+            return np.ones(len(index), bool)
         behind = self.rings.behind(index, self.stack_num - 1, self.done)
         complete = behind == self.stack_num - 1
         if full_stack:
@@ -133,7 +106,7 @@ class Store:
 
     def lacks_history(self) -> bool:
         """Whether some episode's earliest frames are in none of its rows."""
-        return bool(self.rings.beheaded.any() or self._lead_in.has(slice(None)).any())
+        return bool(self.rings.beheaded.any() or not self._lead_in.is_empty())
 
     def snapshot(self) -> dict[str, Any]:
         return {
@@ -148,6 +121,54 @@ class Store:
         self.columns = state["columns"]
         self._next_obs.restore(state["next_obs"])
         self._lead_in.restore(state["lead_in"])
+
+    def _fitted(self, rows: dict[str, Any]) -> dict[str, Any]:
+        if "obs" not in self.columns:
+            require_memory(self.size * columns.row_bytes(rows), f"A buffer of {self.size:,} rows")
+        return columns.fit(self.columns, rows, self.size, ())
+
+    def _commit(
+        self, rings: np.ndarray, rows: dict[str, Any], upcoming: np.ndarray, fitted: dict[str, Any]
+    ) -> np.ndarray:
+        """The part of a write that cannot fail."""
+        index = upcoming[:, 1:]
+        self.rings.claim(rings, index, self.done)
+        self.columns = fitted
+        columns.assign(fitted, index := index.ravel(), rows)
+        return index
+
+    def _write_compactly(
+        self, rings: np.ndarray, rows: dict[str, Any], upcoming: np.ndarray
+    ) -> np.ndarray:
+        count = len(rows["done"])
+        ended_before = (self.rings.length[rings] == 0) | self.done[upcoming[:, 0]]
+        done = rows["done"].reshape(len(rings), -1)
+        opens_episode = np.concatenate([ended_before[:, None], done[:, :-1]], axis=1).ravel()
+
+        rows, lead_in_rows, lead_in = self._compact(rows, opens_episode)
+        obs_next = rows.get("obs_next")
+        if self.ignore_obs_next:
+            rows.pop("obs_next", None)
+        fitted = self._fitted(rows)
+        if obs_next is not None and (self.ignore_obs_next or self.stack_num > 1):
+            # It will be read into one array with `obs`.
+            columns.fit(rows["obs"], obs_next, count, ("obs_next",))
+        if self.ignore_obs_next and obs_next is not None:
+            self._next_obs.reserve(obs_next, count)
+        if len(lead_in_rows):
+            self._lead_in.reserve(lead_in, len(lead_in_rows))
+
+        index = self._commit(rings, rows, upcoming, fitted)
+        self._lead_in.drop(index)
+        if len(lead_in_rows):
+            self._lead_in.write(index[lead_in_rows], lead_in)
+        if self.ignore_obs_next:
+            self._next_obs.drop(index)
+            if obs_next is not None:
+                self._next_obs.write(index, obs_next)
+            linked = ~opens_episode & (self.rings.rank(index) > 0)
+            self._drop_repeated(upcoming[:, :-1].ravel(), rows["obs"], linked)
+        return index
 
     def _compact(
         self, rows: dict[str, Any], opens_episode: np.ndarray

@@ -15,6 +15,8 @@ from mylib.core.arrays import NUMERIC_KINDS, common_dtype, object_array
 
 Path = tuple[str, ...]
 
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+
 
 class Node:
     """An object whose attributes are its children."""
@@ -24,9 +26,12 @@ def children(value: Any) -> dict[str, Any] | None:
     """The children of a node, or None for a leaf."""
     if isinstance(value, Node):
         return vars(value)
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return value
-    return None
+    if not isinstance(value, dict):
+        return None
+    for key in value:
+        if not isinstance(key, str):
+            return None
+    return value
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -47,8 +52,11 @@ def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 def take(tree: Any, index: Any) -> Any:
     """`index` applied to each leaf."""
     if isinstance(tree, np.ndarray):
+        lists_rows = isinstance(index, np.ndarray) and index.dtype.kind == "i"
+        return tree.take(index, 0) if lists_rows and tree.flags.c_contiguous else tree[index]
+    if (node := children(tree)) is None:
         return tree[index]
-    return map_leaves(lambda leaf: leaf[index], tree)
+    return {key: take(child, index) for key, child in node.items()}
 
 
 def stack(values: Sequence[Any], axis: int = 0, warn: bool = False) -> Any:
@@ -121,7 +129,7 @@ def as_array(leaf: Any) -> np.ndarray:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | complex | np.number | np.bool_)
+    return isinstance(value, _NUMBERS)
 
 
 def _is_absent(part: Any) -> bool:

@@ -17,6 +17,8 @@ def conform(actions: Any, space: spaces.Space[Any], count: int) -> np.ndarray:
     """
     if len(actions) != count:
         raise UsageError(f"the policy gave {len(actions)} actions for {count} envs")
+    if isinstance(space, spaces.Discrete):
+        return _whole(_shaped(actions, space, count), space, space.start, space.n)
     if isinstance(space, spaces.Dict):
         parts = {key: conform(actions[key], part, count) for key, part in space.items()}
         return object_array([dict(zip(parts, row)) for row in zip(*parts.values())])
@@ -27,8 +29,6 @@ def conform(actions: Any, space: spaces.Space[Any], count: int) -> np.ndarray:
         return object_array(list(zip(*columns)))
     if isinstance(space, spaces.Box):
         return _clipped(_shaped(actions, space, count), space)
-    if isinstance(space, spaces.Discrete):
-        return _whole(_shaped(actions, space, count), space, space.start, space.n)
     if isinstance(space, spaces.MultiDiscrete):
         return _whole(_shaped(actions, space, count), space, space.start, space.nvec)
     if isinstance(space, spaces.MultiBinary):
@@ -74,7 +74,7 @@ def _whole(actions: np.ndarray, space: spaces.Space[Any], start: Any, n: Any) ->
     inside = (actions >= start) & (actions < start + n)
     if actions.dtype.kind == "f":
         inside &= actions == np.rint(actions)
-    if not inside.all():
+    if np.count_nonzero(inside) < inside.size:
         raise _outside(actions[np.argwhere(~inside)[0, 0]], space)
     return actions.astype(space.dtype)
 

@@ -115,7 +115,7 @@ class GymnasiumBackend(Backend):
 
     def _drop_resets(self, step: Step) -> None:
         """In next-step mode, an env that ended last time has made a reset and no transition."""
-        if not self._awaiting_reset.any():
+        if not np.count_nonzero(self._awaiting_reset):
             return
         step.started = self._start(self._ids[self._awaiting_reset], step.obs_next, step.info)
         ids = step.ids = self._ids[~self._awaiting_reset]
@@ -149,4 +149,4 @@ class GymnasiumBackend(Backend):
 
 
 def _pick(rows: Any, ids: np.ndarray) -> Any:
-    return rows[ids] if isinstance(rows, np.ndarray) else [rows[k] for k in ids]
+    return rows[ids] if isinstance(rows, np.ndarray) else [rows[k] for k in ids.tolist()]

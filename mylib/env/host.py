@@ -19,11 +19,12 @@ class EnvHost:
         return owned(obs), owned(info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, Info]:
-        obs, rew, *flags, info = self.env.step(action)
-        if len(flags) == 1:  # Gym before 0.26 had a single `done`
+        result = self.env.step(action)
+        if len(result) == 4:  # Gym before 0.26 had a single `done`
+            obs, rew, done, info = result
             cut = bool(info.get("TimeLimit.truncated", False))
-            flags = [flags[0] and not cut, flags[0] and cut]
-        terminated, truncated = flags
+            result = obs, rew, done and not cut, done and cut, info
+        obs, rew, terminated, truncated, info = result
         return owned(obs), owned(rew), bool(terminated), bool(truncated), owned(info)
 
     def seed(self, seed: int | None) -> Any:

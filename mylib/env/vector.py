@@ -91,12 +91,13 @@ class BaseVectorEnv:
         ids = [] if action is None and self.is_async else self._idle(id)
         if ids and len(action) != len(ids):
             raise ValueError(f"got {len(action)} actions for {len(ids)} envs")
+        workers = self._workers
         for row, k in enumerate(ids):
-            self._workers[k].send("step", action[row])
+            workers[k].send("step", action[row])
         if self.is_async:
             self._stepping += ids
             ids = self._first_to_answer()
-        obs, rew, terminated, truncated, info = zip(*(self._workers[k].receive() for k in ids))
+        obs, rew, terminated, truncated, info = zip(*[workers[k].receive() for k in ids])
         for k, env_info in zip(ids, info):
             env_info["env_id"] = k
         return (
@@ -143,8 +144,8 @@ class BaseVectorEnv:
         """`id` as a list of envs, all of which can take a command."""
         if self.is_closed:
             raise RuntimeError(f"this {type(self).__name__} has been closed")
-        ids = list(range(len(self))) if id is None else np.ravel(id).tolist()
-        if not ids or min(ids) < 0 or max(ids) >= len(self) or len(set(ids)) < len(ids):
+        ids = list(range(self.env_num)) if id is None else np.asarray(id).ravel().tolist()
+        if not ids or min(ids) < 0 or max(ids) >= self.env_num or len(set(ids)) < len(ids):
             raise IndexError(f"expected distinct env ids from 0 to {len(self) - 1}, got {id}")
         if busy := self._stepping and set(ids) & set(self._stepping):
             raise RuntimeError(f"envs {busy} are still stepping; step(None) fetches their results")
@@ -239,10 +240,8 @@ class VectorEnvWrapper:
 def _stack(obs: Sequence[Any]) -> np.ndarray:
     """Equal shapes of numbers become one dense array, anything else an object array."""
     try:
-        arrays = [np.asarray(one) for one in obs]
-    except ValueError:  # a ragged tuple
+        arrays = list(map(np.asarray, obs))
+        dtype = common_dtype(arrays)
+        return object_array(obs) if dtype.kind == "O" else np.array(arrays, dtype)
+    except ValueError:  # a ragged tuple, or unequal shapes
         return object_array(obs)
-    dtype = common_dtype(arrays)
-    if dtype.kind == "O" or len({array.shape for array in arrays}) > 1:
-        return object_array(obs)
-    return np.array(arrays, dtype)
