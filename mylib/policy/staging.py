@@ -26,7 +26,7 @@ def sent(value: Any, device: torch.device, dtype: torch.dtype | None = None) -> 
 
 def placed(policy: "BasePolicy", batch: Batch, *keys: str) -> Batch:
     """`batch` with these fields on the policy's device, so that each crosses once, as it is."""
-    device = next(policy.parameters()).device
+    device = _device_of(policy) or torch.device("cpu")
     if policy._compile_options is None and (device.type == "cpu" or not _takes_tensors(policy)):
         return batch
     return wrap(vars(batch) | {key: _moved(batch[key], device) for key in keys if key in batch})
@@ -38,6 +38,16 @@ def compiled(policy: "BasePolicy", method: Callable[..., _Result]) -> Callable[.
         return method
     defaults = {"mode": "reduce-overhead"} if next(policy.parameters()).is_cuda else {}
     return _compile(method.__func__, **defaults | options).__get__(policy)  # type: ignore[attr-defined]
+
+
+def _device_of(module: torch.nn.Module | None) -> torch.device | None:
+    """That of its first parameter, found without the many generators of `parameters()`."""
+    if module is None:
+        return None
+    for weight in module._parameters.values():
+        if weight is not None:
+            return weight.device
+    return next(filter(None, map(_device_of, module._modules.values())), None)
 
 
 def _takes_tensors(policy: "BasePolicy") -> bool:

@@ -18,7 +18,7 @@ from mylib.policy import (
     DQNPolicy,
     ImitationPolicy,
     QRDQNPolicy,
-    optimize,
+    adam,
 )
 
 SHAPE = (2, 36, 36)
@@ -76,7 +76,7 @@ class Crossings(TorchDispatchMode):
 def test_frames_cross_once_as_bytes_and_only_the_losses_come_back(name, monkeypatch):
     policy, buffer = parts(name, "meta")  # whose tensors raise if they are read
     events = []
-    monkeypatch.setattr(optimize, "_is_fused_adam", lambda optim: True)
+    monkeypatch.setattr(adam, "is_fused", lambda optim: True)
     policy.optim.step = lambda: events.append("step")
     monkeypatch.setattr(torch.Tensor, "tolist", lambda x: events.append("read") or [0.0] * len(x))
     with Crossings() as crossings:
@@ -102,7 +102,7 @@ def test_a_step_taken_blindly_is_skipped_if_it_would_spoil_the_weights(spoiled):
     weight = torch.nn.Parameter(torch.ones(2))
     optim = torch.optim.Adam([weight], 0.5, fused=True)
     weight.grad = torch.tensor([1.0, torch.nan if spoiled else -1.0])
-    optimize._step_unless(optim, torch.tensor(spoiled))
+    adam.step_unless(optim, torch.tensor(spoiled))
     assert weight.tolist() == pytest.approx([1, 1] if spoiled else [0.5, 1.5])
     assert optim.state[weight]["step"] == (not spoiled) and not hasattr(optim, "found_inf")
 

@@ -41,3 +41,30 @@ class OwnAdam(Adam):
 )
 def test_other_optimisers_are_left_alone(make_optim, weight):
     assert trained(make_optim, weight)[1].param_groups[0].get("fused") is None
+
+
+@pytest.mark.parametrize("kind", [Adam, AdamW])
+@pytest.mark.parametrize("options", [{}, {"maximize": True}, {"betas": (0.5, 0.6), "eps": 0.1}])
+def test_calling_the_kernel_directly_gives_adams_own_step_bit_for_bit(kind, options, monkeypatch):
+    def make(weights):
+        return kind(weights, lr=0.1, weight_decay=0.1, fused=True, **options)
+
+    def watched(weights):
+        (optim := make(weights)).register_step_post_hook(lambda *_: hooked.append(1))
+        return optim
+
+    hooked, stepped = [], []
+    plain, plain_optim = trained(watched)
+    original = kind.step
+    monkeypatch.setattr(kind, "step", lambda optim: stepped.append(1) or original(optim))
+    ours, optim = trained(make)
+    assert torch.equal(ours, plain) and (len(hooked), len(stepped)) == (5, 1)
+    torch.testing.assert_close(optim.state[ours], plain_optim.state[plain], rtol=0, atol=0)
+
+
+def test_a_weight_without_a_gradient_is_left_alone():
+    used, unused = torch.nn.Parameter(torch.ones(2)), torch.nn.Parameter(torch.ones(2))
+    optim = Adam([used, unused], lr=0.1)
+    descend(optim, {"loss": (used + unused).sum()}, Batch())
+    descend(optim, {"loss": used.sum()}, Batch())
+    assert [*used.tolist(), *unused.tolist()] == pytest.approx([0.8, 0.8, 0.9, 0.9])

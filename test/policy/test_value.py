@@ -277,12 +277,32 @@ def test_state_carries_everything_that_training_depends_on(tmp_path):
     assert same_weights(twin, policy)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("kind", [DQNPolicy, QRDQNPolicy])
-def test_an_update_on_a_gpu_equals_one_on_the_cpu(kind):
-    losses = []
-    for device in ("cpu", "cuda"):
-        policy, collector, _ = cartpole_parts(kind=kind)
-        policy.model.model.device = policy.model_old.model.device = device
-        losses.append(policy.to(device).update(8, collector.buffer)["loss"])
-    assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+@pytest.mark.parametrize("freq", [0, 3])
+def test_the_short_way_through_an_update_equals_the_long_one(kind, freq):
+    class Long(kind):
+        def forward(self, *args, **kwargs):
+            return super().forward(*args, **kwargs)
+
+    def trained(kind):
+        policy, collector, _ = cartpole_parts(kind=kind, target_update_freq=freq)
+        for _ in range(8):
+            policy.update(8, collector.buffer)
+        return policy
+
+    assert same_weights(trained(kind), trained(Long))
+
+
+@pytest.mark.parametrize("watcher", ["own network", "network hook", "policy hook"])
+def test_whoever_could_look_at_info_is_given_it_in_updates(watcher):
+    policy, collector, _ = cartpole_parts(target_update_freq=0)
+    seen, forward = [], policy.model.forward
+    if watcher == "own network":
+        policy.model.forward = lambda obs, state, info: seen.append(info) or forward(obs)
+    if watcher == "network hook":
+        hook = lambda _, args, kwargs: seen.append(kwargs["info"])  # noqa: E731
+        policy.model.register_forward_pre_hook(hook, with_kwargs=True)
+    if watcher == "policy hook":
+        policy.register_forward_pre_hook(lambda _, args: seen.append(args[0].info))
+    policy.update(8, collector.buffer)
+    assert [len(info.env_id) for info in seen] == [8, 8]

@@ -70,7 +70,8 @@ def prepare(
     """Draw a batch and, given the count of target copies so far, run the target network on it."""
     with policy._sampling:
         indices = buffer.sample_indices(size)
-        batch = buffer._read(indices, ("obs", "act", "rew", "info"), buffer.stack_num)
+        keys = ("obs", "act", "rew", *policy._extra_inputs())
+        batch = buffer._read(indices, keys, buffer.stack_num)
         steps = NStep.read(buffer, indices, policy._gamma, policy._n_step)
         rows = policy._read_next(buffer, steps.last)
     valued = None

@@ -44,6 +44,7 @@ class DQNPolicy(BasePolicy):
     """
 
     _target_networks = ("model_old", "model_average")
+    max_action_num: int  # known once the model has been called
 
     def __init__(
         self,
@@ -111,7 +112,7 @@ class DQNPolicy(BasePolicy):
         `model` names the network to use, by default the one that acts.
         """
         result = self._evaluate(batch, state, model, input)
-        return Batch(result, act=to_numpy(result.act))
+        return Batch(**vars(result) | {"act": to_numpy(result.act)})
 
     def compute_q_value(self, logits: Tensor, mask: np.ndarray | None) -> Tensor:
         """Action values [B, A] from the model's output, with illegal actions below all others."""
@@ -192,10 +193,17 @@ class DQNPolicy(BasePolicy):
         rows = placed(self, self._read_next(buffer, indices), "obs_next")
         return compiled(self, self._next_value)(rows, None)
 
+    def _extra_inputs(self) -> tuple[str, ...]:
+        """The fields besides the observation that the networks may look at. Ours look at none."""
+        ours = all(
+            is_stock(net, "forward") and not has_hooks(net) for net in self._modules.values()
+        )
+        return () if ours and not has_hooks(self) else ("info",)
+
     def _read_next(self, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         """The rows whose `obs_next` is to be valued, with no more fields than will be used."""
         if is_stock(self, "forward") and is_stock(buffer, "__getitem__"):
-            rows = buffer._read(indices, ("obs_next", "info"), buffer.stack_num)
+            rows = buffer._read(indices, ("obs_next", *self._extra_inputs()), buffer.stack_num)
         else:
             rows = buffer[indices]
         if isinstance(rows.obs_next, Batch) and not rows.obs_next:
