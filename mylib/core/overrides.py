@@ -15,9 +15,10 @@ def is_stock(instance: Any, *methods: str) -> bool:
 
 
 def has_hooks(module: Any) -> bool:
-    """Whether calling a torch module does more than its `forward`."""
+    """Whether calling a torch module does anything but its class's `forward`."""
     return bool(
-        module._forward_hooks
+        "forward" in vars(module)
+        or module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.net.dense import activations, plain_layers
 from mylib.net.heads import dueling
 
 __all__ = ["MLP", "ActorCritic", "Net", "Recurrent"]
@@ -54,7 +55,10 @@ class MLP(nn.Module):
 
     def forward(self, obs: Any) -> Tensor:
         x = torch.as_tensor(obs, dtype=torch.float32, device=self.device)
-        return self.model(x.reshape(len(x), -1) if self.flatten_input else x)
+        if self.flatten_input and x.ndim != 2:
+            x = x.reshape(len(x), -1)
+        layers = plain_layers(self.model)
+        return self.model(x) if layers is None else activations(layers, x)[-1]
 
 
 class Net(nn.Module):

@@ -15,16 +15,26 @@ def descend(
     optim: torch.optim.Optimizer, losses: dict[str, Tensor], batch: Batch
 ) -> dict[str, float]:
     """Step down `losses["loss"]`, unless it or its gradient is not finite. Returns the values."""
-    loss, weights = losses["loss"], [w for group in optim.param_groups for w in group["params"]]
+    clear_gradients(optim)
+    losses["loss"].backward()
+    return step_if_finite(optim, losses, batch)
+
+
+def clear_gradients(optim: torch.optim.Optimizer) -> None:
+    if not adam.is_fused(optim):
+        return optim.zero_grad()
+    for weight in _weights(optim):  # the same, without its profiler
+        weight.grad = None
+
+
+def step_if_finite(
+    optim: torch.optim.Optimizer, losses: dict[str, Tensor], batch: Batch
+) -> dict[str, float]:
+    """The rest of `descend`, once the gradients are in place."""
     adam.fuse_if_left_open(optim)
-    if is_fused := adam.is_fused(optim):
-        for weight in weights:  # `zero_grad`, without its profiler
-            weight.grad = None
-    else:
-        optim.zero_grad()
-    loss.backward()
+    loss, is_fused = losses["loss"], adam.is_fused(optim)
     # A sum is finite only if every term is, and it is the cheapest pass over them.
-    terms = [*losses.values(), *(w.grad.sum() for w in weights if w.grad is not None)]
+    terms = [*losses.values(), *(w.grad.sum() for w in _weights(optim) if w.grad is not None)]
     if loss.is_cpu:
         numbers = [term.item() for term in terms]
     else:
@@ -42,6 +52,10 @@ def descend(
     if loss.is_cpu or not is_fused:
         adam.step(optim)
     return values
+
+
+def _weights(optim: torch.optim.Optimizer) -> list[Tensor]:
+    return [weight for group in optim.param_groups for weight in group["params"]]
 
 
 def _likely_cause(batch: Batch) -> str:

@@ -290,7 +290,7 @@ def test_the_short_way_through_an_update_equals_the_long_one(kind, freq):
             policy.update(8, collector.buffer)
         return policy
 
-    assert same_weights(trained(kind), trained(Long))
+    torch.testing.assert_close(trained(kind).state_dict(), trained(Long).state_dict())
 
 
 @pytest.mark.parametrize("watcher", ["own network", "network hook", "policy hook"])

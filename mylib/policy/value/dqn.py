@@ -23,8 +23,11 @@ from mylib.policy.choices import (
     masked,
     require_discrete,
 )
+from mylib.policy.optimize import clear_gradients, step_if_finite
 from mylib.policy.staging import compiled, placed, sent
-from mylib.policy.value import ahead
+from mylib.policy.value import ahead, by_hand
+
+_LOSS_METHODS = ("_losses", "_mean_td_loss", "_td_loss")
 
 
 class DQNPolicy(BasePolicy):
@@ -166,6 +169,15 @@ class DQNPolicy(BasePolicy):
         if is_stock(self, "forward") and not has_hooks(self):
             return self._evaluate(batch, None, model, input)
         return self(batch, model=model, input=input)
+
+    def _descend(self, optim: torch.optim.Optimizer, batch: Batch) -> dict[str, float]:
+        ours = all(getattr(type(self), name) is getattr(DQNPolicy, name) for name in _LOSS_METHODS)
+        plain = ours and self._compile_options is None and by_hand.suits(self, batch)
+        if not (parts := plain and by_hand.parts_of(self.model)):
+            return super()._descend(optim, batch)
+        clear_gradients(optim)
+        loss = by_hand.backward(parts, batch, self._clip_loss_grad)
+        return step_if_finite(optim, {"loss": loss}, batch)
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         return {"loss": self._mean_td_loss(self._output(batch, "model").logits, batch)}

@@ -1,0 +1,80 @@
+"""DQN's loss and its gradient for a plain `Net` on the CPU, found without autograd."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mylib.core.overrides import has_hooks, is_stock
+from mylib.data import Batch
+from mylib.net.common import MLP, Net
+from mylib.net.dense import Dense, activations, backpropagate, plain_layers
+from mylib.net.heads import dueling
+
+
+def parts_of(net: nn.Module) -> list[list[Dense]] | None:
+    """The layers of the trunk, then of any value and advantage heads, if all are plain."""
+    if type(net) is not Net or has_hooks(net) or net.softmax or net.num_atoms > 1:
+        return None
+    parts = []
+    for name in ("model", "V", "Q") if net.use_dueling else ("model",):
+        mlp: Any = net._modules[name]
+        is_plain = type(mlp) is MLP and mlp.flatten_input and not has_hooks(mlp)
+        if not (layers := is_plain and plain_layers(mlp.model)):
+            return None
+        if not all(_is_plain(layer.weight) and _is_plain(layer.bias) for layer in layers):
+            return None
+        parts.append(layers)
+    return parts
+
+
+def suits(policy: nn.Module, batch: Batch) -> bool:
+    """Whether nothing asks for more than the unweighted loss on arrays, in float32."""
+    returns = batch.returns
+    return (
+        isinstance(batch.obs, np.ndarray)
+        and isinstance(batch.act, np.ndarray)
+        and "weight" not in batch
+        and isinstance(returns, Tensor)
+        and returns.is_cpu
+        and not returns.requires_grad
+        and is_stock(policy, "forward")
+        and not has_hooks(policy)
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+@torch.no_grad()
+def backward(parts: list[list[Dense]], batch: Batch, huber: bool) -> Tensor:
+    """Add the mean loss's gradient to each `grad`, set `batch.weight`, and return the loss."""
+    (trunk, *heads), count = parts, len(batch.obs)
+    hidden = activations(trunk, torch.as_tensor(batch.obs.reshape(count, -1), dtype=torch.float32))
+    outputs = [activations(head, hidden[-1]) for head in heads]
+    q = (dueling(*(output[-1] for output in outputs)) if heads else hidden[-1]).numpy()
+
+    taken = np.arange(count), batch.act.reshape(count).astype(int, copy=False)
+    if taken[1].min() < 0:  # NumPy would count it from the end
+        raise IndexError(f"action {taken[1].min()} is not among the network's {q.shape[1]}")
+    error = q[taken] - batch.returns.numpy().reshape(count)
+    slope = np.minimum(np.maximum(error, -1), 1) if huber else 2 * error
+    loss = slope.dot(error - slope / 2) if huber else error.dot(error)
+    slopes = np.zeros_like(q)
+    slopes[taken] = slope / count
+
+    gradient = torch.from_numpy(slopes)
+    if heads:
+        shares = gradient.sum(1, keepdim=True), gradient - gradient.mean(1, keepdim=True)
+        value, advantage = (
+            backpropagate(head, output, share).mm(head[0].weight)
+            for head, output, share in zip(heads, outputs, shares)
+        )
+        gradient = value + advantage
+    backpropagate(trunk, hidden, gradient)
+    batch.weight = torch.from_numpy(-error)
+    return torch.from_numpy(np.asarray(loss / count))
+
+
+def _is_plain(leaf: Tensor) -> bool:
+    is_hooked = leaf._backward_hooks or leaf._post_accumulate_grad_hooks
+    return leaf.requires_grad and leaf.is_cpu and leaf.dtype is torch.float32 and not is_hooked
