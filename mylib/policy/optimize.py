@@ -21,7 +21,7 @@ def descend(
 
 
 def clear_gradients(optim: torch.optim.Optimizer) -> None:
-    if not adam.is_fused(optim):
+    if not adam.is_fused(optim) or "zero_grad" in vars(optim):
         return optim.zero_grad()
     for weight in _weights(optim):  # the same, without its profiler
         weight.grad = None
