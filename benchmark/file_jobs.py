@@ -8,8 +8,10 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
 
@@ -66,8 +68,8 @@ def learn(path: Path, lazy: bool) -> dict:
         buffer = load_buffer(path, lazy)
     net = CompactQRDQN(4, 84, 84, 6)
     net.set_background(buffer.sample(64)[0].obs)
-    optim = torch.optim.Adam(net.parameters(), fused=True)
-    options = dict(min_q_weight=1.6, is_double=False, average_updates=300)
+    optim = torch.optim.AdamW(net.parameters(), eps=1e-4, weight_decay=0.3)
+    options = dict(min_q_weight=0.5, is_double=False, average_updates=300)
     policy = DiscreteCQLPolicy(net, optim, 0.99, 32, 8, 100, **options)
     for name, count in (("warm_up", 20), ("learn", UPDATES)):
         with measured(figures, name):
@@ -81,6 +83,30 @@ def learn(path: Path, lazy: bool) -> dict:
     }
 
 
+def sizes(path: Path) -> dict:
+    """The same rows as each library saves them by default."""
+    from tianshou.data import Batch, VectorReplayBuffer
+
+    ours, copy = ReplayBuffer.load_hdf5(path), path.with_suffix(".copy")
+    theirs = VectorReplayBuffer(ours.maxsize, ours.buffer_num, **ours.options)
+    for index in np.arange(ours.maxsize).reshape(ours.buffer_num, -1).T:
+        rows = vars(ours[index])
+        fields = {key: rows[key] for key in ("obs", "act", "rew", "terminated", "truncated")}
+        theirs.add(Batch(fields), np.arange(ours.buffer_num))
+    figures = {}
+    for name, buffer in (("tianshou", theirs), ("mylib", ours)):
+        buffer.save_hdf5(str(copy))
+        figures[f"{name}_mb"] = round(copy.stat().st_size / 1e6, 1)
+        copy.unlink()
+    return figures
+
+
+JOBS = {
+    "copy": load_and_save,
+    "sizes": sizes,
+    "lazy": partial(learn, lazy=True),
+    "memory": partial(learn, lazy=False),
+}
+
 if __name__ == "__main__":
-    job, file = sys.argv[1], Path(sys.argv[2])
-    print(json.dumps(load_and_save(file) if job == "copy" else learn(file, lazy=job == "lazy")))
+    print(json.dumps(JOBS[sys.argv[1]](Path(sys.argv[2]))))

@@ -27,10 +27,11 @@ class Settings(OfflineSettings):
     algo: Literal["cql", "bc"] = "cql"  # bc imitates the recorded actions
     network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
     num_quantiles: Positive[int] = 32  # per action
-    min_q_weight: NonNegative[float] = 1.6  # of CQL's term; scale it with --num-quantiles
+    min_q_weight: NonNegative[float] = 0.5  # of CQL's term; scale it with --num-quantiles
     frames_stack: Positive[int] = 4  # frames in an observation, as in the file
     scale_obs: int = 0  # 1 if the file's pixels run from 0 to 1
     lr: NonNegative[float] = 1e-3  # Adam's learning rate
+    weight_decay: NonNegative[float] = 0.3  # AdamW's, as a share of the learning rate
     adam_eps: Positive[float] = 1e-4  # added to Adam's denominator
     gamma: Fraction = 0.99  # discount per step
     n_step: Positive[int] = 8  # steps of real reward in a target
@@ -39,8 +40,8 @@ class Settings(OfflineSettings):
     average_updates: NonNegative[int] = 300  # tests use the weights averaged over this many; or 0
     eps_test: Fraction = 0.001  # CQL's chance of a random action in tests
     batch_size: Positive[int] = 64  # transitions per update
-    epoch: NonNegative[int] = 6  # epochs to train for
-    update_per_epoch: Positive[int] = 1000  # updates between tests
+    epoch: NonNegative[int] = 5  # epochs to train for
+    update_per_epoch: Positive[int] = 2000  # updates between tests
     test_num: Positive[int] = 30  # games in a test; ten can miss a start that a policy loses from
     overlap: bool = True  # draw batches on a second core while learning
     hidden_sizes: tuple[int, ...] = (512,)  # unused, as in Tianshou
@@ -53,7 +54,7 @@ class Settings(OfflineSettings):
 REFERENCE = dict(
     network="nature", num_quantiles=200, min_q_weight=10.0, lr=1e-4, adam_eps=1e-8, n_step=1,
     double=True, target_update_freq=500, average_updates=0, batch_size=32, epoch=100,
-    update_per_epoch=10_000, test_num=10, seed=1626,
+    update_per_epoch=10_000, test_num=10, seed=1626, weight_decay=0.0,
 )
 # fmt: on
 
@@ -89,7 +90,9 @@ def main(cfg: Settings) -> None:
         if isinstance(net, CompactQRDQN) and not cfg.watch:
             net.set_background(buffer.sample(64)[0].obs)
         net.to(cfg.device)
-        optim = torch.optim.Adam(net.parameters(), lr=cfg.lr, eps=cfg.adam_eps, fused=True)
+        optim = torch.optim.AdamW(
+            net.parameters(), cfg.lr, eps=cfg.adam_eps, weight_decay=cfg.weight_decay
+        )
         policy: BasePolicy
         if cfg.algo == "bc":
             policy = ImitationPolicy(net, optim, action_space=source.action_space)
