@@ -36,8 +36,12 @@ lint: $(INSTALLED)
 learning: $(INSTALLED)
 	$(BIN)/python -m pytest benchmark -m learning
 
-bench: $(INSTALLED)
+bench: .peers/installed
 	$(BIN)/python -m pytest benchmark -m "not learning"
+
+.peers/installed: benchmark/peers.py | $(INSTALLED)
+	$(BIN)/python benchmark/peers.py
+	touch $@
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -7,11 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
+import peers
 import pytest
 
-from mylib.data import ReplayBuffer
 from mylib.data.files import convert
+
+TIANSHOU = "tianshou-0.5.1"
 
 
 @pytest.fixture(scope="module")
@@ -22,27 +23,17 @@ def files(pong_file, tmp_path_factory):
     return {100_000: shutil.copy(pong_file, folder), 1_000_000: folder / "million.hdf5"}
 
 
-def job(name, file):
-    command = [sys.executable, Path(__file__).with_name("file_jobs.py"), name, file]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+def job(name, file, peer=None):
+    python = peers.PYTHON if peer else sys.executable
+    command = [python, Path(__file__).with_name("file_jobs.py"), name, file]
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=peers.environment(peer))
+    return json.loads(done.stdout)
 
 
-def test_the_file_beside_tianshous(rounds, pong_file, tmp_path):
-    theirs = pytest.importorskip("tianshou.data", reason="needs Tianshou 0.5.1")
-    ours = ReplayBuffer.load_hdf5(pong_file)
-    buffer = theirs.VectorReplayBuffer(ours.maxsize, ours.buffer_num, **ours.options)
-    for index in np.arange(ours.maxsize).reshape(ours.buffer_num, -1).T:
-        rows = vars(ours[index])
-        fields = {key: rows[key] for key in ("obs", "act", "rew", "terminated", "truncated")}
-        buffer.add(theirs.Batch(fields), np.arange(ours.buffer_num))
-
-    def size(library):
-        file = tmp_path / "buffer.hdf5"
-        (ours if library == "mylib" else buffer).save_hdf5(str(file))
-        return {"file_mb": round(file.stat().st_size / 1e6, 1)}
-
-    other, own = rounds(size, ["tianshou", "mylib"])
-    assert own["file_mb"] <= other["file_mb"] / 20
+@pytest.mark.skipif(not peers.is_installed(TIANSHOU), reason="`make bench` installs Tianshou")
+def test_the_file_beside_tianshous(rounds, files):
+    (sizes,) = rounds(lambda rows: job("sizes", files[rows], TIANSHOU), [100_000])
+    assert sizes["mylib_mb"] <= sizes["tianshou_mb"] / 20
 
 
 def test_loading_and_saving(rounds, files):

@@ -43,7 +43,7 @@ class Settings(RunSettings):
     warmup_steps: NonNegative[int] = 3200  # random steps before learning starts
     batch_size: Positive[int] = 64  # transitions per update
     training_num: Positive[int] = 16  # envs to train on
-    env_threads: Positive[int] = 1  # to emulate them; raise it if you have more than two cores
+    env_threads: Positive[int] = 2  # to emulate them; this changes only the speed
     step_per_collect: Positive[int] = 64  # steps between rounds of updates
     update_per_step: NonNegative[float] = 0.0625  # updates for each step
     step_per_epoch: Positive[int] = 50_000  # steps between tests

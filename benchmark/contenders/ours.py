@@ -1,0 +1,47 @@
+"""The jobs as mylib does them best: with its network, its emulator and its allocator."""
+
+import gymnasium as gym
+import script
+import work
+from work import Work
+
+from mylib.core.resources import reuse_freed_memory
+from mylib.env import make_atari_env
+from mylib.net.atari import QRDQN
+from mylib.policy import QRDQNPolicy
+from mylib.policy.value import ahead
+
+reuse_freed_memory()
+
+
+def network():
+    return QRDQN(4, 84, 84, work.ACTIONS, work.QUANTILES)
+
+
+def reference(overlap=0):
+    threads = 1 if overlap else None
+    _, envs, _ = make_atari_env(work.PONG, 0, work.ENVS, 1, training_threads=threads)
+    return script.reference(network(), envs, overlap=bool(overlap))
+
+
+def cartpole():
+    return script.cartpole(gym.make_vec("CartPole-v1", work.ENVS))
+
+
+def collect():
+    return script.collect(gym.make_vec("CartPole-v1", work.COLLECTING_ENVS))
+
+
+def draw(rows):
+    """What `update` reads: the stacks, actions and returns, and the stacks three steps on."""
+    policy, buffer = QRDQNPolicy(network(), None, estimation_step=3), script.filled(rows)
+
+    def advance():
+        for _ in range(work.DRAWS):
+            ahead.prepare(policy, buffer, 32)
+
+    return Work(advance, work.DRAWS)
+
+
+def cql(overlap=0):
+    return script.cql(network(), overlap=bool(overlap))

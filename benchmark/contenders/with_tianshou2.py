@@ -1,0 +1,110 @@
+"""The jobs in Tianshou 2."""
+
+import gymnasium as gym
+import work
+from tianshou.algorithm import DQN, QRDQN, DiscreteCQL
+from tianshou.algorithm.algorithm_base import policy_within_training_step
+from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
+from tianshou.algorithm.modelfree.qrdqn import QRDQNPolicy
+from tianshou.algorithm.optim import AdamOptimizerFactory
+from tianshou.data import Batch, Collector, VectorReplayBuffer
+from tianshou.env import DummyVectorEnv
+from tianshou.utils.net.common import Net
+from work import ENVS, Work
+
+FRAMES = dict(stack_num=4, ignore_obs_next=True, save_only_last_obs=True)
+GAME = gym.spaces.Discrete(work.ACTIONS)
+
+
+def repeated(algorithm, count, step, units, updates=True) -> Work:
+    """Its trainer's steps without its trainer, which can only flatter it."""
+
+    def advance():
+        with policy_within_training_step(algorithm.policy):
+            for _ in range(count):
+                step()
+
+    return Work(advance, units, algorithm.optim._optim if updates else None)
+
+
+def collector_for(algorithm, env_fn, count, buffer):
+    collector = Collector(algorithm, DummyVectorEnv([env_fn] * count), buffer, True)
+    collector.collect(n_step=32 * count, reset_before_collect=True)
+    return collector
+
+
+def training(algorithm, env_fn, buffer, steps, batch_size) -> Work:
+    collector = collector_for(algorithm, env_fn, ENVS, buffer)
+
+    def step():
+        collector.collect(n_step=ENVS)
+        algorithm.update(buffer=buffer, sample_size=batch_size)
+
+    return repeated(algorithm, steps // ENVS, step, steps)
+
+
+def quantile_learner(kind, **options):
+    policy = QRDQNPolicy(model=work.OwnQRDQN(), action_space=GAME, eps_training=0.1)
+    optim = AdamOptimizerFactory(lr=1e-4)
+    return kind(
+        policy=policy, optim=optim, num_quantiles=work.QUANTILES, target_update_freq=500, **options
+    )
+
+
+def reference() -> Work:
+    algorithm = quantile_learner(QRDQN, n_step_return_horizon=3)
+    buffer = VectorReplayBuffer(100_000, ENVS, **FRAMES)
+    return training(algorithm, work.pong, buffer, work.PONG_STEPS, 32)
+
+
+def dqn(net, actions):
+    return DQN(
+        policy=DiscreteQLearningPolicy(model=net, action_space=actions, eps_training=0.1),
+        optim=AdamOptimizerFactory(lr=1e-3),
+        n_step_return_horizon=3,
+        target_update_freq=100 if isinstance(net, Net) else 0,
+        is_double=False,
+        huber_loss_delta=1.0,
+    )
+
+
+def small_dqn():
+    return dqn(Net(state_shape=4, action_shape=2, hidden_sizes=work.HIDDEN), gym.spaces.Discrete(2))
+
+
+def cartpole() -> Work:
+    buffer = VectorReplayBuffer(20_000, ENVS)
+    return training(small_dqn(), work.cartpole, buffer, work.CARTPOLE_STEPS, 64)
+
+
+def collect() -> Work:
+    algorithm, count, steps = small_dqn(), work.COLLECTING_ENVS, work.CARTPOLE_STEPS
+    collector = collector_for(algorithm, work.cartpole, count, VectorReplayBuffer(20_000, count))
+    return repeated(algorithm, 1, lambda: collector.collect(n_step=steps), steps, updates=False)
+
+
+def filled(rows):
+    buffer = VectorReplayBuffer(rows, ENVS, **FRAMES)
+    for step in work.atari_rows(rows):
+        buffer.add(Batch(step, info={}), list(range(ENVS)))
+    return buffer
+
+
+def draw(rows) -> Work:
+    algorithm, buffer = dqn(work.Worthless(), GAME), filled(rows)
+
+    def step():
+        batch, indices = buffer.sample(32)
+        algorithm._preprocess_batch(batch, buffer, indices)
+
+    return repeated(algorithm, work.DRAWS, step, work.DRAWS, updates=False)
+
+
+def cql() -> Work:
+    algorithm, buffer = quantile_learner(DiscreteCQL, min_q_weight=10), filled(work.OFFLINE_ROWS)
+    return repeated(
+        algorithm,
+        work.UPDATES,
+        lambda: algorithm.update(buffer=buffer, sample_size=32),
+        work.UPDATES,
+    )
