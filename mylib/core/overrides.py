@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch.nn.modules.module import _has_any_global_hook
+
 
 def is_stock(instance: Any, *methods: str) -> bool:
     """Whether each method is still the library's own, on the class and on the instance."""
@@ -22,4 +24,5 @@ def has_hooks(module: Any) -> bool:
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
+        or _has_any_global_hook()
     )

@@ -77,3 +77,10 @@ def test_an_mlp_equals_its_layers_and_calls_their_hooks():
     mlp.model[2].register_forward_hook(lambda *call: seen.append(call[2].shape))
     mlp(x)
     assert seen == [(6, 5)]
+
+
+def test_a_hook_on_all_modules_sees_the_layers():
+    policy, seen = learner(Net((2, 3), 4, [7])), []
+    with nn.modules.module.register_module_forward_hook(lambda one, *_: seen.append(type(one))):
+        policy.learn(batch())
+    assert seen.count(nn.Linear) == 2
