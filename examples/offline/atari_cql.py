@@ -40,8 +40,8 @@ class Settings(OfflineSettings):
     average_updates: NonNegative[int] = 300  # tests use the weights averaged over this many; or 0
     eps_test: Fraction = 0.001  # CQL's chance of a random action in tests
     batch_size: Positive[int] = 64  # transitions per update
-    epoch: NonNegative[int] = 5  # epochs to train for
-    update_per_epoch: Positive[int] = 2000  # updates between tests
+    epoch: NonNegative[int] = 3  # epochs to train for
+    update_per_epoch: Positive[int] = 3000  # updates between tests
     test_num: Positive[int] = 30  # games in a test; ten can miss a start that a policy loses from
     overlap: bool = True  # draw batches on a second core while learning
     hidden_sizes: tuple[int, ...] = (512,)  # unused, as in Tianshou
