@@ -41,8 +41,7 @@ class FileColumn:
         # Reading a row decompresses its whole chunk, so rows are read by whole chunks.
         own = dataset.chunks[0] if dataset.chunks else 1
         self.rows_per_read = max(1, chunk_rows(self) // own) * own
-        if Inflater.suits(dataset, self.rows_per_read):
-            self._source = Inflater(dataset)
+        self._inflater = Inflater(dataset) if Inflater.suits(dataset, self.rows_per_read) else None
         self._latest: tuple[int, Any] = (-1, None)
         self._slots: np.ndarray | None = None
 
@@ -83,13 +82,18 @@ class FileColumn:
         out = tree.blank_like(self, len(rows))
         order = rows.argsort()
         order = order[rows[order] >= 0]
-        pieces, within = np.divmod(rows[order], self.rows_per_read)
-        edges = np.flatnonzero(np.diff(pieces, prepend=-1, append=-1)).tolist()
         with reading(self._path):
-            for number, (start, end) in zip(pieces[edges[:-1]].tolist(), pairwise(edges)):
-                values = self._piece(number).take(within[start:end], 0)
-                out[order[start:end]] = _decoded(values) if self._is_json else values
+            (self._inflater.copy_rows if self._inflater else self._copy_rows)(
+                rows[order], out, order
+            )
         return out
+
+    def _copy_rows(self, rows: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        pieces, within = np.divmod(rows, self.rows_per_read)
+        edges = np.flatnonzero(np.diff(pieces, prepend=-1, append=-1)).tolist()
+        for number, (start, end) in zip(pieces[edges[:-1]].tolist(), pairwise(edges)):
+            values = self._piece(number).take(within[start:end], 0)
+            out[places[start:end]] = _decoded(values) if self._is_json else values
 
     def _piece(self, number: int) -> np.ndarray:
         latest, values = self._latest

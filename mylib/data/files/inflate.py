@@ -6,28 +6,45 @@ import h5py
 import numpy as np
 from zlib_ng import zlib_ng
 
+_LEAST_ROW_BYTES = 256  # rows are copied one at a time
+
 
 class Inflater:
-    """For a dataset that `suits`, `inflater[a:b]` is `dataset[a:b]` where that is one chunk."""
+    """Reads chosen rows of a dataset that `suits`."""
 
     def __init__(self, dataset: h5py.Dataset) -> None:
         self._dataset, self._id, self._shape = dataset, dataset.id, dataset.chunks
         self._corner, self._size = (0,) * (dataset.ndim - 1), math.prod(dataset.chunks)
+        self._latest = -1, memoryview(b"")  # a large chunk may be read a few rows at a time
 
     @staticmethod
     def suits(dataset: h5py.Dataset, rows: int) -> bool:
-        """Whether it holds bytes, in chunks of this many whole rows, with no filter but gzip."""
+        """Whether it holds long rows of bytes, this many to a chunk, with no filter but gzip."""
         return (
             dataset.chunks == (rows, *dataset.shape[1:])
+            and math.prod(dataset.shape[1:]) >= _LEAST_ROW_BYTES
             and dataset.id.get_type() == h5py.h5t.NATIVE_UINT8
             and dataset.compression == "gzip"
             and dataset.id.get_create_plist().get_nfilters() == 1
         )
 
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        skipped_filters, packed = self._id.read_direct_chunk((rows.start, *self._corner))
+    def copy_rows(self, rows: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        """`out[places] = dataset[rows]`. Rows in order cost one read of each of their chunks."""
+        width = self._size // self._shape[0]
+        # NumPy would let go of the GIL for each copy, and then wait for a learning thread to do so.
+        target, (held, chunk) = out.reshape(-1).data, self._latest
+        numbers, within = np.divmod(rows, self._shape[0])
+        starts = zip(numbers.tolist(), (within * width).tolist(), (places * width).tolist())
+        for number, source, place in starts:
+            if number != held:
+                held, chunk = number, memoryview(self._chunk(number * self._shape[0]))
+            target[place : place + width] = chunk[source : source + width]
+        self._latest = held, chunk
+
+    def _chunk(self, first: int) -> bytes:
+        skipped_filters, packed = self._id.read_direct_chunk((first, *self._corner))
         if skipped_filters:
-            return self._dataset[rows]
+            return self._dataset[first : first + self._shape[0]].tobytes()
         stream = zlib_ng.decompressobj()
         try:
             data = stream.decompress(packed, self._size + 1)  # a damaged one could grow any size
@@ -35,4 +52,4 @@ class Inflater:
             raise ValueError(f"{self._dataset.name!r} is damaged: {error}") from error
         if not stream.eof or len(data) != self._size:  # the checksum comes at the end
             raise ValueError(f"{self._dataset.name!r} is damaged: a chunk has the wrong length")
-        return np.ndarray(self._shape, np.uint8, data)
+        return data

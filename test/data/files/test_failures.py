@@ -203,6 +203,15 @@ def test_a_chunk_that_hdf5_left_uncompressed_is_read(path):
     assert np.array_equal(ReplayBuffer.load_hdf5(path).obs, obs)
 
 
+@pytest.mark.parametrize("pack, skipped_filters", [(zlib.compress, 0), (bytes, 1)])
+def test_any_choice_of_frames_equals_the_array(path, pack, skipped_filters):
+    obs = with_first_chunk(path, pack, skipped_filters)
+    with ReplayBuffer.load_hdf5(path, lazy=True) as buffer:
+        for shape in [(), (0,), (1,), (30,), (5, 4)]:
+            rows = np.random.default_rng(0).integers(len(obs), size=shape)
+            assert np.array_equal(buffer.obs[rows], obs[rows])
+
+
 def test_a_file_cannot_replace_a_buffers_methods(path):
     with h5py.File(path, "r+") as file:
         in_header(attributes={"sample": "1", "_store": "1", "note": "1"})(file)
