@@ -246,6 +246,7 @@ class BasePolicy(ABC, nn.Module):
         """A function that prepares updates to follow `in_flight` others, or None.
 
         It runs on another thread during those others. It takes their number and batch size, and
-        returns functions that each finish one `update` without reading the buffer.
+        returns functions that each finish one `update` without reading the buffer. Given an
+        event too, it leaves to them what it can once that is set.
         """
         return None

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -98,10 +99,11 @@ class OfflineTrainer(Trainer):
         if self._helper and prepare:
             count = min(_UPDATES_PER_ROUND, self._undrawn)
             self._undrawn -= count
-            job = self._helper.submit(prepare, count, self.batch_size)
+            job = self._helper.submit(prepare, count, self.batch_size, awaited := Event())
             try:
                 results = [update() for update in updates]
             finally:
+                awaited.set()  # when drawing is slow, as from a file, this thread does more
                 wait([job])
             self._prepared = job.result()
         elif not (results := [update() for update in updates]):

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 from toys import cartpole_parts, same_weights
 
@@ -45,6 +47,22 @@ def test_overlap_changes_no_weight(options):
         offline_trainer(policy, buffer, None, 2, 19, 1, 8, overlap=overlap, **QUIET)
         policies.append(policy)
     assert same_weights(*policies) and policies[1]._iter == 38
+
+
+def test_a_helper_that_is_waited_for_leaves_the_target_network_to_the_update():
+    policies, calls = [], []
+    for is_late in (False, True):
+        (policy, buffer, _), awaited = parts(), threading.Event()
+        policy.update(8, buffer)  # which makes a target copy
+        policy.model_old.register_forward_hook(lambda *_, late=is_late: calls.append(late))
+        if is_late:
+            awaited.set()
+        updates = policy._plan_updates(buffer, 0)(2, 8, awaited)
+        assert calls.count(is_late) == (0 if is_late else 2)
+        for update in updates:
+            update()
+        policies.append(policy)
+    assert same_weights(*policies) and len(calls) == 4
 
 
 def test_the_held_out_loss_is_that_of_those_rows_and_teaches_nothing():

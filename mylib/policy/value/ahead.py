@@ -5,7 +5,8 @@ So both can run on one thread while another finishes earlier updates.
 """
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -46,7 +47,7 @@ def applies(policy: "DQNPolicy", buffer: ReplayBuffer) -> bool:
 
 def plan(
     policy: "DQNPolicy", buffer: ReplayBuffer, in_flight: int
-) -> Callable[[int, int], list[Update]] | None:
+) -> Callable[..., list[Update]] | None:
     """See `BasePolicy._plan_updates`."""
     if not applies(policy, buffer):
         return None
@@ -57,43 +58,49 @@ def plan(
         last_frozen = -1
     copies = policy._target_copies
 
-    def prepare_all(count: int, batch_size: int) -> list[Update]:
-        frozen = [in_flight + k <= last_frozen for k in range(count)]
-        return [prepare(policy, buffer, batch_size, copies if early else None) for early in frozen]
+    def prepare_all(count: int, size: int, awaited: Event | None = None) -> list[Update]:
+        updates = [prepare(policy, buffer, size) for _ in range(count)]
+        for update in updates[: max(0, last_frozen + 1 - in_flight)]:
+            if not (awaited and awaited.is_set()):
+                update.run_target_network(copies)
+        return list(updates)
 
     return prepare_all
 
 
-def prepare(
-    policy: "DQNPolicy", buffer: ReplayBuffer, size: int, copies: int | None = None
-) -> Update:
-    """Draw a batch and, given the count of target copies so far, run the target network on it."""
+def prepare(policy: "DQNPolicy", buffer: ReplayBuffer, size: int) -> "Prepared":
     with policy._sampling:
         indices = buffer.sample_indices(size)
         keys = ("obs", "act", "rew", *policy._extra_inputs())
         batch = buffer._read(indices, keys, buffer.stack_num)
         steps = NStep.read(buffer, indices, policy._gamma, policy._n_step)
-        rows = policy._read_next(buffer, steps.last)
-    valued = None
-    if copies is not None:
-        with policy._learning_ahead, torch.no_grad():
-            rows = placed(policy, rows, "obs_next")
-            valued = policy._output(rows, "model_old", "obs_next")
-    return partial(_finish, policy, batch, steps, rows, valued, copies)
+        return Prepared(policy, batch, steps, policy._read_next(buffer, steps.last))
 
 
-def _finish(
-    policy: "DQNPolicy",
-    batch: Batch,
-    steps: NStep,
-    rows: Batch,
-    valued: Batch | None,
-    copies: int | None,
-) -> dict[str, Any]:
-    with policy._one_update():
-        with torch.no_grad():
-            current = copies == policy._target_copies  # a hook may have made a copy meanwhile
-            rows = placed(policy, rows, "obs_next")
-            value = compiled(policy, policy._next_value)(rows, valued if current else None)
-            batch.returns = steps.targets(value)
-        return policy.learn(batch)
+@dataclass
+class Prepared:
+    """An update whose batch is drawn. Calling it does the rest."""
+
+    policy: "DQNPolicy"
+    batch: Batch
+    steps: NStep
+    next_rows: Batch
+    valued: Batch | None = None
+    copies: int | None = None  # how many target copies had been made by then
+
+    def run_target_network(self, copies: int) -> None:
+        with self.policy._learning_ahead, torch.no_grad():
+            self.next_rows = placed(self.policy, self.next_rows, "obs_next")
+            self.valued = self.policy._output(self.next_rows, "model_old", "obs_next")
+        self.copies = copies
+
+    def __call__(self) -> dict[str, Any]:
+        policy = self.policy
+        with policy._one_update():
+            with torch.no_grad():
+                # A hook may have made a copy meanwhile.
+                valued = self.valued if self.copies == policy._target_copies else None
+                rows = placed(policy, self.next_rows, "obs_next")
+                value = compiled(policy, policy._next_value)(rows, valued)
+                self.batch.returns = self.steps.targets(value)
+            return policy.learn(self.batch)
