@@ -6,7 +6,11 @@ import h5py
 import numpy as np
 from zlib_ng import zlib_ng
 
+from mylib.core.resources import usable_memory
+
 _LEAST_ROW_BYTES = 256  # rows are copied one at a time
+_MOST_KEPT_BYTES = 2**28  # of compressed chunks: about two million frames of Pong
+_BYTES_TO_KEEP_A_CHUNK = 200  # Python's objects
 
 
 class Inflater:
@@ -16,6 +20,7 @@ class Inflater:
         self._dataset, self._id, self._shape = dataset, dataset.id, dataset.chunks
         self._corner, self._size = (0,) * (dataset.ndim - 1), math.prod(dataset.chunks)
         self._latest = -1, memoryview(b"")  # a large chunk may be read a few rows at a time
+        self._kept: dict[int, tuple[int, bytes]] | None = None
 
     @staticmethod
     def suits(dataset: h5py.Dataset, rows: int) -> bool:
@@ -34,6 +39,8 @@ class Inflater:
         # NumPy would let go of the GIL for each copy, and then wait for a learning thread to do so.
         target, (held, chunk) = out.reshape(-1).data, self._latest
         numbers, within = np.divmod(rows, self._shape[0])
+        if self._kept is None and len(rows) and numbers[-1] - numbers[0] > len(rows):
+            self._kept = self._all_chunks_if_small()  # scattered rows mean sampling
         starts = zip(numbers.tolist(), (within * width).tolist(), (places * width).tolist())
         for number, source, place in starts:
             if number != held:
@@ -41,8 +48,19 @@ class Inflater:
             target[place : place + width] = chunk[source : source + width]
         self._latest = held, chunk
 
+    def _all_chunks_if_small(self) -> dict[int, tuple[int, bytes]]:
+        """Having HDF5 find a chunk takes about as long as inflating it."""
+        firsts = range(0, len(self._dataset), self._shape[0])
+        size = self._id.get_storage_size() + _BYTES_TO_KEEP_A_CHUNK * len(firsts)
+        if size > min(_MOST_KEPT_BYTES, usable_memory() // 4):
+            return {}
+        return {first: self._packed(first) for first in firsts}
+
+    def _packed(self, first: int) -> tuple[int, bytes]:
+        return self._id.read_direct_chunk((first, *self._corner))
+
     def _chunk(self, first: int) -> bytes:
-        skipped_filters, packed = self._id.read_direct_chunk((first, *self._corner))
+        skipped_filters, packed = self._kept[first] if self._kept else self._packed(first)
         if skipped_filters:
             return self._dataset[first : first + self._shape[0]].tobytes()
         stream = zlib_ng.decompressobj()

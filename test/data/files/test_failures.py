@@ -13,7 +13,7 @@ from toys import assert_same, row, tiny_buffer
 
 from mylib.core import MylibError
 from mylib.data import ReplayBuffer
-from mylib.data.files import HDF5Writer, load_buffer
+from mylib.data.files import HDF5Writer, inflate, load_buffer
 
 SAVE_NOISE = """
 import os, signal, sys
@@ -210,6 +210,18 @@ def test_any_choice_of_frames_equals_the_array(path, pack, skipped_filters):
         for shape in [(), (0,), (1,), (30,), (5, 4)]:
             rows = np.random.default_rng(0).integers(len(obs), size=shape)
             assert np.array_equal(buffer.obs[rows], obs[rows])
+
+
+@pytest.mark.parametrize("room, reads", [(2**28, 0), (1000, 3)])
+def test_sampled_chunks_stay_in_memory_only_if_they_fit(path, room, reads, monkeypatch):
+    obs, flags = np.random.randint(256, size=(50, 84, 84), dtype=np.uint8), np.zeros(50, bool)
+    ReplayBuffer.from_data(obs, flags, flags, flags, obs).save_hdf5(path)
+    monkeypatch.setattr(inflate, "_MOST_KEPT_BYTES", room)
+    with ReplayBuffer.load_hdf5(path, lazy=True) as buffer:
+        assert np.array_equal(buffer.obs[[49, 0]], obs[[49, 0]])
+        calls, read = [], inflate.Inflater._packed
+        monkeypatch.setattr(inflate.Inflater, "_packed", lambda *a: calls.append(1) or read(*a))
+        assert np.array_equal(buffer.obs[[30, 9, 48]], obs[[30, 9, 48]]) and len(calls) == reads
 
 
 def test_a_file_cannot_replace_a_buffers_methods(path):
