@@ -79,9 +79,12 @@ class FileColumn:
         return np.asarray(index)
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
-        out = tree.blank_like(self, len(rows))
         order = rows.argsort()
         order = order[rows[order] >= 0]
+        if len(order) < len(rows):
+            out = tree.blank_like(self, len(rows))
+        else:
+            out = np.empty((len(rows), *self.shape[1:]), self.dtype)
         with reading(self._path):
             (self._inflater.copy_rows if self._inflater else self._copy_rows)(
                 rows[order], out, order
