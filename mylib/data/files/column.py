@@ -85,10 +85,9 @@ class FileColumn:
             out = tree.blank_like(self, len(rows))
         else:
             out = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        copy_rows = self._inflater.copy_rows if self._inflater else self._copy_rows
         with reading(self._path):
-            (self._inflater.copy_rows if self._inflater else self._copy_rows)(
-                rows[order], out, order
-            )
+            copy_rows(rows[order], out, order)
         return out
 
     def _copy_rows(self, rows: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:

@@ -19,8 +19,6 @@ from mylib.policy.targets import NStep
 if TYPE_CHECKING:
     from mylib.policy.value.dqn import DQNPolicy
 
-Update = Callable[[], dict[str, Any]]
-
 _POLICY_METHODS = (
     "update",
     "process_fn",
@@ -47,7 +45,7 @@ def applies(policy: "DQNPolicy", buffer: ReplayBuffer) -> bool:
 
 def plan(
     policy: "DQNPolicy", buffer: ReplayBuffer, in_flight: int
-) -> Callable[..., list[Update]] | None:
+) -> Callable[..., list["Prepared"]] | None:
     """See `BasePolicy._plan_updates`."""
     if not applies(policy, buffer):
         return None
@@ -58,12 +56,12 @@ def plan(
         last_frozen = -1
     copies = policy._target_copies
 
-    def prepare_all(count: int, size: int, awaited: Event | None = None) -> list[Update]:
+    def prepare_all(count: int, size: int, awaited: Event | None = None) -> list[Prepared]:
         updates = [prepare(policy, buffer, size) for _ in range(count)]
         for update in updates[: max(0, last_frozen + 1 - in_flight)]:
             if not (awaited and awaited.is_set()):
                 update.run_target_network(copies)
-        return list(updates)
+        return updates
 
     return prepare_all
 
