@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mylib.core.errors import NonFiniteError
+
 
 class MovAvg:
     """The mean of the last `size` finite values."""
@@ -37,3 +39,49 @@ class MovAvg:
     def set_state(self, state: dict[str, Any]) -> None:
         self._values.clear()
         self._values.extend(state["values"])
+
+
+class RunningMeanStd:
+    """The mean and variance of all rows so far, for each of their entries.
+
+    Args:
+        mean, std: the mean and the variance (as in Tianshou) until the first rows come.
+        clip_max: the bound of what `norm` gives, or None.
+        epsilon: added to the variance.
+    """
+
+    def __init__(
+        self,
+        mean: Any = 0.0,
+        std: Any = 1.0,
+        clip_max: float | None = 10.0,
+        epsilon: float = float(np.finfo(np.float32).eps),
+    ) -> None:
+        self.mean, self.var, self.count = mean, std, 0
+        self.clip_max, self.eps = clip_max, epsilon
+
+    def update(self, data_array: Any) -> None:
+        """Count the rows of a batch. If any is not finite, raise and count none."""
+        if not len(rows := np.asarray(data_array, float)):
+            return
+        if not np.isfinite(rows).all():
+            raise NonFiniteError("a non-finite value was kept out of the running statistics")
+        self.count += len(rows)
+        share, shift = len(rows) / self.count, rows.mean(0) - self.mean
+        self.mean = self.mean + share * shift
+        self.var = (1 - share) * (self.var + share * shift**2) + share * rows.var(0)
+
+    def norm(self, data_array: Any) -> Any:
+        """Standardise and clip. float32 stays float32."""
+        values = np.asarray(data_array)
+        scores = (values - self.mean) / np.sqrt(self.var + self.eps)
+        if self.clip_max:  # but an infinity must still be seen for one
+            scores = np.where(np.isinf(values), scores, scores.clip(-self.clip_max, self.clip_max))
+        return scores.astype(np.result_type(values, np.float32))
+
+    def get_state(self) -> dict[str, Any]:
+        return {key: np.asarray(getattr(self, key)).tolist() for key in ("mean", "var", "count")}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.mean, self.var = np.array(state["mean"]), np.array(state["var"])
+        self.count = state["count"]

@@ -6,11 +6,14 @@ from mylib.data.collector import Collector
 from mylib.data.convert import to_numpy, to_torch, to_torch_as
 from mylib.data.episodes import hold_out
 from mylib.data.origin import Origin
+from mylib.data.prioritized import PrioritizedReplayBuffer, PrioritizedVectorReplayBuffer
 
 __all__ = [
     "Batch",
     "Collector",
     "Origin",
+    "PrioritizedReplayBuffer",
+    "PrioritizedVectorReplayBuffer",
     "ReplayBuffer",
     "VectorReplayBuffer",
     "hold_out",

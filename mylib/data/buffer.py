@@ -23,7 +23,7 @@ _FIELDS = ("obs", "act", "rew", "terminated", "truncated", "done", "obs_next", "
 _STACKED = ("obs", "obs_next", "info", "policy")
 _OWN_ATTRIBUTES = (
     *("options", "origin", "_store", "_tensor_paths", "_tally", "_episode_start", "_rng"),
-    *("_file", "_path"),
+    *("_file", "_path", "_priorities"),
 )
 
 
@@ -263,8 +263,7 @@ class ReplayBuffer:
         vars(self).update(state["attributes"])
 
     def _stored_rows(self) -> np.ndarray:
-        """Every row, oldest first and ring after ring, whether or not it may be sampled."""
-        return self._store.rings.nth(np.arange(len(self)))
+        return sampling.stored(self._store)
 
     def _future(self, index: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
         """`limit` rows from each index on, the last repeated at an end, and how many differ."""

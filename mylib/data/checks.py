@@ -50,6 +50,8 @@ def require_fit(buffer: "ReplayBuffer", wanted: Origin) -> None:
     """Refuse rows that the task described by `wanted` could not have given."""
     if not same_game(buffer.origin.task, wanted.task):
         raise UsageError(f"it was recorded on {buffer.origin.task!r}, not on {wanted.task!r}")
+    if wanted.task and buffer.origin.preprocessing.get("normalized_obs"):
+        raise UsageError(f"its observations were normalised, and those of {wanted.task!r} are not")
     stored = buffer._stored_rows()
     if not len(stored):
         return
@@ -63,5 +65,16 @@ def require_fit(buffer: "ReplayBuffer", wanted: Origin) -> None:
                 f"its observations are {obs.dtype} of shape {obs.shape[1:]}, "
                 f"but the task's are {space.dtype} of shape {space.shape}"
             )
+    elif space is not None and buffer.stack_num == 1 and not _same_form(obs, space):
+        raise UsageError(f"its observations do not fit the task's, which are from {space}")
     if wanted.action_space is not None:
         require_actions_in_range(buffer.get(stored, "act", stack_num=1), wanted.action_space)
+
+
+def _same_form(rows: Any, space: spaces.Space[Any]) -> bool:
+    parts = tree.children(rows)
+    if isinstance(space, spaces.Dict):
+        wanted = {str(key): part for key, part in space.items()}
+        same_keys = parts is not None and parts.keys() == wanted.keys()
+        return same_keys and all(_same_form(rows[key], wanted[key]) for key in wanted)
+    return space.shape is None or (parts is None and rows.shape[1:] == space.shape)

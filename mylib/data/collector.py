@@ -157,7 +157,10 @@ class Collector:
     def _origin(self) -> Origin:
         task, preprocessing = self._backend.describe()
         seen = None if self.preprocess_fn else self._backend.observation_space
-        return Origin(task, seen, self._backend.action_spaces[0], preprocessing)
+        actions = self._backend.action_spaces[0]
+        if hasattr(self.policy, "_stored_action_space"):
+            actions = self.policy._stored_action_space(actions)
+        return Origin(task, seen, actions, preprocessing)
 
     def _play(
         self,
@@ -371,7 +374,8 @@ def _checked_buffer(buffer: Any, env_num: int) -> ReplayBuffer:
         return buffer
     remedy = f"buffer_num={env_num}"
     if isinstance(buffer, ReplayBuffer):
-        remedy = f"VectorReplayBuffer(total_size={buffer.maxsize}, {remedy})"
+        prefix = "Prioritized" if hasattr(buffer, "update_weight") else ""
+        remedy = f"{prefix}VectorReplayBuffer(total_size={buffer.maxsize}, {remedy})"
     kind = UsageError if isinstance(buffer, VectorReplayBuffer) else TypeError
     raise kind(
         f"{env_num} envs need a ring each, but the buffer has {buffer.buffer_num}: use {remedy}"

@@ -12,7 +12,10 @@ from mylib.env.space_json import space_from_json, space_to_json
 
 @dataclass(frozen=True)
 class Origin:
-    """A `Collector` gives one to the empty buffer that it starts on. Files keep it."""
+    """A `Collector` gives one to the empty buffer that it starts on. Files keep it.
+
+    `action_space` is that of the stored actions: from -1 to 1, if the policy scaled them.
+    """
 
     task: str | None = None
     observation_space: spaces.Space[Any] | None = None
@@ -37,6 +40,11 @@ def origin_from_json(description: dict[str, Any]) -> Origin:
         space_from_json(description["action_space"]),
         dict(description["preprocessing"]),
     )
+
+
+def is_scaled(stored: spaces.Space[Any] | None, own: spaces.Space[Any] | None) -> bool:
+    """Whether `stored` runs from -1 to 1, as do the actions that a policy scales to `own`."""
+    return isinstance(own, spaces.Box) and stored == spaces.Box(-1, 1, own.shape)
 
 
 def same_game(left: str | None, right: str | None) -> bool:

@@ -9,32 +9,46 @@ _REDRAWS = 4
 _CHUNK_ROWS = 2**16
 
 
+def stored(store: Store) -> np.ndarray:
+    """Every row, oldest first and ring after ring, whether or not it may be sampled."""
+    return store.rings.nth(np.arange(store.rings.length.sum()))
+
+
+def chunks(rows: np.ndarray) -> list[np.ndarray]:
+    """Parts small enough that work on each takes little memory."""
+    return np.array_split(rows, 1 + len(rows) // _CHUNK_ROWS)
+
+
 def in_order(store: Store, full_stacks: bool) -> np.ndarray:
     """Every row that may be sampled, oldest first and ring after ring."""
-    index = store.rings.nth(np.arange(store.rings.length.sum()))
+    index = stored(store)
     if store.stack_num == 1:
         return index
-    chunks = np.array_split(index, 1 + len(index) // _CHUNK_ROWS)
-    return np.concatenate([rows[store.has_history(rows, full_stacks)] for rows in chunks])
+    return np.concatenate([rows[store.has_history(rows, full_stacks)] for rows in chunks(index)])
 
 
 def uniform(store: Store, count: int, full_stacks: bool, rng: np.random.Generator) -> np.ndarray:
     """`count` rows, with replacement, from those that may be sampled."""
-    stored = store.rings.length.sum()
-    if not stored:
-        raise UsageError("cannot sample from an empty buffer; collect some steps first")
+    if not (length := store.rings.length.sum()):
+        raise nothing_to_draw(store)
     index = np.empty(0, int)
     # Few rows are unusable, so drawing again is far cheaper than listing the usable ones.
     for _ in range(_REDRAWS):
-        drawn = store.rings.nth(rng.integers(stored, size=count - len(index)))
+        drawn = store.rings.nth(rng.integers(length, size=count - len(index)))
         if store.stack_num == 1:
             return drawn
         index = np.concatenate([index, drawn[store.has_history(drawn, full_stacks)]])
         if len(index) == count:
             return index
     if not len(usable := in_order(store, full_stacks)):
-        raise UsageError(
-            f"no stored row has the {store.stack_num} frames of its stack; "
-            "collect more steps or use a larger buffer"
-        )
+        raise nothing_to_draw(store)
     return np.concatenate([index, rng.choice(usable, count - len(index))])
+
+
+def nothing_to_draw(store: Store) -> UsageError:
+    if not store.rings.length.any():
+        return UsageError("cannot sample from an empty buffer; collect some steps first")
+    return UsageError(
+        f"no stored row has the {store.stack_num} frames of its stack; "
+        "collect more steps or use a larger buffer"
+    )

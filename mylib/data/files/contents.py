@@ -14,6 +14,8 @@ from mylib.data.episodes import find_episodes
 from mylib.data.files import guards
 from mylib.data.files.column import FileColumn, blocks, is_narrow
 from mylib.data.origin import Origin
+from mylib.data.priorities import Priorities
+from mylib.data.prioritized import PrioritizedReplayBuffer
 
 OPTIONS = ("stack_num", "ignore_obs_next", "save_only_last_obs", "sample_avail")
 _FLAGS = ("terminated", "truncated", "done")
@@ -31,6 +33,7 @@ class Contents:
     file_rows: np.ndarray  # where the stored rows are in `columns`, oldest first and ring by ring
     side_columns: dict[str, tuple[np.ndarray, Any]] = field(default_factory=dict)  # rows, values
     open_episodes: list[np.ndarray] | None = None  # each ring's return, length and start
+    priorities: tuple[dict[str, Any], np.ndarray] | None = None  # for `Priorities.restored`
     tensor_paths: set[tree.Path] = field(default_factory=set)
     attributes: dict[str, Any] = field(default_factory=dict)
     origin: Origin = field(default_factory=Origin)
@@ -96,6 +99,14 @@ def fill(buffer: ReplayBuffer, contents: Contents, lazy: bool) -> None:
         buffer._tally.returns, buffer._tally.lengths, buffer._episode_start = contents.open_episodes
     buffer._tensor_paths, buffer._rng = contents.tensor_paths, new_generator()
     buffer.origin = contents.origin
+    if contents.priorities:  # a lazy buffer draws uniformly, but keeps them to save again
+        if lazy or isinstance(buffer, PrioritizedReplayBuffer):
+            full_stacks = buffer.options["sample_avail"]
+            vars(buffer)["_priorities"] = Priorities.restored(
+                store, full_stacks, *contents.priorities
+            )
+        if not isinstance(buffer, PrioritizedReplayBuffer):
+            contents.assumptions.append("its priorities play no part in drawing rows this way")
     for name, value in contents.attributes.items():
         if not is_reserved(type(buffer), name):
             vars(buffer)[name] = value

@@ -1,6 +1,7 @@
 """Turning any files that we can read into one of our own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from mylib.data.checks import require_fit
 from mylib.data.files import guards, minari
 from mylib.data.files.loading import is_pickle, load_buffer, report
 from mylib.data.files.writer import HDF5Writer
-from mylib.data.origin import Origin, same_game
+from mylib.data.origin import Origin, is_scaled, same_game
 
 _Part = ReplayBuffer | minari.Dataset
 
@@ -34,6 +35,8 @@ def convert(
     require_writable(destination)
     parts = [(source, _open(source)) for source in sources]
     merged, first = origin or Origin(), parts[0][1]
+    if is_scaled(first.origin.action_space, merged.action_space):
+        merged = replace(merged, action_space=first.origin.action_space)
     for source, part in parts:
         with guards.reading(source):
             merged = _merged(merged, part.origin)

@@ -13,9 +13,16 @@ from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
 from mylib.data.files import flat, guards, minari, native, tianshou
 from mylib.data.files.column import FileColumn, chunk_rows
 from mylib.data.files.contents import Contents, fill
+from mylib.data.prioritized import PrioritizedReplayBuffer, PrioritizedVectorReplayBuffer
 from mylib.data.readonly import FileBuffer
 
 _SHARE_OF_MEMORY = 0.75  # that a buffer may take before it is read lazily
+_CLASSES: dict[tuple[bool, bool], type[ReplayBuffer]] = {  # by: has rings, has priorities
+    (False, False): ReplayBuffer,
+    (True, False): VectorReplayBuffer,
+    (False, True): PrioritizedReplayBuffer,
+    (True, True): PrioritizedVectorReplayBuffer,
+}
 
 
 class AssumptionWarning(UserWarning):
@@ -86,10 +93,12 @@ def report(source: str | Path, assumptions: Iterable[str]) -> None:
 
 
 def _class_for(cls: type[ReplayBuffer], contents: Contents) -> type[ReplayBuffer]:
-    """The file chooses between our own two classes. A user's subclass is kept."""
-    if cls not in (ReplayBuffer, VectorReplayBuffer):
+    """The file chooses among our own classes. A user's subclass is kept."""
+    if issubclass(cls, PrioritizedReplayBuffer) and not contents.priorities:
+        raise ValueError("it has no priorities: use ReplayBuffer.load_hdf5")
+    if cls not in _CLASSES.values():
         return cls
-    return VectorReplayBuffer if contents.is_vector else ReplayBuffer
+    return _CLASSES[contents.is_vector, bool(contents.priorities)]
 
 
 def _has_long_chunks(contents: Contents) -> bool:

@@ -33,6 +33,8 @@ def save(buffer: ReplayBuffer, path: str | Path, compression: str | None) -> Non
     with create(path, compression) as output, writing(path):
         for part in blocks(store.columns, len(index)):
             output.append(store, index[part])
+            if priorities := vars(buffer).get("_priorities"):
+                output.append_masses(priorities.masses[index[part]])
         rings = store.rings
         output.finish(buffer, rings.capacity, rings.cursor, rings.beheaded, buffer._episode_start)
 
@@ -59,6 +61,13 @@ class Output:
         streams = (index // store.rings.capacity).astype(np.int32)
         self._others.append({"stream": streams}, len(index))
 
+    def append_masses(self, masses: np.ndarray) -> None:
+        """Add the priorities, to the power alpha, of the rows that were just appended."""
+        if "priorities" not in self._side_tables:
+            group = self._file.create_group("priorities", track_order=True)
+            self._side_tables["priorities"] = Table(group, self._compression)
+        self._side_tables["priorities"].append({"mass": masses}, len(masses))
+
     def finish(
         self,
         buffer: ReplayBuffer,
@@ -81,6 +90,8 @@ class Output:
             "attributes": _attributes(buffer),
             **origin_to_json(buffer.origin),
         }
+        if priorities := vars(buffer).get("_priorities"):
+            header["priorities"] = priorities.settings()
         content = json.dumps(header).encode()
         if len(content) > guards.MAX_HEADER_BYTES:
             raise UsageError(f"its spaces and attributes pass {guards.MAX_HEADER_BYTES:,} bytes")
@@ -143,13 +154,21 @@ def read(file: h5py.File) -> Contents:
         np.array(header[key], dtype) for key, dtype in per_stream.items()
     ]
     check_lengths(dict(zip(per_stream, open_episodes)), len(cursor))
+    file_rows, priorities = streams.argsort(kind="stable"), None
+    if "priorities" in header:
+        masses = as_columns(entries["priorities"]["mass"]) if len(streams) else np.empty(0)
+        check_lengths({"priorities": masses}, len(streams))
+        if isinstance(masses, dict) or masses.ndim != 1 or masses.dtype != np.float64:
+            raise ValueError("its priorities are not a list of numbers")
+        priorities = dict(header["priorities"]), masses[:][file_rows]
     return Contents(
         is_vector=bool(header["vector"]),
         options={key: int(header["options"][key]) for key in OPTIONS},
         capacity=capacity,
         rings={"cursor": cursor, "length": length, "beheaded": np.array(header["beheaded"], bool)},
         columns=fields,
-        file_rows=streams.argsort(kind="stable"),
+        file_rows=file_rows,
+        priorities=priorities,
         side_columns=side_columns,
         open_episodes=open_episodes,
         tensor_paths=set(map(tuple, header["tensors"])),

@@ -38,8 +38,13 @@ def read(file: h5py.File) -> Contents:
     if length.any():
         fields["rew"] = read_numbers(fields["rew"], "rewards").astype(float)
         fields |= _endings(fields, assumptions)
+    priorities = None
     if "weight" in entries:
-        assumptions.append("its priorities are pickled, so its rows are drawn with equal chances")
+        assumptions.append("its priorities are pickled, so its rows start with equal chances")
+        has_norm = "_weight_norm" in file.attrs or "_weight_norm" in entries  # from 0.4.3
+        settings = {key: float(file.attrs[f"_{key}"]) for key in ("alpha", "beta")}
+        settings |= dict(weight_norm=not has_norm or scalar("_weight_norm"), highest=1, lowest=1)
+        priorities = settings, np.ones(length.sum())
     oldest_first = [
         k * capacity + (cursor[k] + np.arange(-length[k], 0)) % capacity for k in range(len(length))
     ]
@@ -56,6 +61,7 @@ def read(file: h5py.File) -> Contents:
         rings={"cursor": cursor, "length": length, "beheaded": (length == capacity) & (cursor > 0)},
         columns=fields,
         file_rows=np.concatenate(oldest_first),
+        priorities=priorities,
         tensor_paths={
             path for path, leaf in tree.leaves(entries["_meta"]) if leaf.attrs.get(_TAG) == "Tensor"
         },

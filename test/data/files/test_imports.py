@@ -15,7 +15,7 @@ from gymnasium import spaces
 from toys import ROOT, assert_same, row, tiny_buffer
 
 from mylib.core import MylibError
-from mylib.data import Origin, ReplayBuffer, VectorReplayBuffer
+from mylib.data import Origin, PrioritizedReplayBuffer, ReplayBuffer, VectorReplayBuffer
 from mylib.data.files import AssumptionWarning, convert, load_buffer
 
 TIANSHOU, MINARI = ROOT / "test/files/tianshou", ROOT / "test/files/minari"
@@ -61,6 +61,7 @@ def test_what_is_left_out_of_tianshous_files_is_said():
     said = " ".join(str(warning.message) for warning in caught)
     assert "'info.odd' is pickled" in said and "priorities are pickled" in said
     assert list(buffer.info.keys()) == ["lives"]
+    assert isinstance(buffer, PrioritizedReplayBuffer) and buffer[:].weight.tolist() == [1] * 7
 
 
 def test_a_pickled_observation_is_refused(tmp_path):
