@@ -91,6 +91,11 @@ def test_drawing_is_flat_in_the_buffers_size(results):
     assert large >= 0.8 * small
 
 
+def test_drawing_and_updating_priorities(ratios):
+    title = "Prioritised draws/s from 1,000,000 rows"
+    assert ratios(title, [SCRIPT, TIANSHOU], "prioritize", 1_000_000)[SCRIPT] >= 1
+
+
 def test_offline_cql(ratios):
     contenders = [OURS, OVERLAPPED, SCRIPT, TIANSHOU, TIANSHOU_2, D3RLPY]
     ratio = ratios("CQL, updates/s", contenders, "cql")

@@ -4,6 +4,7 @@ import os
 from functools import partial
 from importlib import import_module
 
+import numpy as np
 import torch
 import work
 from work import ENVS, QUANTILES, Work
@@ -74,6 +75,26 @@ def draw(rows) -> Work:
         for _ in range(work.DRAWS):
             batch, indices = buffer.sample(32)
             policy.process_fn(batch, buffer, indices)
+
+    return Work(advance, work.DRAWS)
+
+
+def prioritize(rows) -> Work:
+    """Draws rows, finds their importance weights and gives them new priorities. It reads none."""
+    rng, rings = np.random.default_rng(0), np.arange(work.PRIORITIZED_RINGS)
+    buffer = data.PrioritizedVectorReplayBuffer(rows, len(rings), alpha=0.6, beta=0.4)
+    zeros, going = np.zeros(len(rings)), np.zeros(len(rings), bool)
+    for _ in range(rows // len(rings)):
+        step = dict(obs=zeros, act=zeros, rew=zeros, terminated=going, truncated=going, info={})
+        buffer.add(data.Batch(step), rings)
+    buffer.update_weight(np.arange(rows), rng.lognormal(size=rows))
+    errors = torch.from_numpy(rng.lognormal(size=(work.DRAWS, 32)).astype(np.float32))
+
+    def advance():
+        for error in errors:
+            indices = buffer.sample_indices(32)
+            buffer.get_weight(indices)
+            buffer.update_weight(indices, error)
 
     return Work(advance, work.DRAWS)
 

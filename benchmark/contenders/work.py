@@ -12,6 +12,7 @@ PONG = "PongNoFrameskip-v4"
 ENVS, COLLECTING_ENVS = 10, 16
 ACTIONS, QUANTILES = 6, 200
 OFFLINE_ROWS = 20_000
+PRIORITIZED_RINGS = 100
 EPISODE_STEPS = 1000
 HIDDEN = [128, 128]
 # The units of work in one call, each under a second.

@@ -38,7 +38,7 @@ class Settings(RunSettings):
     eps_train: Fraction = 1.0  # chance of a random action at first
     eps_train_final: Fraction = 0.01  # the same from --eps-decay-steps on
     eps_decay_steps: NonNegative[int] = 100_000  # steps over which it falls
-    eps_test: Fraction = 0.001  # the same in tests
+    eps_test: Fraction = 0.005  # the same in tests
     buffer_size: Positive[int] = 100_000  # transitions kept, at 7 kB each
     warmup_steps: NonNegative[int] = 3200  # random steps before learning starts
     batch_size: Positive[int] = 64  # transitions per update
@@ -57,13 +57,13 @@ class Settings(RunSettings):
 # fmt: off
 PONG = dict(
     n_step=8, lr_final=2e-4, lr_decay_start=130_000, lr_decay_end=300_000, eps_decay_steps=35_000,
-    step_per_epoch=16_000, test_from_reward=8.0, confirm_num=20, threads=1,
+    step_per_epoch=16_000, test_from_reward=8.0, confirm_num=20, threads=1, eps_test=0.001,
 )
 # Tianshou's published settings.
 REFERENCE = dict(
     network="nature", num_quantiles=200, lr=1e-4, lr_final=None, adam_eps=1e-8, n_step=3,
     double=True, target_update_freq=500, average_updates=0, eps_train_final=0.05,
-    eps_decay_steps=1_000_000, eps_test=0.005, warmup_steps=320, batch_size=32, training_num=10,
+    eps_decay_steps=1_000_000, warmup_steps=320, batch_size=32, training_num=10,
     step_per_collect=10, update_per_step=0.1, step_per_epoch=100_000,
 )
 # fmt: on

@@ -1,39 +1,54 @@
-"""Train DQN on a task with discrete actions: python examples/classic/classic_dqn.py"""
+"""Train DQN or a variant on a task with discrete actions: python examples/classic/classic_dqn.py"""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
 
 import gymnasium as gym
 import torch
 
-from mylib.core import LinearSchedule
-from mylib.data import Collector, VectorReplayBuffer
-from mylib.env import DummyVectorEnv, make_env
+from mylib.core import LinearSchedule, UsageError
+from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
+from mylib.env import DummyVectorEnv
 from mylib.net.common import Net
-from mylib.policy import DQNPolicy
+from mylib.net.discrete import ImplicitQuantileNetwork, NoisyLinear
+from mylib.net.encoders import make_encoder
+from mylib.policy import C51Policy, DQNPolicy, IQNPolicy, QRDQNPolicy
 from mylib.run import Fraction, GymSettings, NonNegative, Positive, Run, parse_settings
 from mylib.trainer import OffpolicyTrainer
 
 
 @dataclass(frozen=True)
 class Settings(GymSettings):
-    """DQN on a gymnasium task with discrete actions. Steps are summed over envs."""
+    """Q-learning on a gymnasium task with discrete actions. Steps are summed over envs."""
 
     task: str = "CartPole-v1"  # a gymnasium id, or module:Id for an env of your own
+    algo: Literal["dqn", "c51", "qrdqn", "iqn", "rainbow"] = "dqn"  # rainbow is c51, options on
     threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
     epoch: NonNegative[int] = 50  # the most epochs to train for
     test_num: Positive[int] = 20  # episodes in a test
     hidden_sizes: tuple[Positive[int], ...] = (128, 128)  # widths of the network's layers
     dueling: bool = True  # learn the state's value and the actions' advantages apart
+    noisy_std: NonNegative[float] = 0.0  # above 0, the layers' weights start this noisy
+    num_atoms: Positive[int] = 51  # c51's atoms, or qrdqn's quantiles
+    v_min: float = -100.0  # c51: the lowest return
+    v_max: float = 100.0  # and the highest
+    huber: bool = False  # use the Huber form of the loss; c51's has none
     lr: NonNegative[float] = 1e-3  # Adam's learning rate
     gamma: Fraction = 0.99  # discount per step
     n_step: Positive[int] = 5  # steps of real reward in a target
+    double: bool = True  # use a double-Q target
     target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
+    tau: Fraction = 1.0  # the fraction of the way that a copy moves it
     average_updates: NonNegative[int] = 25  # tests use the weights averaged over this many; or 0
     eps_train: Fraction = 1.0  # chance of a random action at first
     eps_train_final: Fraction = 0.05  # the same from --eps-decay-steps on
     eps_decay_steps: NonNegative[int] = 10_000  # steps over which it falls
     eps_test: Fraction = 0.0  # the same in tests
     buffer_size: Positive[int] = 100_000  # transitions kept
+    prioritized: bool = False  # draw rows with large errors more often
+    alpha: NonNegative[float] = 0.5  # how much more often
+    beta: Fraction = 0.5  # how much of that bias the loss undoes
     warmup_steps: NonNegative[int] = 1000  # random steps before learning starts
     batch_size: Positive[int] = 128  # transitions per update
     training_num: Positive[int] = 10  # envs to train on
@@ -49,46 +64,72 @@ CARTPOLE = dict(
     hidden_sizes=(64, 64), lr=3e-3, batch_size=256, buffer_size=10_000, eps_decay_steps=5000,
     n_step=50, gamma=0.995,  # a cart that drifts off the track does so over hundreds of steps
     step_per_epoch=2500, stop_reward=500.0,  # above the threshold, so fresh episodes clear it too
+    v_min=0.0, v_max=200.0,
 )
+ACROBOT = dict(v_max=0.0, test_num=50, stop_reward=-84.0)
 # Tianshou's settings for its own CartPole test.
 REFERENCE = dict(
     hidden_sizes=(128, 128, 128, 128), dueling=False, gamma=0.9, n_step=3, target_update_freq=320,
     average_updates=0, eps_train=0.1, eps_train_final=0.01, eps_decay_steps=50_000, eps_test=0.05,
     buffer_size=20_000, batch_size=64, step_per_epoch=10_000,
 )
+RAINBOW = dict(
+    double=True, dueling=True, noisy_std=0.5, prioritized=True, eps_train=0.0, eps_train_final=0.0,
+)
 # fmt: on
-RECIPES = {"CartPole-v1": CARTPOLE}
+RECIPES = {"CartPole-v1": CARTPOLE, "Acrobot-v1": ACROBOT}
+ALGOS = {"qrdqn": dict(huber=True, num_atoms=16), "iqn": dict(huber=True), "rainbow": RAINBOW}
+
+
+def make_policy(cfg: Settings, observations: Any, actions: Any) -> DQNPolicy:
+    if not isinstance(actions, gym.spaces.Discrete):
+        raise UsageError(
+            f"This needs a task with Discrete actions, not {actions}: see classic_sac.py."
+        )
+    linear = partial(NoisyLinear, noisy_std=cfg.noisy_std) if cfg.noisy_std else torch.nn.Linear
+    layers: dict = dict(device=cfg.device, linear_layer=linear)
+    mlp = partial(Net, make_encoder(observations), hidden_sizes=cfg.hidden_sizes, **layers)
+    q_net = partial(mlp, actions.n, dueling_param=(layers, layers) if cfg.dueling else None)
+    net: torch.nn.Module
+    kind: Any
+    if cfg.algo == "dqn":
+        net, kind = q_net(), DQNPolicy
+    elif cfg.algo == "qrdqn":
+        net, kind = (
+            q_net(num_atoms=cfg.num_atoms),
+            partial(QRDQNPolicy, num_quantiles=cfg.num_atoms),
+        )
+    elif cfg.algo == "iqn":
+        head = dict(hidden_sizes=cfg.hidden_sizes[-1:], dueling=cfg.dueling, **layers)
+        net, kind = ImplicitQuantileNetwork(mlp(), int(actions.n), **head), IQNPolicy
+    else:
+        net = q_net(num_atoms=cfg.num_atoms, softmax=True)
+        kind = partial(C51Policy, num_atoms=cfg.num_atoms, v_min=cfg.v_min, v_max=cfg.v_max)
+    return kind(
+        net,
+        torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True),
+        cfg.gamma,
+        estimation_step=cfg.n_step,
+        target_update_freq=cfg.target_update_freq,
+        is_double=cfg.double,
+        clip_loss_grad=cfg.huber,
+        tau=cfg.tau,
+        average_updates=cfg.average_updates,
+        action_space=actions,
+    ).to(cfg.device)
 
 
 def main(cfg: Settings) -> None:
-    with Run(cfg, "dqn") as run:
+    with Run(cfg, cfg.algo) as run:
         run.records_buffer(cfg.save_buffer_name, cfg.buffer_size)
-
-        def env_fn(**options: str) -> gym.Env:
-            env = make_env(cfg.task, **{**cfg.env_options(), **options})
-            return gym.wrappers.FlattenObservation(env)
-
-        train_envs = DummyVectorEnv([env_fn] * cfg.training_num)
-        test_envs = DummyVectorEnv([env_fn] * cfg.test_num)
+        train_envs = DummyVectorEnv([cfg.make_env] * cfg.training_num)
+        test_envs = DummyVectorEnv([cfg.make_env] * cfg.test_num)
         run.closes(train_envs, test_envs)
         train_envs.seed(run.seeds("train", cfg.training_num))
         test_envs.seed(run.seeds("test", cfg.test_num))
 
-        observations, actions = train_envs.observation_space[0], train_envs.action_space[0]
-        heads: tuple[dict, dict] | None = ({}, {}) if cfg.dueling else None
-        shape = (observations.shape, gym.spaces.flatdim(actions), cfg.hidden_sizes)
-        net = Net(*shape, device=cfg.device, dueling_param=heads)
-        optim = torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
-        policy = DQNPolicy(
-            net,
-            optim,
-            cfg.gamma,
-            cfg.n_step,
-            cfg.target_update_freq,
-            action_space=actions,
-            average_updates=cfg.average_updates,
-        )
-        run.start(policy, env_fn)
+        policy = make_policy(cfg, train_envs.observation_space[0], train_envs.action_space[0])
+        run.start(policy, cfg.make_env)
 
         test_collector = Collector(
             policy, test_envs, exploration_noise=True, max_episode_steps=cfg.max_test_steps
@@ -97,7 +138,9 @@ def main(cfg: Settings) -> None:
             policy.set_eps(cfg.eps_test)
             return run.watch(test_collector)
 
-        buffer = VectorReplayBuffer(cfg.buffer_size, cfg.training_num)
+        size = (cfg.buffer_size, cfg.training_num)
+        prioritized = partial(PrioritizedVectorReplayBuffer, alpha=cfg.alpha, beta=cfg.beta)
+        buffer = prioritized(*size) if cfg.prioritized else VectorReplayBuffer(*size)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
         if cfg.warmup_steps:
             train_collector.collect(n_step=cfg.warmup_steps, random=True)
@@ -126,4 +169,4 @@ def main(cfg: Settings) -> None:
 
 
 if __name__ == "__main__":
-    main(parse_settings(Settings, RECIPES, {"reference": REFERENCE}))
+    main(parse_settings(Settings, RECIPES, {"reference": REFERENCE}, algos=ALGOS))

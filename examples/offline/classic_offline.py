@@ -1,10 +1,9 @@
-"""Learn from a file of vector observations and discrete actions, which classic_dqn.py can make:
+"""Learn from a file such as classic_dqn.py and classic_sac.py can make:
 
 python examples/offline/classic_offline.py --task CartPole-v1 --load-buffer-name expert.hdf5
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -12,15 +11,17 @@ import torch
 
 from mylib.core import UsageError
 from mylib.data import Collector
-from mylib.env import DummyVectorEnv, make_env
+from mylib.env import DummyVectorEnv
+from mylib.net import continuous, discrete
 from mylib.net.common import Net
-from mylib.net.discrete import Critic
+from mylib.net.encoders import Standardize, make_encoder
 from mylib.policy import (
     BasePolicy,
     DiscreteBCQPolicy,
     DiscreteCQLPolicy,
     DiscreteCRRPolicy,
     ImitationPolicy,
+    TD3BCPolicy,
 )
 from mylib.run import (
     Fraction,
@@ -36,44 +37,79 @@ from mylib.trainer import OfflineTrainer
 
 @dataclass(frozen=True)
 class Settings(OfflineSettings, GymSettings):
-    """An offline method on a file of vector observations. Tests take the greedy action."""
+    """An offline method on a file of transitions. Tests take the greedy action."""
 
-    algo: Literal["cql", "bcq", "crr", "bc"] = "cql"  # bc imitates the recorded actions
+    algo: Literal["cql", "bcq", "crr", "bc", "td3bc"] = "cql"  # bc imitates; td3bc is continuous
     threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
     epoch: NonNegative[int] = 20  # the most epochs to train for
     test_num: Positive[int] = 20  # episodes in a test
     hidden_sizes: tuple[Positive[int], ...] = (128, 128)  # widths of each network's layers
     lr: NonNegative[float] = 1e-3  # Adam's learning rate
     gamma: Fraction = 0.99  # discount per step
-    n_step: Positive[int] = 1  # cql, bcq: steps of real reward in a target
+    n_step: Positive[int] = 1  # cql, bcq, td3bc: steps of real reward in a target
     target_update_freq: Positive[int] = 100  # updates between copies to the target networks
     num_quantiles: Positive[int] = 32  # cql: per action
     min_q_weight: NonNegative[float] = 10.0  # cql, crr: the weight of CQL's term
     unlikely_action_threshold: Fraction = 0.3  # bcq: the least likelihood beside the likeliest's
     beta: Positive[float] = 1.0  # crr: the temperature of the advantages
+    alpha: NonNegative[float] = 2.5  # td3bc: the weight of the values beside imitation
+    tau: Fraction = 0.005  # td3bc: how far an update moves the target networks
     batch_size: Positive[int] = 128  # transitions per update
     update_per_epoch: Positive[int] = 500  # updates between tests
     stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
 
 
-RECIPES = {"CartPole-v1": dict(stop_reward=500.0)}  # so that fresh episodes clear the threshold
+RECIPES = {
+    "CartPole-v1": dict(stop_reward=500.0),  # so that fresh episodes clear the threshold
+    "Pendulum-v1": dict(gamma=0.98, tau=0.02, epoch=10, update_per_epoch=1000, test_num=50),
+}
 
 
-def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
-    if not isinstance(actions, gym.spaces.Discrete):
-        raise UsageError(f"This script needs discrete actions, but these are from {actions}.")
+def continuous_policy(cfg: Settings, observations: Any, actions: Any, buffer: Any) -> BasePolicy:
+    if cfg.algo not in ("bc", "td3bc"):
+        raise UsageError(f"These actions are from {actions}, so use --algo td3bc or bc.")
+
+    def mlp(**options: Any) -> Net:
+        encoder = Standardize(make_encoder(observations))
+        if buffer is not None and not cfg.resume_path:
+            encoder.fit(buffer.sample(4096)[0].obs)
+        return Net(encoder, hidden_sizes=cfg.hidden_sizes, device=cfg.device, **options)
+
+    def with_optim(net: torch.nn.Module) -> tuple[torch.nn.Module, torch.optim.Optimizer]:
+        return net, torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
+
+    actor = with_optim(continuous.Actor(mlp(), actions.shape, device=cfg.device))
+    if cfg.algo == "bc":
+        return ImitationPolicy(*actor, action_space=actions, action_scaling=True)
+    first, second = (
+        with_optim(continuous.Critic(mlp(action_shape=actions.shape, concat=True), (), cfg.device))
+        for _ in range(2)
+    )
+    own: dict = dict(alpha=cfg.alpha, estimation_step=cfg.n_step, action_space=actions)
+    return TD3BCPolicy(*actor, *first, *second, cfg.tau, cfg.gamma, **own)
+
+
+def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
+    if not isinstance(actions, gym.spaces.Discrete) or cfg.algo == "td3bc":
+        raise UsageError(f"--algo {cfg.algo} cannot learn actions that are from {actions}.")
     count = int(actions.n)
-    mlp = partial(Net, observations.shape, hidden_sizes=cfg.hidden_sizes, device=cfg.device)
+
+    def mlp(outputs: int = 0, **options: Any) -> Net:
+        return Net(
+            make_encoder(observations), outputs, cfg.hidden_sizes, device=cfg.device, **options
+        )
+
     net = mlp(count, num_atoms=cfg.num_quantiles if cfg.algo == "cql" else 1)
     nets = torch.nn.ModuleList([net])
     if cfg.algo == "bcq":
         nets.append(mlp(count))
     if cfg.algo == "crr":
-        nets.append(Critic(mlp(), last_size=count, device=cfg.device))
+        nets.append(discrete.Critic(mlp(), last_size=count, device=cfg.device))
     optim = torch.optim.Adam(nets.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
     if cfg.algo == "bc":
         return ImitationPolicy(net, optim, action_space=actions)
     shared: dict = dict(discount_factor=cfg.gamma, target_update_freq=cfg.target_update_freq)
+    shared["action_space"] = actions
     if cfg.algo == "crr":
         own: dict = dict(beta=cfg.beta, min_q_weight=cfg.min_q_weight, deterministic_eval=True)
         return DiscreteCRRPolicy(net, nets[1], optim, **shared, **own)
@@ -87,21 +123,20 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
 
 def main(cfg: Settings) -> None:
     with Run(cfg, cfg.algo) as run:
-
-        def env_fn(**options: str) -> gym.Env:
-            env = make_env(cfg.task, **{**cfg.env_options(), **options})
-            return gym.wrappers.FlattenObservation(env)
-
-        env = env_fn() if cfg.task else None
+        env = cfg.make_env() if cfg.task else None
         if not cfg.watch:
             buffer, held_out = run.load_buffer(env)
         source = env or buffer.origin
-        policy = make_policy(cfg, source.observation_space, source.action_space).to(cfg.device)
-        run.start(policy, env_fn)
+        spaces = (source.observation_space, source.action_space)
+        if isinstance(source.action_space, gym.spaces.Box):
+            policy = continuous_policy(cfg, *spaces, None if cfg.watch else buffer)
+        else:
+            policy = discrete_policy(cfg, *spaces)
+        run.start(policy.to(cfg.device), cfg.make_env)
 
         test_collector, goal = None, cfg.stop_reward
         if env is not None:
-            test_envs = DummyVectorEnv([env_fn] * cfg.test_num)
+            test_envs = DummyVectorEnv([cfg.make_env] * cfg.test_num)
             run.closes(env, test_envs)
             test_envs.seed(run.seeds("test", cfg.test_num))
             test_collector = Collector(policy, test_envs, max_episode_steps=cfg.max_test_steps)

@@ -9,12 +9,15 @@ from mylib.env.vector import (
     SubprocVectorEnv,
     VectorEnvWrapper,
 )
+from mylib.env.wrappers import MaskFromInfo, VectorEnvNormObs
 
 __all__ = [
     "BaseVectorEnv",
     "DummyVectorEnv",
+    "MaskFromInfo",
     "ShmemVectorEnv",
     "SubprocVectorEnv",
+    "VectorEnvNormObs",
     "VectorEnvWrapper",
     "make_atari_env",
     "make_env",

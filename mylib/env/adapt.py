@@ -72,7 +72,10 @@ class ClassicBackend(Backend):
         return self._env.render()
 
     def describe(self) -> tuple[str | None, dict[str, Any]]:
-        return describe_spec(self._per_env(getattr(self._env, "spec", None))[0])
+        task, preprocessing = describe_spec(self._per_env(getattr(self._env, "spec", None))[0])
+        if hasattr(self._env, "obs_rms"):
+            preprocessing = {**preprocessing, "normalized_obs": True}
+        return task, preprocessing
 
     def _per_env(self, space: Any) -> list[Any]:
         return space if isinstance(space, list) else [space] * len(self._env)

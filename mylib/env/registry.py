@@ -9,6 +9,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from mylib.core.errors import UsageError
 
+gym.register("mylib/Volume-v0", "mylib.env.volume:VolumeEnv", max_episode_steps=30)
+
 
 def make_env(task: str, **kwargs: Any) -> gym.Env[Any, Any]:
     """`gymnasium.make`, but a wrong `task` or keyword gives a `UsageError` that says what to do.

@@ -30,6 +30,13 @@ def quantile_huber(pred: Tensor, target: Tensor, tau: Tensor) -> tuple[Tensor, T
     return _QuantileHuber.apply(pred, target.detach(), tau.detach())
 
 
+def quantile_pinball(pred: Tensor, target: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
+    """`quantile_huber` with |u| in place of Huber(u). Its minimum is at the true quantiles."""
+    gap = target.detach()[:, None, :] - pred[:, :, None]  # [B, N, M]
+    loss = gap * (tau.detach()[..., None] - (gap < 0).to(gap))
+    return loss.sum(2).mean(1), gap.detach().abs().sum(2).mean(1)
+
+
 class _QuantileHuber(torch.autograd.Function):
     """Finds the gradient along with the loss, so that autograd keeps no [B, N, M] tensor."""
 

@@ -1,1 +1,1 @@
-"""Torch modules: `common` for vectors, `atari` for frames and `discrete` for heads on either."""
+"""Torch modules: networks in `common`, `atari` and `volume`, `encoders` for spaces, and heads."""

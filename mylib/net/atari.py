@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,10 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from mylib.net.common import Shape
-from mylib.net.compact import CompactDQN, CompactQRDQN
+from mylib.net.compact import CompactC51, CompactDQN, CompactFeatures, CompactQRDQN
+from mylib.net.heads import dueling
+from mylib.net.noisy import NoisyLinear
 from mylib.net.patches import NatureConv
 
-__all__ = ["DQN", "QRDQN", "CompactDQN", "CompactQRDQN", "layer_init", "scale_obs"]
+__all__ = [
+    "C51",
+    "DQN",
+    "QRDQN",
+    "CompactC51",
+    "CompactDQN",
+    "CompactFeatures",
+    "CompactQRDQN",
+    "Rainbow",
+    "layer_init",
+    "scale_obs",
+]
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
@@ -94,6 +108,57 @@ class QRDQN(DQN):
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
         quantiles, state = super().forward(obs, state)
         return quantiles.view(-1, self.action_num, self.num_quantiles), state
+
+
+class C51(QRDQN):
+    """`DQN` with probabilities over `num_atoms` returns for each action: [B, A, num_atoms]."""
+
+    def __init__(
+        self, c: int, h: int, w: int, action_shape: Shape, num_atoms: int = 51, device: Any = "cpu"
+    ) -> None:
+        super().__init__(c, h, w, action_shape, num_atoms, device)
+        self.num_atoms = num_atoms
+
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        logits, state = super().forward(obs, state)
+        return logits.softmax(2), state
+
+
+class Rainbow(DQN):
+    """`C51` with a dueling head of noisy layers. With one atom it gives values [B, A], as `DQN`."""
+
+    def __init__(
+        self,
+        c: int,
+        h: int,
+        w: int,
+        action_shape: Shape,
+        num_atoms: int = 51,
+        noisy_std: float = 0.5,
+        device: Any = "cpu",
+        is_dueling: bool = True,
+        is_noisy: bool = True,
+    ) -> None:
+        super().__init__(c, h, w, action_shape, device, features_only=True)
+        self.action_num, self.num_atoms = int(np.prod(action_shape)), num_atoms
+        self._is_dueling = is_dueling
+        linear: Any = partial(NoisyLinear, noisy_std=noisy_std) if is_noisy else nn.Linear
+
+        def head(width: int) -> nn.Sequential:
+            hidden = linear(self.output_dim, 512)
+            return nn.Sequential(hidden, nn.ReLU(inplace=True), linear(512, width))
+
+        self.Q = head(self.action_num * num_atoms)
+        if is_dueling:
+            self.V = head(num_atoms)
+        self.output_dim = self.action_num * num_atoms
+
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        features, state = super().forward(obs, state)
+        out = self.Q(features).view(-1, self.action_num, self.num_atoms)
+        if self._is_dueling:
+            out = dueling(self.V(features)[:, None], out)
+        return out.softmax(2) if self.num_atoms > 1 else out.squeeze(2), state
 
 
 def layer_init(layer: _Module, std: float = math.sqrt(2), bias_const: float = 0.0) -> _Module:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mylib.net.dense import activations, plain_layers
+from mylib.net.encoders import Encoder, Vector
 from mylib.net.heads import dueling
 
 __all__ = ["MLP", "ActorCritic", "Net", "Recurrent"]
@@ -65,14 +66,16 @@ class Net(nn.Module):
     """An MLP from states to [B, A] values, or [B, A, num_atoms], or features if A is 0.
 
     Args:
+        state_shape: or an encoder, as from `make_encoder`, whose features the MLP takes.
         softmax: apply a softmax over the last axis.
-        concat: the input is a state joined to an action, and the output is features.
+        concat: the input is a state joined to an action, and the output is features. With an
+            encoder, `continuous.Critic` does the encoding and the joining.
         dueling_param: keywords for two more MLPs, the advantage head and the value head.
     """
 
     def __init__(
         self,
-        state_shape: Shape,
+        state_shape: Shape | Encoder,
         action_shape: Shape = 0,
         hidden_sizes: Sequence[int] = (),
         norm_layer: Layers = None,
@@ -91,6 +94,11 @@ class Net(nn.Module):
         self.softmax = softmax
         self.num_atoms = num_atoms
         self.use_dueling = dueling_param is not None
+        self.encoder, self._concat = None, concat
+        if isinstance(state_shape, Encoder):
+            # Plain numbers need none, which leaves the fast paths open.
+            is_plain = type(state_shape) is Vector and state_shape.white == 1
+            self.encoder, state_shape = None if is_plain else state_shape, state_shape.output_dim
         action_dim = int(np.prod(action_shape)) * num_atoms
         input_dim = int(np.prod(state_shape)) + (action_dim if concat else 0)
         output_dim = 0 if concat or self.use_dueling else action_dim
@@ -114,6 +122,8 @@ class Net(nn.Module):
             self.output_dim = self.Q.output_dim
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        if self.encoder is not None and not self._concat:
+            obs, state = self.encoder(obs, state)
         x = self.model(obs)
         if self.use_dueling:
             x = dueling(self._by_action(self.V(x)), self._by_action(self.Q(x)))

@@ -1,4 +1,4 @@
-"""A small network for Atari frames, built to learn quickly on a CPU."""
+"""Small networks for Atari frames, built to learn quickly on a CPU."""
 
 from typing import Any
 
@@ -8,24 +8,25 @@ from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
 from mylib.core.overrides import has_hooks
-from mylib.net.common import Shape
+from mylib.net import heads
+from mylib.net.common import Layer, Shape
 from mylib.net.foreground import PATCH
-from mylib.net.heads import dueling
 from mylib.net.patches import Patches
 
 _GREY_LEVELS_PER_UNIT = 64
 
 
-class CompactQRDQN(nn.Module):
-    """From [B, c, h, w] frames to [B, A, num_quantiles], for an eighth of `QRDQN`'s arithmetic.
+class CompactFeatures(nn.Module):
+    """From [B, c, h, w] frames to [B, hidden_size], for an eighth of `DQN`'s arithmetic.
 
     It subtracts a background from each frame, so that what moves stands out. Then come
-    convolutions of 16, 32 and 32 channels, a hidden layer with LayerNorm, and a dueling head.
+    convolutions of 16, 32 and 32 channels, and a hidden layer with LayerNorm.
     Call `set_background` before training; the background is saved with the weights.
 
     Args:
         device: where inputs are put; move the weights with `.to`.
         white: the value of a white pixel in the input.
+        linear_layer: such as `NoisyLinear`.
     """
 
     def __init__(
@@ -33,17 +34,16 @@ class CompactQRDQN(nn.Module):
         c: int,
         h: int,
         w: int,
-        action_shape: Shape,
-        num_quantiles: int = 32,
         device: Any = "cpu",
         hidden_size: int = 256,
         white: float = 255.0,
+        *,
+        linear_layer: Layer = nn.Linear,
     ) -> None:
         super().__init__()
         if h % PATCH or w % PATCH or min(h, w) < 3 * PATCH:
             raise UsageError(f"frame sides must be multiples of 4 from 12 up, got {h} × {w}")
-        self.device = device
-        self.action_num, self.num_quantiles = int(np.prod(action_shape)), num_quantiles
+        self.device, self.output_dim = device, hidden_size
         self.patches = Patches(c, h, w, 16, 255 / white / _GREY_LEVELS_PER_UNIT)
         self.convolutions = nn.Sequential(
             nn.Conv2d(16, 32, kernel_size=3, stride=2),
@@ -55,10 +55,7 @@ class CompactQRDQN(nn.Module):
         with torch.no_grad():
             features = self.convolutions(self.patches(torch.zeros(1, c, h, w))).numel()
         self.head = nn.Sequential(
-            nn.Linear(features, hidden_size),
-            nn.LayerNorm(hidden_size),
-            nn.ReLU(inplace=True),
-            nn.Linear(hidden_size, (1 + self.action_num) * num_quantiles),
+            linear_layer(features, hidden_size), nn.LayerNorm(hidden_size), nn.ReLU(inplace=True)
         )
 
     def set_background(self, obs: Any) -> None:
@@ -68,9 +65,7 @@ class CompactQRDQN(nn.Module):
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
         features = self._features(torch.as_tensor(obs, device=self.device))
-        features = features.permute(0, 2, 3, 1).flatten(1)  # the order they have in memory
-        out = self.head(features).view(-1, 1 + self.action_num, self.num_quantiles)
-        return dueling(out[:, :1], out[:, 1:]), state
+        return self.head(features.permute(0, 2, 3, 1).flatten(1)), state  # as they lie in memory
 
     def _features(self, frames: Tensor) -> Tensor:
         """Visits only what differs from the background, unless a layer is replaced or hooked."""
@@ -81,6 +76,34 @@ class CompactQRDQN(nn.Module):
         for conv in layers[2::2]:
             found = found.convolved(conv)  # type: ignore[arg-type]
         return found.dense()
+
+
+class CompactQRDQN(CompactFeatures):
+    """`CompactFeatures`, then a layer that gives [B, A, num_quantiles]."""
+
+    def __init__(
+        self,
+        c: int,
+        h: int,
+        w: int,
+        action_shape: Shape,
+        num_quantiles: int = 32,
+        device: Any = "cpu",
+        hidden_size: int = 256,
+        white: float = 255.0,
+        *,
+        dueling: bool = True,
+        linear_layer: Layer = nn.Linear,
+    ) -> None:
+        super().__init__(c, h, w, device, hidden_size, white, linear_layer=linear_layer)
+        self.action_num, self.num_quantiles = int(np.prod(action_shape)), num_quantiles
+        self.dueling, self.output_dim = dueling, self.action_num * num_quantiles
+        self.head.append(linear_layer(hidden_size, (dueling + self.action_num) * num_quantiles))
+
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        out, state = super().forward(obs, state)
+        out = out.view(-1, self.dueling + self.action_num, self.num_quantiles)
+        return heads.dueling(out[:, :1], out[:, 1:]) if self.dueling else out, state
 
 
 class CompactDQN(CompactQRDQN):
@@ -94,3 +117,23 @@ class CompactDQN(CompactQRDQN):
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
         values, state = super().forward(obs, state)
         return values.squeeze(2), state
+
+
+class CompactC51(CompactQRDQN):
+    """`CompactQRDQN` with probabilities for outputs: [B, A, num_atoms]."""
+
+    def __init__(
+        self,
+        c: int,
+        h: int,
+        w: int,
+        action_shape: Shape,
+        num_atoms: int = 51,
+        device: Any = "cpu",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(c, h, w, action_shape, num_atoms, device, **kwargs)
+
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        logits, state = super().forward(obs, state)
+        return logits.softmax(2), state

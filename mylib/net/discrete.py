@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from mylib.core.errors import UsageError
 from mylib.net.common import MLP, Shape
+from mylib.net.heads import width_of
+from mylib.net.implicit import ImplicitQuantileNetwork
+from mylib.net.noisy import NoisyLinear, sample_noise
 
-__all__ = ["Actor", "Critic"]
+__all__ = ["Actor", "Critic", "ImplicitQuantileNetwork", "NoisyLinear", "sample_noise"]
 
 
 class Actor(nn.Module):
@@ -31,7 +33,7 @@ class Actor(nn.Module):
         super().__init__()
         self.device, self.softmax_output = device, softmax_output
         self.preprocess, self.output_dim = preprocess_net, int(np.prod(action_shape))
-        width = _width(preprocess_net, preprocess_net_output_dim)
+        width = width_of(preprocess_net, preprocess_net_output_dim)
         self.last = MLP(width, self.output_dim, hidden_sizes, device=device)
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
@@ -54,15 +56,9 @@ class Critic(nn.Module):
         super().__init__()
         self.device = device
         self.preprocess, self.output_dim = preprocess_net, last_size
-        width = _width(preprocess_net, preprocess_net_output_dim)
+        width = width_of(preprocess_net, preprocess_net_output_dim)
         self.last = MLP(width, last_size, hidden_sizes, device=device)
 
     def forward(self, obs: Any, **kwargs: Any) -> Tensor:
         features, _ = self.preprocess(obs, state=kwargs.get("state"))
         return self.last(features)
-
-
-def _width(net: nn.Module, stated: int | None) -> int:
-    if (width := getattr(net, "output_dim", stated)) is None:
-        raise UsageError(f"{type(net).__name__} has no output_dim: give preprocess_net_output_dim")
-    return width

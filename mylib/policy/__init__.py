@@ -1,19 +1,32 @@
 """Algorithms. A policy chooses actions in `forward` and improves itself in `learn`."""
 
 from mylib.policy.base import BasePolicy
+from mylib.policy.continuous.ddpg import DDPGPolicy
+from mylib.policy.continuous.sac import SACPolicy
+from mylib.policy.continuous.td3 import TD3Policy
 from mylib.policy.offline.bcq import DiscreteBCQPolicy
 from mylib.policy.offline.cql import DiscreteCQLPolicy
 from mylib.policy.offline.crr import DiscreteCRRPolicy
 from mylib.policy.offline.imitation import ImitationPolicy
+from mylib.policy.offline.td3_bc import TD3BCPolicy
+from mylib.policy.value.c51 import C51Policy, RainbowPolicy
 from mylib.policy.value.dqn import DQNPolicy
+from mylib.policy.value.iqn import IQNPolicy
 from mylib.policy.value.qrdqn import QRDQNPolicy
 
 __all__ = [
     "BasePolicy",
+    "C51Policy",
+    "DDPGPolicy",
     "DQNPolicy",
     "DiscreteBCQPolicy",
     "DiscreteCQLPolicy",
     "DiscreteCRRPolicy",
+    "IQNPolicy",
     "ImitationPolicy",
     "QRDQNPolicy",
+    "RainbowPolicy",
+    "SACPolicy",
+    "TD3BCPolicy",
+    "TD3Policy",
 ]

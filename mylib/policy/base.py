@@ -11,6 +11,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
+from mylib.core.overrides import has_hooks, is_stock
 from mylib.core.stopwatch import Stopwatch
 from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.losses import gae
@@ -230,10 +231,26 @@ class BasePolicy(ABC, nn.Module):
     def _descend(self, optim: torch.optim.Optimizer, batch: Batch) -> dict[str, float]:
         """One step down `_losses`, which may leave priorities in `batch.weight`."""
         rows = placed(self, batch, "obs", "act", "weight")
+        given = vars(rows).get("weight")
         losses = compiled(self, self._losses)(rows)
-        if rows is not batch and "weight" in rows:
+        if vars(rows).get("weight") is given:  # importance weights must not pass for priorities
+            vars(batch).pop("weight", None)
+        elif rows is not batch:
             batch.weight = rows.weight
-        return descend(optim, losses, batch)
+        return descend(optim, losses, batch)()
+
+    def _follow(self, target: nn.Module, source: nn.Module, tau: float) -> None:
+        """`soft_update`, and a plain copy of what is not learned, such as running statistics."""
+        self.soft_update(target, source, tau)
+        for own, theirs in zip(target.buffers(), source.buffers(), strict=True):
+            own.copy_(theirs)
+
+    def _extra_inputs(self) -> tuple[str, ...]:
+        """The fields besides the observation that the networks may look at. Ours look at none."""
+        ours = all(
+            is_stock(net, "forward") and not has_hooks(net) for net in self._modules.values()
+        )
+        return () if ours and not has_hooks(self) else ("info",)
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         """What `learn` reports for a batch from `process_fn`, found without learning from it."""
@@ -241,6 +258,14 @@ class BasePolicy(ABC, nn.Module):
 
     def _check_action_space(self, space: spaces.Space[Any]) -> None:
         """Called by a collector: refuse an env whose actions this policy cannot produce."""
+
+    def _stored_action_space(self, space: spaces.Space[Any]) -> spaces.Space[Any]:
+        """Where stored actions lie, if the env's lie in `space`. A file's reader needs to know."""
+        if not isinstance(self.action_space, spaces.Box) or not isinstance(space, spaces.Box):
+            return space
+        if self.action_bound_method == "tanh":
+            return spaces.Box(-np.inf, np.inf, space.shape)
+        return spaces.Box(-1, 1, space.shape) if self.action_scaling else space
 
     def _plan_updates(self, buffer: ReplayBuffer, in_flight: int) -> Any:
         """A function that prepares updates to follow `in_flight` others, or None.

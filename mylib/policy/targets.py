@@ -1,14 +1,42 @@
 """N-step targets from a buffer's rows."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mylib.data import ReplayBuffer
+from mylib.core.errors import UsageError
+from mylib.core.overrides import is_stock
+from mylib.data import Batch, ReplayBuffer
 from mylib.losses import nstep_terms
 from mylib.policy.staging import sent
+
+if TYPE_CHECKING:
+    from mylib.policy.base import BasePolicy
+
+
+def check_target_settings(gamma: float, n_step: int, rew_norm: bool, tau: float) -> None:
+    if not 0 <= gamma <= 1:
+        raise UsageError(f"the discount factor must be from 0 to 1, got {gamma}")
+    if n_step < 1:
+        raise UsageError(f"n-step returns need at least 1 step, got {n_step}")
+    if rew_norm:
+        raise UsageError("n-step returns do not support reward normalization")
+    if not 0 <= tau <= 1:
+        raise UsageError(f"tau must be from 0 to 1, got {tau}")
+
+
+def read_next(policy: "BasePolicy", buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+    """The rows whose `obs_next` is to be valued, with no more fields than will be used."""
+    if is_stock(policy, "forward") and is_stock(buffer, "__getitem__"):
+        rows = buffer._read(indices, ("obs_next", *policy._extra_inputs()), buffer.stack_num)
+    else:
+        rows = buffer[indices]
+    if isinstance(rows.obs_next, Batch) and not rows.obs_next:
+        raise UsageError("the buffer has no obs_next: add it, or set ignore_obs_next=True")
+    return rows
 
 
 @dataclass

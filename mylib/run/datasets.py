@@ -1,74 +1,22 @@
-"""Recording a policy's transitions to a file, and reading such a file for a script."""
+"""Reading a file of transitions for a script."""
 
-import pickle
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from mylib.core.errors import UsageError
-from mylib.core.files import atomic_path, require_writable
-from mylib.data import Collector, Origin, ReplayBuffer, VectorReplayBuffer
-from mylib.data.bulk import slices
+from mylib.data import Origin, PrioritizedReplayBuffer, ReplayBuffer
 from mylib.data.checks import require_actions_in_range, require_fit
-from mylib.data.files import AssumptionWarning, HDF5Writer, load_buffer
+from mylib.data.files import AssumptionWarning, load_buffer
 from mylib.data.files.guards import reading
-from mylib.data.files.loading import is_pickle
-from mylib.data.files.native import writing
-from mylib.data.outcome import summarize
-from mylib.trainer.progress import Progress
+from mylib.data.origin import is_scaled
 
-_TURNS_PER_COLLECT = 50
 _MAX_ACTIONS = 2**16  # when only the file tells how many there are
-
-
-@dataclass
-class Recording:
-    """A file of `steps` transitions that is still to be made."""
-
-    path: str
-    steps: int
-    options: dict[str, Any]
-
-    def __post_init__(self) -> None:
-        require_writable(self.path)
-
-    def make(self, like: Collector, interrupted: Callable[[], bool]) -> dict[str, Any]:
-        """Play as the collector `like` would. Returns the scores of the games that were ended."""
-        count, returns, lengths = like.env_num, [], []
-        with self._target(count) as buffer:
-            player = Collector(
-                like.policy, like.env, buffer, like.preprocess_fn, like.exploration_noise
-            )
-            progress = Progress(True, lambda: f"rows={len(buffer):,}")
-            progress.begin("Recording", self.steps)
-            try:
-                for turns in slices(-(-self.steps // count), _TURNS_PER_COLLECT):
-                    if interrupted():
-                        raise KeyboardInterrupt
-                    result = player.collect(n_step=(turns.stop - turns.start) * count)
-                    returns.extend(result["game_rews"])
-                    lengths.extend(result["game_lens"])
-                    progress.advance(result["n/st"])
-            finally:
-                progress.end()
-        print(f"Saved {len(buffer):,} rows to {self.path}", flush=True)
-        return summarize(np.array(returns), np.array(lengths))
-
-    @contextmanager
-    def _target(self, count: int) -> Iterator[ReplayBuffer | HDF5Writer]:
-        if not is_pickle(self.path):
-            with HDF5Writer(self.path, count, **self.options) as writer:
-                yield writer
-            return
-        yield (buffer := VectorReplayBuffer(self.steps, count, **self.options))
-        with writing(self.path), atomic_path(self.path) as partial, partial.open("wb") as file:
-            pickle.dump(buffer, file, protocol=5)  # which writes arrays without copying them
 
 
 def load_for(path: str, lazy: bool | None, wanted: Origin) -> ReplayBuffer:
@@ -80,18 +28,20 @@ def load_for(path: str, lazy: bool | None, wanted: Origin) -> ReplayBuffer:
         )
     with plain_notes():
         buffer = load_buffer(path, lazy)
+    if isinstance(buffer, PrioritizedReplayBuffer):
+        _note("its priorities are not used")
+        buffer = buffer._as_uniform()
     with reading(path):
         if not len(buffer.sample_indices(0)):
             raise UsageError("it has no rows to learn from")
         require_fit(buffer, wanted)
         known = buffer.origin
-        buffer.origin = Origin(
-            known.task,
-            _observations_of(buffer),
-            wanted.action_space or known.action_space or _actions_of(buffer),
-            known.preprocessing,
-        )
-        require_actions_in_range(buffer.act[buffer._stored_rows()], buffer.origin.action_space)
+        observations = _observations_of(buffer, wanted.observation_space or known.observation_space)
+        actions = wanted.action_space or known.action_space or _actions_of(buffer)
+        require_actions_in_range(buffer.act[buffer._stored_rows()], actions)
+        if isinstance(actions, spaces.Box):
+            _scale_actions(buffer, known.action_space, actions)
+        buffer.origin = Origin(known.task, observations, actions, known.preprocessing)
     return buffer
 
 
@@ -112,7 +62,34 @@ def plain_notes() -> Iterator[None]:
         yield
 
 
-def _observations_of(buffer: ReplayBuffer) -> spaces.Box:
+def _note(text: str) -> None:
+    print(f"note: {text}.", file=sys.stderr, flush=True)
+
+
+def _scale_actions(buffer: ReplayBuffer, stated: Any, own: spaces.Box) -> None:
+    """Bring the actions into -1 to 1, from the space that the file states or else the env's."""
+    space = own if stated is None else stated
+    act = buffer.act[np.arange(buffer.maxsize)]
+    if not isinstance(space, spaces.Box) or space.shape != own.shape:
+        raise UsageError(f"its actions are from {space}, not {own}")
+    if not isinstance(act, np.ndarray) or act.size != len(act) * own.low.size:
+        raise UsageError(f"its actions do not have the shape {own.shape}")
+    if not (space.is_bounded() and own.is_bounded()):
+        raise UsageError("its actions have no known bounds; give a --task that has some")
+    if space != own and not is_scaled(space, own):
+        raise UsageError(f"its actions are from {space}, not {own}")
+    if stated is None:
+        _note(f"taking the actions to be from {own}")
+    span = np.maximum(space.high - space.low, np.finfo(np.float32).tiny)
+    scaled = (act.reshape(-1, *own.shape) - space.low) * 2 / span - 1
+    buffer._store.columns["act"] = scaled.clip(-1, 1).astype(
+        np.float32
+    )  # as the env was given them
+
+
+def _observations_of(buffer: ReplayBuffer, stated: spaces.Space[Any] | None) -> spaces.Space[Any]:
+    if stated is not None and not isinstance(stated, spaces.Box):
+        return stated
     obs = buffer.get(buffer._stored_rows()[-1:], "obs")
     if not isinstance(obs, np.ndarray) or obs.dtype == object:
         raise UsageError("its observations are not arrays of numbers, which this script needs")
@@ -126,8 +103,9 @@ def _actions_of(buffer: ReplayBuffer) -> spaces.Space[Any]:
     if not isinstance(act, np.ndarray) or act.dtype == object:
         raise UsageError("its actions are not numbers")
     if act.size > len(act) or (act % 1 != 0).any():
-        return spaces.Box(-np.inf, np.inf, act.shape[1:])
+        bound = 1 if np.abs(act).max() <= 1 else np.inf
+        return spaces.Box(-bound, bound, act.shape[1:])
     if (count := int(act.max()) + 1) > _MAX_ACTIONS:
         raise UsageError(f"it has the action {count - 1:,}; the limit is {_MAX_ACTIONS - 1:,}")
-    print(f"note: taking the actions to be 0 to {count - 1}, as in the data.", file=sys.stderr)
+    _note(f"taking the actions to be 0 to {count - 1}, as in the data")
     return spaces.Discrete(max(count, 1))

@@ -9,6 +9,7 @@ from mylib.core import MovAvg
 from mylib.logger import BaseLogger
 
 EPISODES_NAME = "episodes.csv"
+_UPDATES_PER_MEAN = 1000
 
 
 class EpisodeLogger:
@@ -21,6 +22,8 @@ class EpisodeLogger:
         self._csv = csv.writer(self._file, lineterminator="\n")
         self._csv.writerow(["kind", "env_step", "seconds", "return", "length"])
         self.recent_length = MovAvg(10)
+        self._last_hundred = {"rews": MovAvg(100), "lens": MovAvg(100)}
+        self._trained_games = 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._logger, name)
@@ -28,10 +31,21 @@ class EpisodeLogger:
     def log_train_data(self, collect_result: dict[str, Any], step: int) -> None:
         self.note("train", collect_result, step)
         self._logger.log_train_data(collect_result, step)
+        if collect_result["n/ep"]:
+            self._trained_games += collect_result["n/ep"]
+            for key, average in self._last_hundred.items():
+                average.add(collect_result[key])
 
     def log_test_data(self, collect_result: dict[str, Any], step: int) -> None:
         self.note("test", collect_result, step)
         self._logger.log_test_data(collect_result, step)
+
+    def log_update_data(self, update_result: dict[str, Any], step: int) -> None:
+        self._logger.log_update_data(update_result, step)
+        if step % _UPDATES_PER_MEAN == 0 and self._trained_games:
+            rewards, lengths = (average.get() for average in self._last_hundred.values())
+            means = {"update/reward_100": rewards, "update/length_100": lengths}
+            self._logger.write("update/gradient_step", step, means)
 
     def note(self, kind: str, collect_result: dict[str, Any], step: int) -> None:
         for reward, length in zip(collect_result["rews"], collect_result["lens"]):

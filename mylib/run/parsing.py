@@ -13,7 +13,7 @@ from mylib.run.settings import RunSettings, check_ranges
 from mylib.run.weights import weights_file
 
 _Settings = TypeVar("_Settings", bound=RunSettings)
-Recipes = Mapping[str, Mapping[str, Any]]
+Recipes = Mapping[Any, Any]  # each value maps the names of settings to their values
 
 # These belong to one machine or one call, so they are never taken from a file.
 _NOT_REPEATED = {
@@ -28,6 +28,8 @@ def parse_settings(
     recipes: Recipes | None = None,
     presets: Recipes | None = None,
     argv: Sequence[str] | None = None,
+    *,
+    algos: Recipes | None = None,
 ) -> _Settings:
     """Read `cls` from the command line, or exit with the reason.
 
@@ -37,12 +39,14 @@ def parse_settings(
     Args:
         recipes: for each task that has been tuned, the settings that differ from the defaults.
         presets: the same, by the name that `--preset` takes.
+        algos: the same, by the name that `--algo` takes. They go on top of a recipe or preset,
+            and under any that is keyed by a pair such as `(task, algo)`.
     """
     import tyro
 
     argv = sys.argv[1:] if argv is None else list(argv)
     try:
-        defaults = _defaults(cls, recipes or {}, presets or {}, _first_look(argv))
+        defaults = _defaults(cls, recipes or {}, presets or {}, algos or {}, _first_look(argv))
         settings = tyro.cli(cls, args=argv, default=cls(**defaults))
         check_ranges(settings)
         return settings
@@ -53,27 +57,37 @@ def parse_settings(
 def _first_look(argv: Sequence[str]) -> argparse.Namespace:
     """The flags that decide what the defaults of the others are."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flags in (["--task"], ["--preset"], ["--config"], ["--resume-path", "--resume_path"]):
-        parser.add_argument(*flags, nargs="?")
+    for flag in ("--task", "--algo", "--preset", "--config"):
+        parser.add_argument(flag, nargs="?")
+    parser.add_argument("--resume-path", "--resume_path", nargs="?")
     return parser.parse_known_args(argv)[0]
 
 
 def _defaults(
-    cls: type[RunSettings], recipes: Recipes, presets: Recipes, given: argparse.Namespace
+    cls: type[RunSettings],
+    recipes: Recipes,
+    presets: Recipes,
+    algos: Recipes,
+    given: argparse.Namespace,
 ) -> dict[str, Any]:
+    def layered(table: Recipes, name: str) -> dict[str, Any]:
+        algo = given.algo or getattr(cls, "algo", None)
+        return {**table.get(name, {}), **algos.get(algo, {}), **table.get((name, algo), {})}
+
     if given.preset is not None and given.preset not in presets:
-        raise UsageError(f"Unknown preset {given.preset!r}. Choose from: {', '.join(presets)}.")
+        names = ", ".join(name for name in presets if isinstance(name, str))
+        raise UsageError(f"Unknown preset {given.preset!r}. Choose from: {names}.")
     if given.config and given.preset:
         raise UsageError("--config and --preset each set every default; give only one.")
     if given.config:
         return _without(read_settings(Path(given.config), cls), _NOT_REPEATED)
     if given.preset:
-        return dict(presets[given.preset])
+        return layered(presets, given.preset)
     if given.resume_path:
         beside = weights_file(given.resume_path).with_name(CONFIG_NAME)
         if beside.exists():
             return _without(read_settings(beside, cls), _NOT_RESUMED)
-    return dict(recipes.get(given.task or cls.task, {}))
+    return layered(recipes, given.task or cls.task)
 
 
 def _without(settings: dict[str, Any], names: set[str]) -> dict[str, Any]:

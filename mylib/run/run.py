@@ -25,11 +25,12 @@ from mylib.policy import BasePolicy
 from mylib.run.checks import check_before_starting
 from mylib.run.config_file import FORMAT, write_config, write_json
 from mylib.run.curve import draw_curve, draw_losses
-from mylib.run.datasets import Recording, load_for
+from mylib.run.datasets import load_for
 from mylib.run.directory import make_run_directory
 from mylib.run.episodes import EPISODES_NAME, EpisodeLogger
 from mylib.run.film import EnvFn, film, twin
 from mylib.run.interrupts import Interrupts
+from mylib.run.recording import Recording
 from mylib.run.settings import OfflineSettings, RunSettings
 from mylib.run.weights import WEIGHTS_NAME, load_weights, save_weights
 from mylib.trainer import test_episode
@@ -106,17 +107,21 @@ class Run:
         for env in envs:
             self._cleanup.enter_context(closing(env))
 
-    def records_buffer(self, path: str | None, steps: int, **options: Any) -> None:
+    def records_buffer(
+        self, path: str | None, steps: int, random_share: float = 0.0, **options: Any
+    ) -> None:
         """Given a path, end the run by saving `steps` of the policy's play on the test envs.
 
-        The path is checked now. `options` are those of `ReplayBuffer`.
+        The path is checked now. The first `random_share` of the steps take random actions.
+        `options` are those of `ReplayBuffer`.
         """
-        self._recording = Recording(path, steps, options) if path else None
+        self._recording = Recording(path, steps, random_share, options) if path else None
 
     def load_buffer(self, env: Any = None) -> tuple[ReplayBuffer, ReplayBuffer | None]:
         """The rows of `--load-buffer-name` to train on and, without an `env`, those held out.
 
         They are checked against `env`, a single one. Their `origin` always has both spaces.
+        They are drawn uniformly, and continuous actions are scaled to run from -1 to 1.
         """
         settings, wanted = self._settings, Origin()
         assert isinstance(settings, OfflineSettings)

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_type_hints
 
+import gymnasium as gym
 import torch
 
 from mylib.core.errors import UsageError
+from mylib.env import MaskFromInfo, make_env
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,12 @@ class GymSettings(RunSettings):
     """For scripts that take any gymnasium env, one of your own (`--task module:Id`) included."""
 
     env_kwargs: str = "{}"  # keywords for the env, as JSON: '{"is_slippery": false}'
+    mask_key: str | None = None  # where the env's info has a mask of legal actions, if it does
+
+    def make_env(self, **options: Any) -> gym.Env[Any, Any]:
+        """One env of the task, with `env_kwargs` and then `options` for its keywords."""
+        env = make_env(self.task, **{**self.env_options(), **options})
+        return MaskFromInfo(env, self.mask_key) if self.mask_key else env
 
     def env_options(self) -> dict[str, Any]:
         """`env_kwargs`, parsed."""

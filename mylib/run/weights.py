@@ -1,4 +1,4 @@
-"""Saving and loading policy.pth."""
+"""Saving and loading policy.pth, and loading a network's .pack."""
 
 from pathlib import Path
 
@@ -7,8 +7,10 @@ from torch import nn
 
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
+from mylib.net.pack import load_pack
 
 WEIGHTS_NAME = "policy.pth"
+_MODELS = ("model", "model_old", "model_average")
 
 
 def weights_file(path: str | Path) -> Path:
@@ -25,8 +27,29 @@ def save_weights(policy: nn.Module, path: Path) -> None:
 
 
 def load_weights(policy: nn.Module, path: str | Path) -> None:
-    """Load strictly, running no code from the file. If it does not fit, nothing is changed."""
-    file = weights_file(path)
+    """Load strictly, running no code from the file. If it does not fit, nothing is changed.
+
+    A .pack holds one network, which goes into a policy's `model` and each copy of that.
+    """
+    file, nets = weights_file(path), [policy]
+    if file.suffix.lower() == ".pack":
+        weights = load_pack(file)
+        nets = [net for name, net in policy.named_children() if name in _MODELS] or nets
+    else:
+        weights = _read_state_dict(file)
+    if mismatch := _first_mismatch(nets[0].state_dict(), weights):
+        raise UsageError(
+            f"{file} does not fit this network: {mismatch}.\nUse the task and settings that it was "
+            "trained with: keep its config.json beside it, or for another library's add --preset "
+            "reference."
+        )
+    if spoiled := [key for key, tensor in weights.items() if not tensor.isfinite().all()]:
+        raise UsageError(f"{file} has non-finite weights in {spoiled[0]}. Use an earlier file.")
+    for net in nets:
+        net.load_state_dict(weights)
+
+
+def _read_state_dict(file: Path) -> dict[str, torch.Tensor]:
     try:
         weights = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises a different kind for each way of being damaged
@@ -36,15 +59,7 @@ def load_weights(policy: nn.Module, path: str | Path) -> None:
         ) from error
     if not isinstance(weights, dict) or not all(map(torch.is_tensor, weights.values())):
         raise UsageError(f"{file} is not a policy's state_dict. Give a run's {WEIGHTS_NAME}.")
-    if mismatch := _first_mismatch(policy.state_dict(), weights):
-        raise UsageError(
-            f"{file} does not fit this network: {mismatch}.\nUse the task and settings that it was "
-            "trained with: keep its config.json beside it, or for Tianshou's add --preset "
-            "reference."
-        )
-    if spoiled := [key for key, tensor in weights.items() if not tensor.isfinite().all()]:
-        raise UsageError(f"{file} has non-finite weights in {spoiled[0]}. Use an earlier file.")
-    policy.load_state_dict(weights)
+    return weights
 
 
 def _first_mismatch(wanted: dict[str, torch.Tensor], found: dict[str, torch.Tensor]) -> str | None:

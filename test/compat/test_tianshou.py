@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +61,14 @@ def test_the_atari_policy_has_the_keys_and_shapes_of_tianshous():
         for name, shape in layers.items():
             expected |= {f"{model}.net.{name}.weight": shape, f"{model}.net.{name}.bias": shape[:1]}
     assert {key: tuple(value.shape) for key, value in policy.state_dict().items()} == expected
+
+
+@pytest.mark.parametrize("name", ["c51", "ddpg", "td3", "sac", "rainbow", "iqn"])
+def test_the_other_off_policy_methods_load_strictly_and_learn_alike(name):
+    """Tianshou 0.5.1 made the file, by running `off_policy_family.py`."""
+    theirs = torch.load(FILES / "tianshou-off-policy.pt", weights_only=True)[name]
+    ours = runpy.run_path(Path(__file__).with_name("off_policy_family.py"))["outcome"]
+    torch.testing.assert_close(ours("mylib", name, theirs["weights"]), theirs, atol=1e-5, rtol=1e-4)
 
 
 def test_a_subclass_may_use_tianshous_private_names():

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toys import ROOT, Counter, Scripted, load_example
 
 from mylib.run import Run, parse_settings
@@ -21,7 +22,8 @@ TINY = "--epoch 2 --step-per-epoch 100 --warmup-steps 50 --test-num 2 --hidden-s
 
 def main(*argv):
     presets = {"reference": example.REFERENCE}
-    example.main(parse_settings(example.Settings, example.RECIPES, presets, list(map(str, argv))))
+    tables = (example.Settings, example.RECIPES, presets, list(map(str, argv)))
+    example.main(parse_settings(*tables, algos=example.ALGOS))
 
 
 def train(logdir, *argv):
@@ -47,6 +49,25 @@ def test_it_learns(tmp_path):
     main("--logdir", tmp_path, "--stop-reward", 200, "--epoch", 10, "--device", "cpu")
     result = result_of(only_run(tmp_path))
     assert result["ended_by"] == "goal" and result["final_reward"] > 120
+
+
+@pytest.mark.parametrize("algo", ["dqn", "c51", "qrdqn", "iqn", "rainbow"])
+def test_each_method_trains_with_every_option_and_is_watched(tmp_path, algo, capsys):
+    options = "--prioritized --noisy-std 0.3 --huber --tau 0.1 --target-update-freq 1 --no-double"
+    run = train(tmp_path, "--algo", algo, "--task", "Blackjack-v1", *options.split())
+    assert run.parts[-3] == algo and result_of(run)["gradient_step"] == 20
+    main("--watch", "--resume-path", run)
+    assert f"Watching {algo} on Blackjack-v1" in capsys.readouterr().out
+
+
+def test_the_last_hundred_games_are_logged_every_thousand_updates(tmp_path):
+    flags = "--epoch 1 --step-per-epoch 2500 --update-per-step 0.4 --batch-size 2 --lr 0"
+    run = train(tmp_path, *flags.split(), "--eps-train-final", 1)
+    returns = [float(row["return"]) for row in episodes_of(run, "train")]
+    (event,) = EventAccumulator(str(run)).Reload().Scalars("update/reward_100")
+    assert len(returns) > 100 and (event.step, event.value) == pytest.approx(
+        (1000, np.mean(returns[-100:]))
+    )
 
 
 def test_what_a_run_leaves_behind(tmp_path, capsys):

@@ -10,11 +10,16 @@ import torch
 from PIL import Image
 from toys import ROOT, assert_same, load_example
 
-from mylib.data.files import load_buffer
+from mylib.core import UsageError
+from mylib.data import Origin
+from mylib.data.files import convert, load_buffer
+from mylib.env import make_env
 from mylib.run import parse_settings
+from mylib.run.datasets import load_for
 
 SCRIPTS = {
     "dqn": load_example("classic/classic_dqn.py"),
+    "sac": load_example("classic/classic_sac.py"),
     "qrdqn": load_example("atari/atari_qrdqn.py"),
     "classic": load_example("offline/classic_offline.py"),
     "atari": load_example("offline/atari_cql.py"),
@@ -99,6 +104,59 @@ def test_without_a_task_it_reports_the_held_out_loss_and_saves_the_last_weights(
     main("classic", "--watch", "--resume-path", run, "--task", "CartPole-v1")
 
 
+@pytest.fixture(scope="module")
+def pendulum(tmp_path_factory):
+    """Half random play, and half that of an actor that has not learned."""
+    file = tmp_path_factory.mktemp("pendulum") / "mixed.hdf5"
+    flags = "--epoch 0 --warmup-steps 0 --test-num 2 --buffer-size 1200 --random-share 0.5"
+    main("sac", *flags.split(), "--logdir", file.parent, "--save-buffer-name", file)
+    return file
+
+
+def test_a_recording_may_open_with_random_play(pendulum):
+    act = load_buffer(pendulum)[:].act.reshape(2, 2, 300)  # by env, half and step
+    assert act[:, 0].std() == pytest.approx(3**-0.5, 0.1) and act[:, 1].std() < 0.3
+
+
+@pytest.mark.parametrize("algo", ["td3bc", "bc"])
+@pytest.mark.parametrize("task", [["--task", "Pendulum-v1"], []], ids=["task", "no task"])
+def test_continuous_actions_are_learned_and_watched(pendulum, tmp_path, algo, task):
+    run, result = train("classic", pendulum, tmp_path, *TINY.split(), "--algo", algo, *task)
+    assert np.isfinite(result["final_reward" if task else "held_out_loss"])
+    main("classic", "--watch", "--resume-path", run, "--task", "Pendulum-v1")
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_continuous_actions_are_scaled_once_whatever_units_the_file_has(pendulum, tmp_path, lazy):
+    rows, env = load_buffer(pendulum)[:50], make_env("Pendulum-v1")
+    wanted = Origin("Pendulum-v1", env.observation_space, env.action_space)
+    with h5py.File(flat := tmp_path / "flat.h5", "w") as file:  # in the env's own units
+        file.update(observations=rows.obs, actions=rows.act * 2, rewards=rows.rew)
+        file.update(next_observations=rows.obs_next, terminals=rows.terminated)
+    for source in (pendulum, flat):
+        convert([source], tmp_path / "b.hdf5", Origin("Pendulum-v1", None, env.action_space))
+        for file in (source, tmp_path / "b.hdf5"):
+            np.testing.assert_allclose(load_for(file, lazy, wanted)[:50].act, rows.act, atol=1e-6)
+    with pytest.raises(UsageError, match="no known bounds"):
+        load_for(flat, lazy, Origin())
+
+
+def test_masks_and_discrete_observations_go_through_a_file(tmp_path):
+    task, file = ("--task", "Taxi-v4", "--mask-key", "action_mask"), tmp_path / "taxi.hdf5"
+    flags = "--epoch 1 --step-per-epoch 20 --test-num 2 --buffer-size 800 --eps-test 0.5"
+    main("dqn", *task, *flags.split(), "--logdir", tmp_path / "a", "--save-buffer-name", file)
+    assert load_buffer(file)[:].rew.min() == -1  # an illegal pick-up would cost 10
+    assert train("classic", file, tmp_path / "b", *TINY.split(), *task)[1]["final_reward"] == -12
+    assert train("classic", file, tmp_path / "c", *TINY.split())[1]["held_out_loss"] > 0
+    with pytest.raises(SystemExit, match="do not fit"):
+        train("classic", file, tmp_path / "d", *task[:2])
+
+
+def test_a_files_priorities_are_not_used(capsys):
+    buffer = load_for(ROOT / "test/files/prioritized-format-1.hdf5", False, Origin())
+    assert "weight" not in buffer.sample(1)[0] and "priorities" in capsys.readouterr().err
+
+
 def test_what_an_import_assumes_is_shown_plainly(tmp_path, capsys):
     file = ROOT / "test/files/tianshou/0.5.1-vector.hdf5"
     train("classic", file, tmp_path, *TINY.split())
@@ -161,10 +219,11 @@ def test_mistakes_end_in_one_line_before_any_run_starts(cartpole, pong, tmp_path
         ("atari", carts, "", "needs stacks of frames"),
         ("atari", tmp_path / "none.hdf5", "", "none.hdf5: there is no such file"),
         ("classic", carts, "--task Acrobot-v1", "not on 'Acrobot-v1'"),
+        ("classic", carts, "--algo td3bc", "cannot learn actions that are from Discrete(2)"),
         ("classic", carts, "--held-out 1", "between 0 and 1"),
         ("classic", tmp_path / "flat.h5", "--task CartPole-v1", "has the action 2"),
         ("classic", tmp_path / "flat.h5", "", "Use --held-out 0"),
-        ("classic", tmp_path / "real.h5", "--held-out 0", "needs discrete actions"),
+        ("classic", tmp_path / "real.h5", "--held-out 0", "use --algo td3bc or bc"),
     ]:
         with pytest.raises(SystemExit) as stop:
             train(name, file, tmp_path / "log", *flags.split())

@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from mylib.losses import nstep_terms, quantile_huber, quantile_midpoints
+from mylib.losses import (
+    nstep_terms,
+    project_onto_support,
+    quantile_huber,
+    quantile_midpoints,
+    quantile_pinball,
+    squashed_gaussian,
+)
 
 
 def plain_quantile_huber(pred, target, tau):
@@ -47,3 +54,26 @@ def test_nstep_terms_by_hand():
     reward, discount = nstep_terms(rewards, np.array([3, 2, 1]), np.array([0, 0, 1], bool), 0.5)
     assert reward.tolist() == [3, 2, 1]
     assert discount.tolist() == [0.125, 0.25, 0]
+
+
+def test_plain_quantile_loss_by_hand():
+    pred, target = torch.tensor([[0.0, 1.0]]), torch.tensor([[0.5, 3.0]])
+    loss, priority = quantile_pinball(pred, target, quantile_midpoints(2))
+    assert loss.item() == (0.25 * (0.5 + 3) + 0.25 * 0.5 + 0.75 * 2) / 2 and priority.item() == 3
+
+
+def test_the_projection_equals_the_plain_formula():
+    support, probs = torch.linspace(-3, 5, 17), torch.rand(40, 9).softmax(1)
+    atoms = torch.cat([torch.randn(20, 9) * 5, torch.randint(-8, 12, (20, 9)) / 2])
+    nearness = 1 - (atoms.clamp(-3, 5)[:, None] - support[:, None]).abs() / 0.5
+    plain = (nearness.clamp(0, 1) * probs[:, None]).sum(2)
+    torch.testing.assert_close(project_onto_support(probs, atoms, support), plain)
+
+
+def test_a_squashed_gaussians_density_equals_torchs():
+    mu, sigma, noise = torch.randn(9, 3) / 2, torch.rand(9, 3) / 2 + 0.1, torch.randn(9, 3)
+    act, log_prob = squashed_gaussian(mu, sigma, noise)
+    normal, tanh = torch.distributions.Normal(mu, sigma), torch.distributions.TanhTransform()
+    plain = torch.distributions.TransformedDistribution(normal, tanh).log_prob(act)
+    torch.testing.assert_close(log_prob, plain.sum(1, keepdim=True), atol=1e-3, rtol=0)
+    assert squashed_gaussian(mu * 1e4, sigma, noise)[1].isfinite().all()

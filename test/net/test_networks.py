@@ -4,8 +4,19 @@ import torch
 from torch import nn
 from torch.nn.functional import conv2d
 
-from mylib.net.atari import DQN, QRDQN, CompactQRDQN, layer_init, scale_obs
+from mylib.net.atari import (
+    C51,
+    DQN,
+    QRDQN,
+    CompactC51,
+    CompactQRDQN,
+    Rainbow,
+    layer_init,
+    scale_obs,
+)
 from mylib.net.common import MLP, ActorCritic, Net, Recurrent
+from mylib.net.continuous import ActorProb
+from mylib.net.discrete import ImplicitQuantileNetwork, NoisyLinear, sample_noise
 
 
 def frames(count=3, shape=(4, 84, 84)):
@@ -144,3 +155,45 @@ def test_the_compact_network_sees_every_pixel():
     obs = torch.tensor(frames(8), dtype=torch.float32, requires_grad=True)
     CompactQRDQN(4, 84, 84, 3)(obs)[0].sum().backward()
     assert obs.grad.abs().sum(0).all()
+
+
+def test_a_noisy_layer_by_hand():
+    layer = NoisyLinear(4, 1, noisy_std=3)
+    assert layer.sigma_W.tolist() == [[1.5] * 4] and layer.mu_W.abs().max() <= 0.5
+    values = dict(mu_W=[[1, 0, 0, 0]], mu_bias=[10], eps_p=[0, 1, 0, 0], eps_q=[2])
+    layer.load_state_dict({key: torch.tensor(value) for key, value in values.items()}, strict=False)
+    x = torch.tensor([[5.0, 7, 9, 9]])
+    assert layer(x).item() == 5 + 1.5 * 2 * 7 + 10 + 1.5 * 2 and layer.eval()(x).item() == 15
+
+
+def test_noise_is_the_signed_root_of_a_normal_number():
+    layer = NoisyLinear(20_000, 1)
+    before = layer.eps_p.clone()
+    assert sample_noise(nn.Sequential(layer)) and not sample_noise(MLP(1, 1))
+    normal = layer.eps_p * layer.eps_p.abs()
+    assert torch.std_mean(normal) == pytest.approx((1, 0), abs=0.03) and not before.equal(
+        layer.eps_p
+    )
+
+
+@pytest.mark.parametrize("kind", [C51, Rainbow, CompactC51])
+def test_categorical_networks_give_probabilities(kind):
+    probabilities, _ = kind(4, 36, 36, 3, 5)(frames(2, (4, 36, 36)))
+    torch.testing.assert_close(probabilities.sum(2), torch.ones(2, 3))
+
+
+def test_an_implicit_network_by_hand():
+    net = ImplicitQuantileNetwork(Net(1), 1, num_cosines=2)
+    for name, weight in net.named_parameters():
+        nn.init.constant_(weight, name.endswith("weight"))
+    (quantiles, taus), _ = net(np.array([[3.0]]), 50)
+    expected = 3 * (torch.cos(torch.pi * taus) + torch.cos(2 * torch.pi * taus)).relu()
+    torch.testing.assert_close(quantiles, expected[:, None])
+
+
+def test_a_gaussian_actor_gives_its_networks_new_state():
+    trunk = Recurrent(1, 3, 4)
+    (mu, sigma), state = ActorProb(trunk, 2, max_action=0.1, preprocess_net_output_dim=4)(
+        np.ones((5, 3))
+    )
+    assert state["cell"].shape == (5, 1, 128) and mu.abs().max() < 0.1 and sigma.eq(1).all()

@@ -25,7 +25,9 @@ def learner(net, **options):
 @pytest.fixture
 def backward_calls(monkeypatch):
     calls, backward = [], torch.Tensor.backward
-    monkeypatch.setattr(torch.Tensor, "backward", lambda x: calls.append(1) or backward(x))
+    monkeypatch.setattr(
+        torch.Tensor, "backward", lambda x, **kw: calls.append(1) or backward(x, **kw)
+    )
     return calls
 
 

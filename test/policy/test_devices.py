@@ -1,5 +1,7 @@
 """Updates off the CPU, and compiled. Torch's meta device stands in for a GPU where it can."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -9,21 +11,49 @@ from toys import row
 
 from mylib.core import NonFiniteError
 from mylib.data import ReplayBuffer
-from mylib.net.atari import DQN, QRDQN, CompactQRDQN
-from mylib.net.discrete import Critic
+from mylib.net import continuous
+from mylib.net.atari import DQN, QRDQN, CompactQRDQN, Rainbow
+from mylib.net.common import Net
+from mylib.net.discrete import Critic, ImplicitQuantileNetwork
+from mylib.net.encoders import make_encoder
 from mylib.policy import (
+    DDPGPolicy,
     DiscreteBCQPolicy,
     DiscreteCQLPolicy,
     DiscreteCRRPolicy,
     DQNPolicy,
     ImitationPolicy,
+    IQNPolicy,
     QRDQNPolicy,
+    RainbowPolicy,
+    SACPolicy,
+    TD3BCPolicy,
     adam,
 )
+from mylib.policy.draws import Draws
 
 SHAPE = (2, 36, 36)
-NAMES = ["dqn", "qrdqn", "cql", "bcq", "crr", "bc"]
+NAMES = ["dqn", "qrdqn", "cql", "bcq", "crr", "bc", "rainbow", "ddpg"]
+DRAWING = ["iqn", "sac", "td3bc"]  # when compiled, these draw other numbers
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def actor_critic(name, device):
+    def trunk(**options):
+        encoder = make_encoder(spaces.Box(0, 255, SHAPE, np.uint8))
+        return Net(encoder, hidden_sizes=[4], device=device, **options)
+
+    kind = continuous.ActorProb if name == "sac" else continuous.Actor
+    nets = [kind(trunk(), 1, device=device)] + [
+        continuous.Critic(trunk(action_shape=1, concat=True), device=device)
+        for _ in range(1 if name == "ddpg" else 2)
+    ]
+    pairs = [(net.to(device), torch.optim.Adam(net.parameters(), 1e-4, eps=1e-3)) for net in nets]
+    log_alpha, options = torch.zeros(1, device=device, requires_grad=True), {}
+    if name == "sac":
+        options["alpha"] = (-1, log_alpha, torch.optim.Adam([log_alpha]))
+    kind = {"ddpg": DDPGPolicy, "sac": SACPolicy, "td3bc": TD3BCPolicy}[name]
+    return kind(*(part for pair in pairs for part in pair), **options)
 
 
 def parts(name, device="cpu"):
@@ -33,12 +63,16 @@ def parts(name, device="cpu"):
     for step in range(20):
         obs, obs_next = np.random.randint(9, size=(2, *SHAPE), dtype=np.uint8)
         buffer.add(row(obs, step % 2, step % 7 == 6, act=step % 3, obs_next=obs_next))
+    if name in ("ddpg", "sac", "td3bc"):
+        return actor_critic(name, device), buffer
     nets = torch.nn.ModuleDict(
         {
             "q": DQN(*SHAPE, 3, device),
             "other": DQN(*SHAPE, 3, device),
             "quantiles": QRDQN(*SHAPE, 3, 4, device),
             "compact": CompactQRDQN(*SHAPE, 3, 4, device),
+            "rainbow": Rainbow(*SHAPE, 3, 5, device=device),
+            "iqn": ImplicitQuantileNetwork(DQN(*SHAPE, 3, device, True), 3, device=device),
             "critic": Critic(DQN(*SHAPE, 3, device, True), last_size=3, device=device),
         }
     ).to(device)
@@ -49,13 +83,15 @@ def parts(name, device="cpu"):
         "cql": lambda: DiscreteCQLPolicy(nets.compact, optim, 0.9, 4, 2, 2),
         "bcq": lambda: DiscreteBCQPolicy(nets.q, nets.other, optim, 0.9, 2, 2),
         "crr": lambda: DiscreteCRRPolicy(nets.q, nets.critic, optim, target_update_freq=2),
+        "rainbow": lambda: RainbowPolicy(nets.rainbow, optim, 0.9, 5, -2, 2, 2, 2),
+        "iqn": lambda: IQNPolicy(nets.iqn, optim, target_update_freq=2),
         "bc": lambda: ImitationPolicy(nets.q, optim, action_space=spaces.Discrete(3)),
     }[name]()
     return policy.to(device), buffer
 
 
 def losses(policy, buffer):
-    return [policy.update(8, buffer)["loss"] for _ in range(4)]
+    return [loss for _ in range(4) for loss in policy.update(8, buffer).values()]
 
 
 class Crossings(TorchDispatchMode):
@@ -72,19 +108,21 @@ class Crossings(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + DRAWING)
 def test_frames_cross_once_as_bytes_and_only_the_losses_come_back(name, monkeypatch):
     policy, buffer = parts(name, "meta")  # whose tensors raise if they are read
     events = []
     monkeypatch.setattr(adam, "is_fused", lambda optim: True)
-    policy.optim.step = lambda: events.append("step")
+    optims = [one for one in vars(policy).values() if isinstance(one, torch.optim.Optimizer)]
+    for optim in optims:
+        optim.step = lambda: events.append("step")
     monkeypatch.setattr(torch.Tensor, "tolist", lambda x: events.append("read") or [0.0] * len(x))
     with Crossings() as crossings:
         policy.update(8, buffer)
     frames = [dtype for ndim, dtype, _ in crossings.copies if ndim == 4]
     assert frames == [torch.uint8] * (1 if name == "bc" else 2)
     assert all(non_blocking for *_, non_blocking in crossings.copies)
-    assert events == ["step", "read"]
+    assert events == ["step"] * len(optims) + ["read"] * (len(optims) + (name == "sac"))
 
 
 def test_a_users_network_is_still_given_arrays_off_the_cpu():
@@ -107,22 +145,27 @@ def test_a_step_taken_blindly_is_skipped_if_it_would_spoil_the_weights(spoiled):
     assert optim.state[weight]["step"] == (not spoiled) and not hasattr(optim, "found_inf")
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_compiled_update_is_whole_graphs_and_equals_a_plain_one(name):
+@pytest.mark.parametrize("name", NAMES + DRAWING)
+def test_a_compiled_update_is_whole_graphs_and_equals_a_plain_one(name, monkeypatch):
     def backend(graph, inputs):
         graphs.append(graph)
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     torch.compiler.reset()
+    with monkeypatch.context() as patch:  # so that both draw from torch's generator
+        patch.setattr(Draws, "stream", lambda *_: None)
+        expected = losses(*parts(name))
     (policy, buffer), graphs = parts(name), []
     policy.compile_updates(backend=backend, fullgraph=True)
-    assert losses(policy, buffer) == pytest.approx(losses(*parts(name)), rel=1e-4)
-    assert len(graphs) == (1 if name == "bc" else 2)  # the targets' and the losses'
+    assert losses(policy, buffer) == pytest.approx(expected, rel=1e-4, abs=1e-6)
+    # One for the targets, and one for each kind of network that is trained.
+    assert len(graphs) == (name != "bc") + 1 + isinstance(policy, DDPGPolicy)
 
 
 @needs_gpu
-@pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("name", "compiled"), [*product(NAMES, [False, True]), *product(DRAWING, [False])]
+)
 def test_updates_on_a_gpu_equal_those_on_the_cpu(name, compiled):
     torch.compiler.reset()
     policy, buffer = parts(name, "cuda")

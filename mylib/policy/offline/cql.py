@@ -36,7 +36,7 @@ class DiscreteCQLPolicy(QRDQNPolicy):
         self._min_q_weight = min_q_weight
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        quantiles = self._output(batch, "model").logits
-        q = self.compute_q_value(quantiles, mask_of(batch.obs))
-        qr, cql = self._mean_td_loss(quantiles, batch), cql_gap(q, as_indices(batch.act, q)).mean()
+        output = self._output(batch, "model")
+        q = self.compute_q_value(output.logits, mask_of(batch.obs))
+        qr, cql = self._mean_td_loss(output, batch), cql_gap(q, as_indices(batch.act, q)).mean()
         return {"loss": qr + self._min_q_weight * cql, "loss/qr": qr, "loss/cql": cql}

@@ -36,7 +36,9 @@ class ImitationPolicy(BasePolicy):
         features, mask = features_and_mask(batch) if is_discrete else (batch.obs, None)
         logits, state = self.model(features, state=state, info=info_of(batch))
         logits = masked(logits, mask)
-        return Batch(logits=logits, act=logits.argmax(1) if is_discrete else logits, state=state)
+        shape = getattr(self.action_space, "shape", ())
+        act = logits.argmax(1) if is_discrete else logits.reshape(len(logits), *shape)
+        return Batch(logits=logits, act=act, state=state)
 
     def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         return self._descend(self.optim, batch)

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from mylib.core.overrides import is_stock
-from mylib.data import Batch, ReplayBuffer
+from mylib.data import Batch, PrioritizedReplayBuffer, ReplayBuffer
 from mylib.policy.staging import compiled, placed
 from mylib.policy.targets import NStep
 
@@ -34,11 +35,11 @@ _BUFFER_METHODS = ("sample", "sample_indices", "__getitem__")
 
 
 def applies(policy: "DQNPolicy", buffer: ReplayBuffer) -> bool:
-    """Whether `prepare` would bypass nothing of a user's, and no priorities."""
+    """Whether `prepare` would bypass nothing of a user's."""
     return (
         is_stock(policy, *_POLICY_METHODS)
         and is_stock(buffer, *_BUFFER_METHODS)
-        and not hasattr(buffer, "update_weight")
+        and (isinstance(buffer, PrioritizedReplayBuffer) or not hasattr(buffer, "update_weight"))
         and "weight" not in buffer._keys()
     )
 
@@ -47,11 +48,11 @@ def plan(
     policy: "DQNPolicy", buffer: ReplayBuffer, in_flight: int
 ) -> Callable[..., list["Prepared"]] | None:
     """See `BasePolicy._plan_updates`."""
-    if not applies(policy, buffer):
+    if not applies(policy, buffer) or isinstance(buffer, PrioritizedReplayBuffer):
         return None
     # An update takes its targets before it makes a copy that is due, so this one is the last that
     # sees the present target network.
-    last_frozen = -policy._iter % policy._freq if policy._target else -1
+    last_frozen = -policy._iter % policy._freq if policy._target_is_frozen() else -1
     if policy._compile_options is not None:  # CUDA graphs belong to one thread
         last_frozen = -1
     copies = policy._target_copies
@@ -72,7 +73,10 @@ def prepare(policy: "DQNPolicy", buffer: ReplayBuffer, size: int) -> "Prepared":
         keys = ("obs", "act", "rew", *policy._extra_inputs())
         batch = buffer._read(indices, keys, buffer.stack_num)
         steps = NStep.read(buffer, indices, policy._gamma, policy._n_step)
-        return Prepared(policy, batch, steps, policy._read_next(buffer, steps.last))
+        update = Prepared(policy, batch, steps, policy._read_next(buffer, steps.last))
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            batch.weight, update.prioritized = buffer._batch_weights(indices), (buffer, indices)
+        return update
 
 
 @dataclass
@@ -83,6 +87,7 @@ class Prepared:
     batch: Batch
     steps: NStep
     next_rows: Batch
+    prioritized: tuple[ReplayBuffer, np.ndarray] | None = None  # where new priorities go
     valued: Batch | None = None
     copies: int | None = None  # how many target copies had been made by then
 
@@ -100,5 +105,8 @@ class Prepared:
                 valued = self.valued if self.copies == policy._target_copies else None
                 rows = placed(policy, self.next_rows, "obs_next")
                 value = compiled(policy, policy._next_value)(rows, valued)
-                self.batch.returns = self.steps.targets(value)
-            return policy.learn(self.batch)
+                self.batch.returns = self.steps.targets(policy._bootstrap(self.batch, value))
+            losses = policy.learn(self.batch)
+            if self.prioritized:
+                policy.post_process_fn(self.batch, *self.prioritized)
+        return losses

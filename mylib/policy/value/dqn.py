@@ -14,6 +14,7 @@ from mylib.core.rng import new_generator
 from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.data.batch import wrap
 from mylib.env.actions import require_legal_action
+from mylib.net.noisy import noisy_layers
 from mylib.policy.base import BasePolicy
 from mylib.policy.choices import (
     at_actions,
@@ -23,8 +24,9 @@ from mylib.policy.choices import (
     masked,
     require_discrete,
 )
-from mylib.policy.optimize import clear_gradients, step_if_finite
+from mylib.policy.optimize import clear_gradients, step_if_finite, weighted_mean
 from mylib.policy.staging import compiled, placed, sent
+from mylib.policy.targets import check_target_settings, read_next
 from mylib.policy.value import ahead, by_hand
 
 _LOSS_METHODS = ("_losses", "_mean_td_loss", "_td_loss")
@@ -34,7 +36,7 @@ class DQNPolicy(BasePolicy):
     """Learns Q(s, a) from n-step targets, and acts greedily on it.
 
     An observation with the keys `obs` and `mask` feeds `obs` to the model and limits every choice
-    of action to the mask.
+    of action to the mask. If the model has `NoisyLinear` layers, each update redraws their noise.
 
     Args:
         model: `model(obs, state=, info=)` gives the values [B, A] and a state.
@@ -42,6 +44,8 @@ class DQNPolicy(BasePolicy):
         target_update_freq: updates between copies to the target network; 0 means none is used.
         is_double: the online network picks the next action, and the target network values it.
         clip_loss_grad: use the Huber loss in place of the squared error.
+        tau: the fraction of the way that a copy moves the target network. For soft updates, give
+            a small one and `target_update_freq=1`.
         average_updates: if above 0, eval mode acts with a moving average of the weights over
             about this many updates, which is free of the last few steps' noise.
     """
@@ -60,19 +64,18 @@ class DQNPolicy(BasePolicy):
         is_double: bool = True,
         clip_loss_grad: bool = False,
         *,
+        tau: float = 1.0,
         average_updates: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if not 0 <= discount_factor <= 1:
-            raise UsageError(f"the discount factor must be from 0 to 1, got {discount_factor}")
-        if estimation_step < 1:
-            raise UsageError(f"n-step returns need at least 1 step, got {estimation_step}")
-        if reward_normalization:
-            raise UsageError("n-step returns do not support reward normalization")
+        check_target_settings(discount_factor, estimation_step, reward_normalization, tau)
+        if tau < 1 and target_update_freq < 1:
+            raise UsageError(f"tau={tau} needs a target network: set target_update_freq=1")
         self.model = model
         self.optim = optim
         self.eps = 0.0
+        self.tau = tau
         # Subclasses written for Tianshou use these names.
         self._gamma = discount_factor
         self._n_step = estimation_step
@@ -90,6 +93,8 @@ class DQNPolicy(BasePolicy):
             self.model_average = copy.deepcopy(model).eval()
         # Two streams, so that how often we test does not change how we train.
         self._train_rng, self._test_rng = new_generator(), new_generator()
+        self._noise_rng = new_generator() if noisy_layers(model) else None
+        self._wake_target_noise()
         if self.action_space is not None:
             self._check_action_space(self.action_space)
 
@@ -98,9 +103,17 @@ class DQNPolicy(BasePolicy):
         self.eps = eps
 
     def sync_weight(self) -> None:
-        """Copy the online network to the target network."""
-        self.model_old.load_state_dict(self.model.state_dict())
+        """Move the target network `tau` of the way to the online one."""
+        if self.tau < 1:
+            self._follow(self.model_old, self.model, self.tau)
+        else:
+            self.model_old.load_state_dict(self.model.state_dict())
         self._target_copies += 1
+
+    def train(self, mode: bool = True) -> "DQNPolicy":
+        super().train(mode)
+        self._wake_target_noise()
+        return self
 
     def forward(
         self,
@@ -139,18 +152,27 @@ class DQNPolicy(BasePolicy):
         return ahead.prepare(self, buffer, sample_size)()  # reads only the fields that it uses
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
-        return self.compute_nstep_return(
-            batch, buffer, indices, self._target_q, self._gamma, self._n_step
-        )
+        def value(buffer: ReplayBuffer, rows: np.ndarray) -> Tensor:
+            return self._bootstrap(batch, self._target_q(buffer, rows))
+
+        return self.compute_nstep_return(batch, buffer, indices, value, self._gamma, self._n_step)
 
     def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         if self._target and self._iter % self._freq == 0:
             self.sync_weight()
+        if self._noise_rng is not None:
+            for layer in noisy_layers(self.model, self._modules.get("model_old")):
+                layer.sample(self._noise_rng)
         losses = self._descend(self.optim, batch)
         self._iter += 1
         if self._average_updates > 0:
-            self._update_average()
+            self._follow(self.model_average, self.model, 1 / self._average_updates)
         return losses
+
+    def _wake_target_noise(self) -> None:
+        """The target network is in eval mode, but its noisy layers follow the online ones."""
+        for layer in noisy_layers(self._modules.get("model_old")):
+            layer.train(self.training)
 
     def _network(self, name: str | None) -> nn.Module:
         averaged = self._average_updates > 0 and not self.training
@@ -159,10 +181,14 @@ class DQNPolicy(BasePolicy):
     def _evaluate(self, batch: Batch, state: Any, model: str | None, input: str) -> Batch:
         """`forward`, with `act` left as a tensor."""
         features, mask = features_and_mask(batch, input)
-        logits, state = self._network(model)(features, state=state, info=info_of(batch))
-        q = self.compute_q_value(logits.detach(), mask)
+        output = self._run(model, features, state, info_of(batch))
+        q = self.compute_q_value(output["logits"].detach(), mask)
         vars(self)["max_action_num"] = q.shape[1]
-        return wrap({"logits": logits, "act": q.argmax(1), "state": state})
+        return wrap({**output, "act": q.argmax(1)})
+
+    def _run(self, model: str | None, features: Any, state: Any, info: Any) -> dict[str, Any]:
+        logits, state = self._network(model)(features, state=state, info=info)
+        return {"logits": logits, "state": state}
 
     def _output(self, batch: Batch, model: str, input: str = "obs") -> Batch:
         """`forward` within an update, where fetching `act` from a GPU would stall it."""
@@ -177,27 +203,22 @@ class DQNPolicy(BasePolicy):
             return super()._descend(optim, batch)
         clear_gradients(optim)
         loss = by_hand.backward(parts, batch, self._clip_loss_grad)
-        return step_if_finite(optim, {"loss": loss}, batch)
+        return step_if_finite(optim, {"loss": loss}, batch)()
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        return {"loss": self._mean_td_loss(self._output(batch, "model").logits, batch)}
+        return {"loss": self._mean_td_loss(self._output(batch, "model"), batch)}
 
-    def _mean_td_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+    def _mean_td_loss(self, output: Batch, batch: Batch) -> Tensor:
         """Weighs the rows by `batch.weight`, and leaves their new priorities in its place."""
-        losses, priorities = self._td_loss(at_actions(logits, batch.act), batch.returns)
-        if "weight" in batch:
-            losses = losses * sent(batch.weight, losses.device, losses.dtype)
+        losses, priorities = self._td_loss(output, batch)
+        loss = weighted_mean(losses, batch)
         batch.weight = priorities.detach()
-        return losses.mean()
+        return loss
 
-    def _update_average(self) -> None:
-        self.soft_update(self.model_average, self.model, 1 / self._average_updates)
-        for own, source in zip(self.model_average.buffers(), self.model.buffers()):
-            own.copy_(source)
-
-    def _td_loss(self, q: Tensor, returns: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss [B] and the priority [B], from the model's output for the actions taken."""
-        q, returns = q.flatten(), sent(returns, q.device, q.dtype).flatten()
+    def _td_loss(self, output: Batch, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The loss [B] and the priority [B], given the online network's `forward`."""
+        q = at_actions(output.logits, batch.act).flatten()
+        returns = sent(batch.returns, q.device, q.dtype).flatten()
         loss = nn.functional.huber_loss if self._clip_loss_grad else nn.functional.mse_loss
         return loss(q, returns, reduction="none"), returns - q
 
@@ -205,21 +226,16 @@ class DQNPolicy(BasePolicy):
         rows = placed(self, self._read_next(buffer, indices), "obs_next")
         return compiled(self, self._next_value)(rows, None)
 
-    def _extra_inputs(self) -> tuple[str, ...]:
-        """The fields besides the observation that the networks may look at. Ours look at none."""
-        ours = all(
-            is_stock(net, "forward") and not has_hooks(net) for net in self._modules.values()
-        )
-        return () if ours and not has_hooks(self) else ("info",)
+    def _bootstrap(self, batch: Batch, next_value: Tensor) -> Tensor:
+        """What a return discounts and adds after its rewards, given `_next_value`."""
+        return next_value
+
+    def _target_is_frozen(self) -> bool:
+        """Whether, between copies, the target network always gives the same for the same rows."""
+        return self._target and self._noise_rng is None
 
     def _read_next(self, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
-        """The rows whose `obs_next` is to be valued, with no more fields than will be used."""
-        if is_stock(self, "forward") and is_stock(buffer, "__getitem__"):
-            rows = buffer._read(indices, ("obs_next", *self._extra_inputs()), buffer.stack_num)
-        else:
-            rows = buffer[indices]
-        if isinstance(rows.obs_next, Batch) and not rows.obs_next:
-            raise UsageError("the buffer has no obs_next: add it, or set ignore_obs_next=True")
+        rows = read_next(self, buffer, indices)
         if (mask := mask_of(rows.obs_next)) is not None:
             require_legal_action(mask[self.value_mask(buffer, indices)])
         return rows

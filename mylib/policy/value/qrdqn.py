@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
-from mylib.losses import quantile_huber, quantile_midpoints
+from mylib.data import Batch
+from mylib.losses import quantile_huber, quantile_midpoints, quantile_pinball
+from mylib.policy.choices import at_actions
 from mylib.policy.value.dqn import DQNPolicy
 
 
@@ -15,6 +17,10 @@ class QRDQNPolicy(DQNPolicy):
     """DQN on the distribution of returns: `model` gives [B, A, num_quantiles] quantiles.
 
     Other arguments, `is_double` among them, are those of `DQNPolicy`.
+
+    Args:
+        clip_loss_grad: use the quantile Huber loss. The plain quantile loss finds the true
+            quantiles even where returns differ by less than 1, but its gradient is noisier.
     """
 
     tau_hat: Tensor
@@ -28,6 +34,8 @@ class QRDQNPolicy(DQNPolicy):
         estimation_step: int = 1,
         target_update_freq: int = 0,
         reward_normalization: bool = False,
+        *,
+        clip_loss_grad: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -37,6 +45,7 @@ class QRDQNPolicy(DQNPolicy):
             estimation_step,
             target_update_freq,
             reward_normalization,
+            clip_loss_grad=clip_loss_grad,
             **kwargs,
         )
         if num_quantiles < 2:
@@ -52,5 +61,11 @@ class QRDQNPolicy(DQNPolicy):
             )
         return super().compute_q_value(logits.mean(2), mask)
 
-    def _td_loss(self, q: Tensor, returns: Tensor) -> tuple[Tensor, Tensor]:
-        return quantile_huber(q, returns, self.tau_hat.flatten().to(q))
+    def _td_loss(self, output: Batch, batch: Batch) -> tuple[Tensor, Tensor]:
+        quantiles = at_actions(output.logits, batch.act)
+        loss = quantile_huber if self._clip_loss_grad else quantile_pinball
+        return loss(quantiles, batch.returns, self._fractions(output).to(quantiles))
+
+    def _fractions(self, output: Batch) -> Tensor:
+        """The fraction that each quantile in `output` estimates: [N] or [B, N]."""
+        return self.tau_hat.flatten()

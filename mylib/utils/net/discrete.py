@@ -1,5 +1,5 @@
 """Tianshou's import path for `mylib.net.discrete`."""
 
-from mylib.net.discrete import Actor, Critic
+from mylib.net.discrete import Actor, Critic, ImplicitQuantileNetwork, NoisyLinear, sample_noise
 
-__all__ = ["Actor", "Critic"]
+__all__ = ["Actor", "Critic", "ImplicitQuantileNetwork", "NoisyLinear", "sample_noise"]

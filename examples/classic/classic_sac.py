@@ -1,0 +1,145 @@
+"""Train SAC, TD3 or DDPG on continuous actions: python examples/classic/classic_sac.py"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import gymnasium as gym
+import torch
+
+from mylib.core import UsageError
+from mylib.data import Collector, VectorReplayBuffer
+from mylib.env import DummyVectorEnv
+from mylib.exploration import GaussianNoise, OUNoise
+from mylib.net.common import Net
+from mylib.net.continuous import Actor, ActorProb, Critic
+from mylib.net.encoders import make_encoder
+from mylib.policy import DDPGPolicy, SACPolicy, TD3Policy
+from mylib.run import Fraction, GymSettings, NonNegative, Positive, Run, parse_settings
+from mylib.trainer import OffpolicyTrainer
+
+
+@dataclass(frozen=True)
+class Settings(GymSettings):
+    """An actor-critic on a gymnasium task with continuous actions. Steps are summed over envs."""
+
+    task: str = "Pendulum-v1"  # a gymnasium id, or module:Id for an env of your own
+    algo: Literal["sac", "td3", "ddpg"] = "sac"  # the method
+    threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
+    hidden_sizes: tuple[Positive[int], ...] = (256, 256)  # widths of each network's layers
+    lr: NonNegative[float] = 3e-4  # Adam's learning rate
+    gamma: Fraction = 0.99  # discount per step
+    n_step: Positive[int] = 1  # steps of real reward in a target
+    tau: Fraction = 0.005  # the fraction of the way that an update moves the target networks
+    alpha: Positive[float] = 1.0  # sac: the temperature, at first
+    auto_alpha: bool = True  # sac: learn it, so that each action axis has an entropy of -1
+    exploration_noise: NonNegative[float] = 0.1  # its deviation, where actions run from -1 to 1
+    noise: Literal["gaussian", "ou"] = "gaussian"  # ou drifts, over about 7 steps
+    policy_noise: NonNegative[float] = 0.2  # td3: the deviation of the noise on a target's action
+    noise_clip: NonNegative[float] = 0.5  # td3: its bound
+    update_actor_freq: Positive[int] = 2  # td3: updates between those of the actor
+    buffer_size: Positive[int] = 1_000_000  # transitions kept
+    warmup_steps: NonNegative[int] = 10_000  # random steps before learning starts
+    batch_size: Positive[int] = 256  # transitions per update
+    training_num: Positive[int] = 4  # envs to train on
+    step_per_collect: Positive[int] = 4  # steps between rounds of updates
+    update_per_step: NonNegative[float] = 1.0  # updates for each step
+    step_per_epoch: Positive[int] = 10_000  # steps between tests
+    stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
+    save_buffer_name: str | None = None  # at the end, record --buffer-size steps to this file
+    random_share: Fraction = 0.0  # of which this share takes random actions
+
+
+# fmt: off
+PENDULUM = dict(
+    hidden_sizes=(64, 64), lr=2e-3, gamma=0.98, n_step=3, tau=0.02, alpha=0.2, buffer_size=30_000,
+    warmup_steps=1000, update_per_step=0.5, step_per_epoch=2000, epoch=14, test_num=50,
+    stop_reward=-170.0,  # starts vary widely, so this leaves fresh episodes a margin above -200
+)
+# RL Baselines3 Zoo's settings for Pendulum.
+ZOO = dict(lr=1e-3, warmup_steps=100, training_num=1, step_per_collect=1, epoch=2)
+ZOO_TD3 = dict(
+    hidden_sizes=(400, 300), gamma=0.98, buffer_size=200_000, warmup_steps=10_000, epoch=1,
+)
+# fmt: on
+RECIPES = {"Pendulum-v1": PENDULUM}
+PRESETS = {"reference": ZOO, ("reference", "td3"): ZOO_TD3, ("reference", "ddpg"): ZOO_TD3}
+ALGOS = {"sac": dict(exploration_noise=0.0)}
+
+
+def make_policy(cfg: Settings, observations: Any, actions: Any) -> DDPGPolicy:
+    if not isinstance(actions, gym.spaces.Box):
+        raise UsageError(f"This needs a task with Box actions, not {actions}: see classic_dqn.py.")
+
+    def mlp(**options: Any) -> Net:
+        encoder = make_encoder(observations)
+        return Net(encoder, hidden_sizes=cfg.hidden_sizes, device=cfg.device, **options)
+
+    def with_optim(net: torch.nn.Module) -> tuple[torch.nn.Module, torch.optim.Optimizer]:
+        return net, torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
+
+    def critic() -> tuple[torch.nn.Module, torch.optim.Optimizer]:
+        return with_optim(Critic(mlp(action_shape=actions.shape, concat=True), device=cfg.device))
+
+    sigma = cfg.exploration_noise
+    noise = OUNoise(sigma=sigma, dt=1.0) if cfg.noise == "ou" else GaussianNoise(sigma=sigma)
+    shared: dict = dict(tau=cfg.tau, gamma=cfg.gamma, estimation_step=cfg.n_step)
+    shared |= dict(exploration_noise=noise, action_space=actions)
+    if cfg.algo == "sac":
+        own: dict = dict(device=cfg.device, unbounded=True, conditioned_sigma=True)
+        actor = with_optim(ActorProb(mlp(), actions.shape, **own))
+        log_alpha = torch.tensor([cfg.alpha], device=cfg.device).log().requires_grad_()
+        learned = (-actions.low.size, log_alpha, torch.optim.Adam([log_alpha], lr=cfg.lr))
+        alpha = learned if cfg.auto_alpha else cfg.alpha
+        return SACPolicy(*actor, *critic(), *critic(), alpha=alpha, **shared)
+    actor = with_optim(Actor(mlp(), actions.shape, device=cfg.device))
+    if cfg.algo == "ddpg":
+        return DDPGPolicy(*actor, *critic(), **shared)
+    shared |= dict(policy_noise=cfg.policy_noise, noise_clip=cfg.noise_clip)
+    return TD3Policy(
+        *actor, *critic(), *critic(), update_actor_freq=cfg.update_actor_freq, **shared
+    )
+
+
+def main(cfg: Settings) -> None:
+    with Run(cfg, cfg.algo) as run:
+        run.records_buffer(cfg.save_buffer_name, cfg.buffer_size, cfg.random_share)
+        train_envs = DummyVectorEnv([cfg.make_env] * cfg.training_num)
+        test_envs = DummyVectorEnv([cfg.make_env] * cfg.test_num)
+        run.closes(train_envs, test_envs)
+        train_envs.seed(run.seeds("train", cfg.training_num))
+        test_envs.seed(run.seeds("test", cfg.test_num))
+
+        policy = make_policy(cfg, train_envs.observation_space[0], train_envs.action_space[0])
+        run.start(policy, cfg.make_env)
+
+        test_collector = Collector(policy, test_envs, max_episode_steps=cfg.max_test_steps)
+        if cfg.watch:
+            return run.watch(test_collector)
+
+        buffer = VectorReplayBuffer(cfg.buffer_size, cfg.training_num)
+        train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
+        if cfg.warmup_steps:
+            train_collector.collect(n_step=cfg.warmup_steps, random=True)
+
+        goal = train_envs.spec[0].reward_threshold if cfg.stop_reward is None else cfg.stop_reward
+        trainer = OffpolicyTrainer(
+            policy,
+            train_collector,
+            test_collector,
+            max_epoch=cfg.epoch,
+            step_per_epoch=cfg.step_per_epoch,
+            step_per_collect=cfg.step_per_collect,
+            episode_per_test=cfg.test_num,
+            batch_size=cfg.batch_size,
+            update_per_step=cfg.update_per_step,
+            stop_fn=lambda reward: cfg.early_stop and goal is not None and reward >= goal,
+            save_best_fn=run.save_best,
+            logger=run.logger,
+            test_in_train=False,
+            halt_fn=run.should_halt,
+        )
+        run.train(trainer)
+
+
+if __name__ == "__main__":
+    main(parse_settings(Settings, RECIPES, PRESETS, algos=ALGOS))

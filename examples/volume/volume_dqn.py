@@ -1,0 +1,138 @@
+"""Train DQN with 3-D convolutions on volumes: python examples/volume/volume_dqn.py"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import gymnasium as gym
+import torch
+
+from mylib.core import LinearSchedule, UsageError
+from mylib.data import Collector, VectorReplayBuffer
+from mylib.env import DummyVectorEnv
+from mylib.net.volume import VolumeDQN, save_pack
+from mylib.policy import BasePolicy, DQNPolicy
+from mylib.run import Fraction, GymSettings, NonNegative, Positive, Run, parse_settings
+from mylib.trainer import OffpolicyTrainer
+
+
+@dataclass(frozen=True)
+class Settings(GymSettings):
+    """DQN on a task whose observations are (C, D, H, W). Steps are summed over envs."""
+
+    task: str = "mylib/Volume-v0"  # a gymnasium id, or module:Id for an env of your own
+    test_num: Positive[int] = 20  # episodes in a test
+    channels: tuple[Positive[int], ...] = (32, 64, 64)  # of each convolution
+    kernels: tuple[Positive[int], ...] = (8, 4, 3)  # their sizes
+    strides: tuple[Positive[int], ...] = (4, 2, 1)  # and their strides
+    pooling: Literal["none", "keypoints"] = "none"  # keypoints keeps where each channel peaks
+    hidden_sizes: tuple[Positive[int], ...] = (512,)  # widths of the layers that follow
+    white: Positive[float] = 255.0  # voxels are divided by this
+    lr: NonNegative[float] = 2.5e-4  # Adam's learning rate
+    gamma: Fraction = 0.99  # discount per step
+    n_step: Positive[int] = 3  # steps of real reward in a target
+    double: bool = True  # use a double-Q target
+    target_update_freq: NonNegative[int] = 500  # updates between copies to the target network
+    eps_train: Fraction = 1.0  # chance of a random action at first
+    eps_train_final: Fraction = 0.1  # the same from --eps-decay-steps on
+    eps_decay_steps: NonNegative[int] = 100_000  # steps over which it falls
+    eps_test: Fraction = 0.0  # the same in tests
+    buffer_size: Positive[int] = 20_000  # transitions kept, at 47 kB each for 36 × 36 × 36 bytes
+    warmup_steps: NonNegative[int] = 4000  # random steps before learning starts
+    batch_size: Positive[int] = 32  # transitions per update
+    training_num: Positive[int] = 16  # envs to train on
+    step_per_collect: Positive[int] = 32  # steps between rounds of updates
+    update_per_step: NonNegative[float] = 0.125  # updates for each step
+    step_per_epoch: Positive[int] = 8000  # steps between tests, and between checkpoints
+    overlap: bool = True  # collect on a second core while learning
+    stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
+
+
+# fmt: off
+BLOCKS = dict(
+    channels=(4,), kernels=(4,), strides=(4,), pooling="keypoints", hidden_sizes=(128, 128),
+    white=16.0, lr=1e-3, gamma=0.9, target_update_freq=100, eps_decay_steps=30_000, batch_size=64,
+    test_num=100, stop_reward=0.95, threads=1,
+)
+# DQN's first Atari settings. Their buffer of 1,000,000 rows would take 47 GB.
+REFERENCE = dict(
+    white=1.0, n_step=1, double=False, target_update_freq=10_000, eps_decay_steps=1_000_000,
+    buffer_size=100_000, warmup_steps=50_000, training_num=4, step_per_collect=4,
+    update_per_step=0.25, step_per_epoch=40_000,
+)
+# fmt: on
+RECIPES = {"mylib/Volume-v0": BLOCKS}
+
+
+def main(cfg: Settings) -> None:
+    with Run(cfg, "dqn") as run:
+        train_envs = DummyVectorEnv([cfg.make_env] * cfg.training_num)
+        test_envs = DummyVectorEnv([cfg.make_env] * cfg.test_num)
+        run.closes(train_envs, test_envs)
+        train_envs.seed(run.seeds("train", cfg.training_num))
+        test_envs.seed(run.seeds("test", cfg.test_num))
+
+        observations, actions = train_envs.observation_space[0], train_envs.action_space[0]
+        if not isinstance(actions, gym.spaces.Discrete):
+            raise UsageError(f"This needs a task with Discrete actions, not {actions}.")
+        volumes = observations["obs"] if cfg.mask_key else observations
+        layers = (cfg.channels, cfg.kernels, cfg.strides, cfg.hidden_sizes, cfg.white, cfg.pooling)
+        net = VolumeDQN(volumes.shape or (), int(actions.n), cfg.device, *layers).to(cfg.device)
+        policy = DQNPolicy(
+            net,
+            torch.optim.Adam(net.parameters(), lr=cfg.lr, fused=True),
+            cfg.gamma,
+            cfg.n_step,
+            cfg.target_update_freq,
+            is_double=cfg.double,
+            clip_loss_grad=True,
+            action_space=actions,
+        )
+        run.start(policy, cfg.make_env)
+
+        test_collector = Collector(
+            policy, test_envs, exploration_noise=True, max_episode_steps=cfg.max_test_steps
+        )
+        if cfg.watch:
+            policy.set_eps(cfg.eps_test)
+            return run.watch(test_collector)
+
+        buffer = VectorReplayBuffer(cfg.buffer_size, cfg.training_num, ignore_obs_next=True)
+        train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
+        if cfg.warmup_steps:
+            train_collector.collect(n_step=cfg.warmup_steps, random=True)
+
+        def save_best(policy: BasePolicy) -> None:
+            run.save_best(policy)
+            save_pack(net.state_dict(), f"{run.directory}/best.pack")
+
+        def save_checkpoint(epoch: int, env_step: int, gradient_step: int) -> str:
+            save_pack(net.state_dict(), path := f"{run.directory}/last.pack")
+            return path
+
+        eps = LinearSchedule(cfg.eps_train, cfg.eps_train_final, cfg.eps_decay_steps)
+        goal = train_envs.spec[0].reward_threshold if cfg.stop_reward is None else cfg.stop_reward
+        trainer = OffpolicyTrainer(
+            policy,
+            train_collector,
+            test_collector,
+            max_epoch=cfg.epoch,
+            step_per_epoch=cfg.step_per_epoch,
+            step_per_collect=cfg.step_per_collect,
+            episode_per_test=cfg.test_num,
+            batch_size=cfg.batch_size,
+            update_per_step=cfg.update_per_step,
+            train_fn=lambda epoch, env_step: policy.set_eps(eps(env_step)),
+            test_fn=lambda epoch, env_step: policy.set_eps(cfg.eps_test),
+            stop_fn=lambda reward: cfg.early_stop and goal is not None and reward >= goal,
+            save_best_fn=save_best,
+            save_checkpoint_fn=save_checkpoint,
+            logger=run.logger,
+            test_in_train=False,
+            halt_fn=run.should_halt,
+            overlap=cfg.overlap,
+        )
+        run.train(trainer)
+
+
+if __name__ == "__main__":
+    main(parse_settings(Settings, RECIPES, {"reference": REFERENCE}))

@@ -1,0 +1,85 @@
+"""Noise to add to continuous actions."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from mylib.core.errors import UsageError
+from mylib.core.plain import from_plain, to_plain
+from mylib.core.rng import new_generator
+
+
+class BaseNoise(ABC):
+    """Called with a shape, gives an array of that shape."""
+
+    @abstractmethod
+    def __call__(self, size: Sequence[int]) -> np.ndarray: ...
+
+    def reset(self) -> None:  # noqa: B027
+        """Forget the past, if the noise has one."""
+
+    def _apart(self) -> Self:
+        """Noise of the same kind whose use leaves this one as it is."""
+        return self
+
+
+class GaussianNoise(BaseNoise):
+    """Independent normal numbers."""
+
+    def __init__(self, mu: float = 0.0, sigma: float = 1.0) -> None:
+        if not np.all(np.isfinite(mu) & np.isfinite(sigma) & (np.asarray(sigma) >= 0)):
+            raise UsageError(f"noise needs a finite mu and a sigma of 0 or more, got {mu}, {sigma}")
+        self._mu, self._sigma, self._rng = mu, sigma, new_generator()
+
+    def __call__(self, size: Sequence[int]) -> np.ndarray:
+        return self._rng.normal(self._mu, self._sigma, size)
+
+    def get_state(self) -> dict[str, Any]:
+        return to_plain({**vars(self), "_rng": self._rng.bit_generator.state})
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        state = from_plain(state)
+        self._rng.bit_generator.state = state.pop("_rng")
+        vars(self).update(state)
+
+    def _apart(self) -> Self:
+        twin = copy.copy(self)
+        twin._rng = new_generator()
+        twin.reset()
+        return twin
+
+
+class OUNoise(GaussianNoise):
+    """An Ornstein-Uhlenbeck process, x ← x + theta dt (mu − x) + sigma √dt N(0, 1).
+
+    It starts from `x0`, and from 0 when it is asked for another shape.
+    """
+
+    def __init__(
+        self,
+        mu: float = 0.0,
+        sigma: float = 0.3,
+        theta: float = 0.15,
+        dt: float = 1e-2,
+        x0: float | np.ndarray | None = None,
+    ) -> None:
+        super().__init__(mu, sigma)
+        if not (dt > 0 and 0 <= theta * dt < 2):
+            raise UsageError(
+                f"noise needs dt above 0 and theta * dt from 0 to 2, got {theta}, {dt}"
+            )
+        self._theta, self._dt, self._x0 = theta, dt, x0
+        self.reset()
+
+    def reset(self) -> None:
+        self._x = self._x0
+
+    def __call__(self, size: Sequence[int], mu: float | None = None) -> np.ndarray:
+        kick = self._sigma * math.sqrt(self._dt) * self._rng.standard_normal(size)
+        x = 0.0 if self._x is None or np.shape(self._x) not in ((), kick.shape) else self._x
+        self._x = x + self._theta * self._dt * ((self._mu if mu is None else mu) - x) + kick
+        return np.array(self._x)

@@ -1,0 +1,91 @@
+"""A Q-network for volumes, and the msgpack files that hold its weights."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mylib.core.errors import UsageError
+from mylib.core.overrides import has_hooks
+from mylib.net.common import Shape
+from mylib.net.convolutions import CHANNELS, KERNELS, STRIDES, unpadded
+from mylib.net.pack import load_pack, save_pack
+from mylib.net.voxels import convolve_filled
+
+__all__ = ["VolumeDQN", "load_pack", "save_pack"]
+
+
+class VolumeDQN(nn.Module):
+    """The network of Mnih et al. 2015 with 3-D convolutions, from [B, C, D, H, W] to [B, A].
+
+    Args:
+        shape: (C, D, H, W). With the default kernels and strides, no side may be under 36.
+        device: where inputs are put; move the weights with `.to`.
+        white: inputs are divided by this.
+        pooling: "keypoints" passes on only where each of the last convolution's channels is most
+            active (Levine et al. 2016), so what is learned of one place holds for all.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        action_shape: Shape,
+        device: Any = "cpu",
+        channels: Sequence[int] = CHANNELS,
+        kernels: Sequence[int] = KERNELS,
+        strides: Sequence[int] = STRIDES,
+        hidden_sizes: Sequence[int] = (512,),
+        white: float = 1.0,
+        pooling: Literal["none", "keypoints"] = "none",
+    ) -> None:
+        super().__init__()
+        if len(shape) != 4:
+            raise UsageError(f"A volume has the shape (C, D, H, W), but this is {tuple(shape)}.")
+        if pooling not in ("none", "keypoints"):
+            raise UsageError(f"pooling is none or keypoints, not {pooling!r}")
+        self.device, self.white, self.output_dim = device, white, int(np.prod(action_shape))
+        features = unpadded(shape, channels, kernels, strides)
+        with torch.no_grad():
+            sides = features(torch.zeros(1, *shape)).shape[2:]
+        width = channels[-1] * (3 if pooling == "keypoints" else sides.numel())
+        if pooling == "keypoints":
+            features[-1] = _Keypoints(sides)  # in place of a ReLU, below which none could recover
+        trunk = nn.Sequential(features.append(nn.Flatten()))
+        for size in hidden_sizes:
+            trunk.extend([nn.Linear(width, size), nn.ReLU(inplace=True)])
+            width = size
+        self.net = nn.Sequential(trunk, nn.Linear(width, self.output_dim))
+
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        volumes = torch.as_tensor(obs, device=self.device)
+        if volumes.ndim != 5:
+            raise UsageError(f"expected volumes [B, C, D, H, W], got {list(volumes.shape)}")
+        first, *others = _in_order(self.net)
+        if (x := convolve_filled(first, volumes, self.white)) is None:
+            return self.net(volumes.float() / self.white), state
+        for layer in others:
+            x = layer(x)
+        return x, state
+
+
+def _in_order(net: nn.Module) -> list[nn.Module]:
+    """The layers that calling `net` comes down to."""
+    if type(net) is not nn.Sequential or has_hooks(net):
+        return [net]
+    return [layer for part in net for layer in _in_order(part)]
+
+
+class _Keypoints(nn.Module):
+    """Each channel's mean position, from -1 to 1, under a softmax over its cells: [B, C, 3]."""
+
+    positions: Tensor
+
+    def __init__(self, sides: Sequence[int]) -> None:
+        super().__init__()
+        positions = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in sides))
+        self.register_buffer("positions", positions, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.flatten(2).softmax(2) @ self.positions

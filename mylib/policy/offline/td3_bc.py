@@ -1,0 +1,64 @@
+"""TD3+BC (Fujimoto and Gu 2021)."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+from torch.optim import Optimizer
+
+from mylib.core.errors import UsageError
+from mylib.data import Batch
+from mylib.policy.continuous.ddpg import Noise
+from mylib.policy.continuous.td3 import TD3Policy
+from mylib.policy.staging import sent
+
+_TINY = 1e-8
+
+
+class TD3BCPolicy(TD3Policy):
+    """TD3 whose actor also imitates the data's actions, which must run from -1 to 1.
+
+    The paper standardises observations too: give the networks a `Standardize` encoder.
+
+    Args:
+        alpha: the weight of the values, over their mean size, beside the squared error of the
+            actions. 0 is plain imitation.
+    """
+
+    def __init__(
+        self,
+        actor: nn.Module,
+        actor_optim: Optimizer,
+        critic1: nn.Module,
+        critic1_optim: Optimizer,
+        critic2: nn.Module,
+        critic2_optim: Optimizer,
+        tau: float = 0.005,
+        gamma: float = 0.99,
+        exploration_noise: Noise = "default",
+        policy_noise: float = 0.2,
+        update_actor_freq: int = 2,
+        noise_clip: float = 0.5,
+        alpha: float = 2.5,
+        reward_normalization: bool = False,
+        estimation_step: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        nets = (actor, actor_optim, critic1, critic1_optim, critic2, critic2_optim)
+        noise = (exploration_noise, policy_noise, update_actor_freq, noise_clip)
+        super().__init__(*nets, tau, gamma, *noise, reward_normalization, estimation_step, **kwargs)
+        if not alpha >= 0:
+            raise UsageError(f"alpha must be 0 or more, got {alpha}")
+        self._alpha = alpha
+
+    def _actor_loss(self, batch: Batch) -> Tensor:
+        act = self(batch).act
+        q = self.get_submodule("critic1")(batch.obs, act)
+        imitation = mse_loss(act, sent(batch.act, act.device, act.dtype).view_as(act))
+        return imitation - self._alpha * q.mean() / (q.detach().abs().mean() + _TINY)
+
+    def _next_action(self, rows: Batch) -> Tensor:
+        """The data says nothing of actions that the env would clip."""
+        act = super()._next_action(rows)
+        is_clipped = self.action_bound_method == "clip" and self.action_space is not None
+        return act.clamp(-1, 1) if is_clipped else act
