@@ -69,8 +69,8 @@ class Settings(RunSettings):
 # fmt: off
 PONG = dict(
     n_step=8, lr_final=2e-4, lr_decay_start=130_000, lr_decay_end=300_000, eps_decay_steps=35_000,
-    step_per_epoch=16_000, test_from_reward=10.0, threads=1, eps_test=0.001, v_min=-3.0, v_max=3.0, num_atoms=31,
-    stop_reward=19.0, confirm_num=10,
+    step_per_epoch=16_000, test_from_reward=10.0, threads=1, eps_test=0.001, confirm_num=10,
+    v_min=-3.0, v_max=3.0, num_atoms=31,
 )
 RAINBOW = dict(double=True, dueling=True, noisy_std=0.1, prioritized=True)
 # Tianshou's published settings.

@@ -1,13 +1,14 @@
 """Train DQN with 3-D convolutions on volumes: python examples/volume/volume_dqn.py"""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import gymnasium as gym
 import torch
 
 from mylib.core import LinearSchedule, UsageError
-from mylib.data import Collector, VectorReplayBuffer
+from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.env import DummyVectorEnv
 from mylib.net.volume import VolumeDQN, save_pack
 from mylib.policy import BasePolicy, DQNPolicy
@@ -24,7 +25,7 @@ class Settings(GymSettings):
     channels: tuple[Positive[int], ...] = (32, 64, 64)  # of each convolution
     kernels: tuple[Positive[int], ...] = (8, 4, 3)  # their sizes
     strides: tuple[Positive[int], ...] = (4, 2, 1)  # and their strides
-    pooling: Literal["none", "keypoints"] = "none"  # keypoints keeps where each channel peaks
+    pooling: Literal["none", "moments"] = "none"  # moments keeps only where each channel is active
     hidden_sizes: tuple[Positive[int], ...] = (512,)  # widths of the layers that follow
     white: Positive[float] = 255.0  # voxels are divided by this
     lr: NonNegative[float] = 2.5e-4  # Adam's learning rate
@@ -37,6 +38,7 @@ class Settings(GymSettings):
     eps_decay_steps: NonNegative[int] = 100_000  # steps over which it falls
     eps_test: Fraction = 0.0  # the same in tests
     buffer_size: Positive[int] = 20_000  # transitions kept, at 47 kB each for 36 × 36 × 36 bytes
+    prioritized: bool = True  # draw rows with large errors, such as rare rewards, more often
     warmup_steps: NonNegative[int] = 4000  # random steps before learning starts
     batch_size: Positive[int] = 32  # transitions per update
     training_num: Positive[int] = 16  # envs to train on
@@ -49,15 +51,15 @@ class Settings(GymSettings):
 
 # fmt: off
 BLOCKS = dict(
-    channels=(4,), kernels=(4,), strides=(4,), pooling="keypoints", hidden_sizes=(128, 128),
-    white=16.0, lr=1e-3, gamma=0.9, target_update_freq=100, eps_decay_steps=30_000, batch_size=64,
-    test_num=100, stop_reward=0.95, threads=1,
+    channels=(16,), kernels=(4,), strides=(4,), pooling="moments", hidden_sizes=(128, 128),
+    lr=1e-3, gamma=0.9, n_step=5, target_update_freq=50, buffer_size=50_000, batch_size=64,
+    update_per_step=0.0625, test_num=100, stop_reward=0.95, threads=1,
 )
 # DQN's first Atari settings. Their buffer of 1,000,000 rows would take 47 GB.
 REFERENCE = dict(
     white=1.0, n_step=1, double=False, target_update_freq=10_000, eps_decay_steps=1_000_000,
     buffer_size=100_000, warmup_steps=50_000, training_num=4, step_per_collect=4,
-    update_per_step=0.25, step_per_epoch=40_000,
+    update_per_step=0.25, step_per_epoch=40_000, prioritized=False,
 )
 # fmt: on
 RECIPES = {"mylib/Volume-v0": BLOCKS}
@@ -96,7 +98,9 @@ def main(cfg: Settings) -> None:
             policy.set_eps(cfg.eps_test)
             return run.watch(test_collector)
 
-        buffer = VectorReplayBuffer(cfg.buffer_size, cfg.training_num, ignore_obs_next=True)
+        prioritized = partial(PrioritizedVectorReplayBuffer, alpha=0.6, beta=0.4)
+        kind = prioritized if cfg.prioritized else VectorReplayBuffer
+        buffer = kind(cfg.buffer_size, cfg.training_num, ignore_obs_next=True)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
         if cfg.warmup_steps:
             train_collector.collect(n_step=cfg.warmup_steps, random=True)

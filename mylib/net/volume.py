@@ -24,8 +24,9 @@ class VolumeDQN(nn.Module):
         shape: (C, D, H, W). With the default kernels and strides, no side may be under 36.
         device: where inputs are put; move the weights with `.to`.
         white: inputs are divided by this.
-        pooling: "keypoints" passes on only where each of the last convolution's channels is most
-            active (Levine et al. 2016), so what is learned of one place holds for all.
+        pooling: "moments" passes on, for each of the last convolution's channels, only the sum of
+            its activity times position. What is learned of one place then holds for all. It suits
+            a few objects of different shades, with inputs from 0 to 1.
     """
 
     def __init__(
@@ -38,20 +39,21 @@ class VolumeDQN(nn.Module):
         strides: Sequence[int] = STRIDES,
         hidden_sizes: Sequence[int] = (512,),
         white: float = 1.0,
-        pooling: Literal["none", "keypoints"] = "none",
+        pooling: Literal["none", "moments"] = "none",
     ) -> None:
         super().__init__()
         if len(shape) != 4:
             raise UsageError(f"A volume has the shape (C, D, H, W), but this is {tuple(shape)}.")
-        if pooling not in ("none", "keypoints"):
-            raise UsageError(f"pooling is none or keypoints, not {pooling!r}")
+        if pooling not in ("none", "moments"):
+            raise UsageError(f"pooling is none or moments, not {pooling!r}")
         self.device, self.white, self.output_dim = device, white, int(np.prod(action_shape))
         features = unpadded(shape, channels, kernels, strides)
         with torch.no_grad():
             sides = features(torch.zeros(1, *shape)).shape[2:]
-        width = channels[-1] * (3 if pooling == "keypoints" else sides.numel())
-        if pooling == "keypoints":
-            features[-1] = _Keypoints(sides)  # in place of a ReLU, below which none could recover
+        width = channels[-1] * (3 if pooling == "moments" else sides.numel())
+        if pooling == "moments":
+            _spread_thresholds(features[0])
+            features.append(_Moments(sides))
         trunk = nn.Sequential(features.append(nn.Flatten()))
         for size in hidden_sizes:
             trunk.extend([nn.Linear(width, size), nn.ReLU(inplace=True)])
@@ -77,8 +79,15 @@ def _in_order(net: nn.Module) -> list[nn.Module]:
     return [layer for part in net for layer in _in_order(part)]
 
 
-class _Keypoints(nn.Module):
-    """Each channel's mean position, from -1 to 1, under a softmax over its cells: [B, C, 3]."""
+@torch.no_grad()
+def _spread_thresholds(conv: Any) -> None:
+    """Have each channel switch at a shade of its own, or their moments would all be alike."""
+    conv.weight.uniform_(-1, 1)
+    conv.bias.copy_(-torch.rand_like(conv.bias) * conv.weight.flatten(1).sum(1))
+
+
+class _Moments(nn.Module):
+    """Each channel's sum of activity times position, which runs from -1 to 1: [B, C, 3]."""
 
     positions: Tensor
 
@@ -88,4 +97,4 @@ class _Keypoints(nn.Module):
         self.register_buffer("positions", positions, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.flatten(2).softmax(2) @ self.positions
+        return x.flatten(2) @ self.positions

@@ -56,12 +56,13 @@ def test_a_volume_that_does_not_fit_is_refused(shape, options, message):
         VolumeDQN(shape, 6, **options)
 
 
-def test_keypoints_give_the_place_of_what_stands_out():
-    net = VolumeDQN((1, 6, 10, 4), 3, "cpu", [1], [2], [2], [], pooling="keypoints")
+def test_moments_give_the_place_of_what_stands_out():
+    net = VolumeDQN((1, 6, 10, 4), 3, "cpu", [1], [2], [2], [], pooling="moments")
     torch.nn.init.ones_(net.net[0][0][0].weight)
+    torch.nn.init.ones_(net.net[0][0][0].bias)
     volume = np.zeros((1, 1, 6, 10, 4), np.uint8)
     volume[..., 0:2, 6:8, 2:4] = 9
-    assert net.net[0](torch.tensor(volume).float())[0].tolist() == pytest.approx([-1, 0.5, 1])
+    assert net.net[0](torch.tensor(volume).float())[0].tolist() == pytest.approx([-72, 36, 72])
 
 
 @pytest.mark.parametrize("kind", [np.uint8, np.float32])
