@@ -22,6 +22,7 @@ class Settings(RunSettings):
 
     task: str = "PongNoFrameskip-v4"  # a NoFrameskip-v4 or ALE/...-v5 id
     algo: Literal["dqn", "c51", "iqn", "rainbow"] = "dqn"  # rainbow is c51 with its options on
+    threads: Positive[int] | None = 1  # for torch; the compact network gains little from more
     wandb_project: str | None = "atari.benchmark"  # the project to log to
     network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
     dueling: bool = True  # learn the state's value and the actions' advantages apart
@@ -30,12 +31,13 @@ class Settings(RunSettings):
     v_min: float = -10.0  # c51: the lowest return
     v_max: float = 10.0  # and the highest
     huber: bool = True  # use the Huber form of the loss; c51's has none
+    gains: tuple[float, float] = (0.2, 2.0)  # compact: on what is still, and on what moves
     frames_stack: Positive[int] = 4  # frames in an observation
     scale_obs: int = 0  # 1 gives pixels from 0 to 1, which take four times the memory
     lr: NonNegative[float] = 1e-3  # learning rate at first
     lr_final: NonNegative[float] | None = 1e-4  # and at the end; None keeps it constant
     lr_decay_start: NonNegative[int] = 200_000  # the step at which the rate starts to fall
-    lr_decay_end: NonNegative[int] = 2_000_000  # the step at which it stops
+    lr_decay_end: NonNegative[int] = 1_000_000  # the step at which it stops
     adam_eps: Positive[float] = 1e-4  # added to Adam's denominator
     gamma: Fraction = 0.99  # discount per step
     n_step: Positive[int] = 5  # steps of real reward in a target
@@ -47,7 +49,7 @@ class Settings(RunSettings):
     eps_train_final: Fraction = 0.01  # the same from --eps-decay-steps on
     eps_decay_steps: NonNegative[int] = 100_000  # steps over which it falls
     eps_test: Fraction = 0.005  # the same in tests
-    buffer_size: Positive[int] = 100_000  # transitions kept, at 7 kB each
+    buffer_size: Positive[int] = 300_000  # transitions kept, at 7 kB each
     prioritized: bool = False  # draw rows with large errors more often
     alpha: NonNegative[float] = 0.5  # how much more often
     beta: Fraction = 0.4  # how much of that bias the loss undoes at first
@@ -69,8 +71,8 @@ class Settings(RunSettings):
 # fmt: off
 PONG = dict(
     n_step=8, lr_final=2e-4, lr_decay_start=130_000, lr_decay_end=300_000, eps_decay_steps=35_000,
-    step_per_epoch=16_000, test_from_reward=10.0, threads=1, eps_test=0.001, confirm_num=10,
-    v_min=-3.0, v_max=3.0, num_atoms=31,
+    step_per_epoch=16_000, test_from_reward=10.0, gains=(1.0, 1.0), eps_test=0.001,
+    confirm_num=10, v_min=-3.0, v_max=3.0, num_atoms=31, buffer_size=100_000,
 )
 RAINBOW = dict(double=True, dueling=True, noisy_std=0.1, prioritized=True)
 # Tianshou's published settings.
@@ -79,6 +81,7 @@ REFERENCE = dict(
     double=True, target_update_freq=500, average_updates=0, eps_train_final=0.05,
     eps_decay_steps=1_000_000, warmup_steps=320, batch_size=32, training_num=10,
     step_per_collect=10, update_per_step=0.1, step_per_epoch=100_000, beta_steps=5_000_000,
+    buffer_size=100_000, threads=None,
 )
 # fmt: on
 RECIPES = {"PongNoFrameskip-v4": PONG}
@@ -91,13 +94,13 @@ def make_network(cfg: Settings, frames: tuple[int, int, int], actions: int) -> t
     linear = partial(NoisyLinear, noisy_std=cfg.noisy_std) if noisy else torch.nn.Linear
     head: dict = dict(device=cfg.device, dueling=cfg.dueling, linear_layer=linear)
     if cfg.network == "compact":
-        white = 1.0 if cfg.scale_obs else 255.0
+        pixels: dict = dict(white=1.0 if cfg.scale_obs else 255.0, gains=cfg.gains)
         if cfg.algo == "iqn":
-            features = atari.CompactFeatures(*frames, cfg.device, white=white)
+            features = atari.CompactFeatures(*frames, cfg.device, **pixels)
             return ImplicitQuantileNetwork(features, actions, [128], **head)
         if cfg.algo == "dqn":
-            return atari.CompactDQN(*frames, actions, white=white, **head)
-        return atari.CompactC51(*frames, actions, atoms, white=white, **head)
+            return atari.CompactDQN(*frames, actions, **pixels, **head)
+        return atari.CompactC51(*frames, actions, atoms, **pixels, **head)
     if cfg.algo == "iqn":
         convolutions = atari.DQN(*frames, actions, cfg.device, features_only=True)
         return ImplicitQuantileNetwork(convolutions, actions, [512], **head)

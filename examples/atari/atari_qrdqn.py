@@ -20,15 +20,17 @@ class Settings(RunSettings):
     """QR-DQN on an Atari game. Steps are the agent's, summed over envs; each is 4 frames."""
 
     task: str = "PongNoFrameskip-v4"  # a NoFrameskip-v4 or ALE/...-v5 id
+    threads: Positive[int] | None = 1  # for torch; the compact network gains little from more
     wandb_project: str | None = "atari.benchmark"  # the project to log to
     network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
     num_quantiles: Positive[int] = 32  # per action
+    gains: tuple[float, float] = (0.2, 2.0)  # compact: on what is still, and on what moves
     frames_stack: Positive[int] = 4  # frames in an observation
     scale_obs: int = 0  # 1 gives pixels from 0 to 1, which take four times the memory
     lr: NonNegative[float] = 1e-3  # learning rate at first
     lr_final: NonNegative[float] | None = 1e-4  # and at the end; None keeps it constant
     lr_decay_start: NonNegative[int] = 200_000  # the step at which the rate starts to fall
-    lr_decay_end: NonNegative[int] = 2_000_000  # the step at which it stops
+    lr_decay_end: NonNegative[int] = 1_000_000  # the step at which it stops
     adam_eps: Positive[float] = 1e-4  # added to Adam's denominator
     gamma: Fraction = 0.99  # discount per step
     n_step: Positive[int] = 5  # steps of real reward in a target
@@ -39,7 +41,7 @@ class Settings(RunSettings):
     eps_train_final: Fraction = 0.01  # the same from --eps-decay-steps on
     eps_decay_steps: NonNegative[int] = 100_000  # steps over which it falls
     eps_test: Fraction = 0.005  # the same in tests
-    buffer_size: Positive[int] = 100_000  # transitions kept, at 7 kB each
+    buffer_size: Positive[int] = 300_000  # transitions kept, at 7 kB each
     warmup_steps: NonNegative[int] = 3200  # random steps before learning starts
     batch_size: Positive[int] = 64  # transitions per update
     training_num: Positive[int] = 16  # envs to train on
@@ -57,7 +59,8 @@ class Settings(RunSettings):
 # fmt: off
 PONG = dict(
     n_step=8, lr_final=2e-4, lr_decay_start=130_000, lr_decay_end=300_000, eps_decay_steps=35_000,
-    step_per_epoch=16_000, test_from_reward=8.0, confirm_num=20, threads=1, eps_test=0.001,
+    step_per_epoch=16_000, test_from_reward=8.0, confirm_num=20, gains=(1.0, 1.0),
+    eps_test=0.001, buffer_size=100_000,
 )
 # Tianshou's published settings.
 REFERENCE = dict(
@@ -65,6 +68,7 @@ REFERENCE = dict(
     double=True, target_update_freq=500, average_updates=0, eps_train_final=0.05,
     eps_decay_steps=1_000_000, warmup_steps=320, batch_size=32, training_num=10,
     step_per_collect=10, update_per_step=0.1, step_per_epoch=100_000,
+    buffer_size=100_000, threads=None,
 )
 # fmt: on
 RECIPES = {"PongNoFrameskip-v4": PONG}
@@ -91,7 +95,7 @@ def main(cfg: Settings) -> None:
         if cfg.network == "nature":
             net = QRDQN(*shape)
         else:
-            net = CompactQRDQN(*shape, white=1.0 if cfg.scale_obs else 255.0)
+            net = CompactQRDQN(*shape, white=1.0 if cfg.scale_obs else 255.0, gains=cfg.gains)
             net.set_background(test_envs.reset()[0])
         net.to(cfg.device)
         optim = torch.optim.Adam(net.parameters(), lr=cfg.lr, eps=cfg.adam_eps, fused=True)

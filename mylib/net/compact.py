@@ -21,11 +21,13 @@ class CompactFeatures(nn.Module):
 
     It subtracts a background from each frame, so that what moves stands out. Then come
     convolutions of 16, 32 and 32 channels, and a hidden layer with LayerNorm.
-    Call `set_background` before training; the background is saved with the weights.
+    Call `set_background` before training; it and the gains are saved with the weights.
 
     Args:
         device: where inputs are put; move the weights with `.to`.
         white: the value of a white pixel in the input.
+        gains: on what the frames share, and on what changes between them. (0.2, 2) keeps the
+            network from learning games by heart from their scores and scenery.
         linear_layer: such as `NoisyLinear`.
     """
 
@@ -38,13 +40,14 @@ class CompactFeatures(nn.Module):
         hidden_size: int = 256,
         white: float = 255.0,
         *,
+        gains: tuple[float, float] = (1, 1),
         linear_layer: Layer = nn.Linear,
     ) -> None:
         super().__init__()
         if h % PATCH or w % PATCH or min(h, w) < 3 * PATCH:
             raise UsageError(f"frame sides must be multiples of 4 from 12 up, got {h} × {w}")
         self.device, self.output_dim = device, hidden_size
-        self.patches = Patches(c, h, w, 16, 255 / white / _GREY_LEVELS_PER_UNIT)
+        self.patches = Patches(c, h, w, 16, 255 / white / _GREY_LEVELS_PER_UNIT, gains)
         self.convolutions = nn.Sequential(
             nn.Conv2d(16, 32, kernel_size=3, stride=2),
             nn.ReLU(inplace=True),
@@ -93,9 +96,12 @@ class CompactQRDQN(CompactFeatures):
         white: float = 255.0,
         *,
         dueling: bool = True,
+        gains: tuple[float, float] = (1, 1),
         linear_layer: Layer = nn.Linear,
     ) -> None:
-        super().__init__(c, h, w, device, hidden_size, white, linear_layer=linear_layer)
+        super().__init__(
+            c, h, w, device, hidden_size, white, gains=gains, linear_layer=linear_layer
+        )
         self.action_num, self.num_quantiles = int(np.prod(action_shape)), num_quantiles
         self.dueling, self.output_dim = dueling, self.action_num * num_quantiles
         self.head.append(linear_layer(hidden_size, (dueling + self.action_num) * num_quantiles))

@@ -25,14 +25,21 @@ class NatureConv(nn.Conv2d):
 
 
 class Patches(nn.Module):
-    """A 4 × 4 convolution of stride 4 over `(frames - background) * scale`, then ReLU."""
+    """A 4 × 4 convolution of stride 4 over `(frames - background) * scale`, then ReLU.
+
+    `gains` multiply the frames' mean, and then each frame's difference from that.
+    """
 
     background: Tensor
+    gains: Tensor
 
-    def __init__(self, c: int, h: int, w: int, channels: int, scale: float) -> None:
+    def __init__(
+        self, c: int, h: int, w: int, channels: int, scale: float, gains: tuple[float, float]
+    ) -> None:
         super().__init__()
         self.conv = nn.Conv2d(c, channels, PATCH, stride=PATCH)
         self.register_buffer("background", torch.zeros(h, w))
+        self.register_buffer("gains", torch.tensor(gains, dtype=torch.float32))
         self._scale = scale
 
     def forward(self, frames: Tensor) -> Tensor:
@@ -48,7 +55,10 @@ class Patches(nn.Module):
         return found and found.mapped(self._weight(), self.conv.bias)
 
     def _weight(self) -> Tensor:
-        return self.conv.weight.flatten(1) * self._scale  # far fewer numbers than the frames
+        """With the scale and the gains, as it has far fewer numbers than the frames."""
+        (still, moving), weight = self.gains.unbind(), self.conv.weight
+        weight = moving * weight + (still - moving) * weight.mean(1, keepdim=True)
+        return weight.flatten(1) * self._scale
 
 
 def _as_patches(frames: Tensor) -> Tensor:

@@ -197,3 +197,13 @@ def test_a_gaussian_actor_gives_its_networks_new_state():
         np.ones((5, 3))
     )
     assert state["cell"].shape == (5, 1, 128) and mu.abs().max() < 0.1 and sigma.eq(1).all()
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_gains_equal_scaling_the_frames_mean_and_their_differences_from_it(busy):
+    plain, ours = (CompactQRDQN(4, 24, 24, 2, 3, gains=gains) for gains in ((1, 1), (0.2, 2)))
+    ours.load_state_dict({**plain.state_dict(), "patches.gains": ours.patches.gains})
+    obs = frames(3, (4, 24, 24))
+    obs[:, :, : 0 if busy else 20] = 0
+    mean = obs.mean(1, keepdims=True)
+    torch.testing.assert_close(ours(obs)[0], plain(0.2 * mean + 2 * (obs - mean))[0])
