@@ -56,3 +56,44 @@ def test_what_offline_pong_is_compared_with(rounds, train, pong_file):
     cases = [("--algo", "bc"), ("--min-q-weight", 0)]
     imitation, _ = rounds(lambda flags: train(*command, *flags), cases)
     assert imitation["final_reward"] > 0
+
+
+@pytest.mark.parametrize("algo", ["dqn", "c51", "qrdqn", "iqn", "rainbow"])
+@pytest.mark.parametrize(("task", "least"), [("CartPole-v1", 475), ("Acrobot-v1", -90)])
+def test_each_value_method(over_seeds, algo, task, least):
+    (result,) = over_seeds("classic/classic_dqn.py", "--task", task, "--algo", algo, seeds=[0])
+    assert result["final_reward"] >= least
+
+
+@pytest.mark.parametrize("algo", ["sac", "td3", "ddpg"])
+def test_pendulum(over_seeds, algo):
+    (result,) = over_seeds("classic/classic_sac.py", "--algo", algo, seeds=[0])
+    assert result["final_reward"] >= -200 and result["env_step"] < 30_000
+
+
+def test_td3_bc_beats_imitation_on_mixed_play(rounds, train, tmp_path):
+    file = tmp_path / "pendulum.hdf5"
+    flags = ("--random-share", 0.5, "--buffer-size", 40_000, "--save-buffer-name", file)
+    train("classic/classic_sac.py", *flags)
+    command = ("offline/classic_offline.py", "--task", "Pendulum-v1", "--load-buffer-name", file)
+    td3_bc, imitation = rounds(lambda algo: train(*command, "--algo", algo), ["td3bc", "bc"])
+    assert td3_bc["final_reward"] > imitation["final_reward"]
+
+
+@pytest.mark.parametrize("algo", ["dqn", "rainbow"])
+def test_the_other_methods_on_pong(over_seeds, algo):
+    flags = ("--algo", algo, "--stop-reward", 19, "--epoch", 62)  # under 1,000,000 steps
+    (result,) = over_seeds("atari/atari_dqn.py", *flags, seeds=[0])
+    assert result["final_reward"] >= 18
+
+
+def test_breakout_passes_the_human_score(over_seeds):
+    flags = ("--task", "BreakoutNoFrameskip-v4", "--stop-reward", 40, "--max-minutes", 30)
+    (result,) = over_seeds("atari/atari_qrdqn.py", *flags, seeds=[1])
+    assert result["final_reward"] > 30.5
+
+
+def test_volumes(rounds, train):
+    random_play = ("--epoch", 0, "--eps-test", 1, "--test-num", 2000)
+    agent, chance = rounds(lambda flags: train("volume/volume_dqn.py", *flags), [(), random_play])
+    assert agent["final_reward"] >= 0.8 > 0.1 > chance["final_reward"] and agent["seconds"] <= 900

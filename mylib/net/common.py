@@ -94,11 +94,11 @@ class Net(nn.Module):
         self.softmax = softmax
         self.num_atoms = num_atoms
         self.use_dueling = dueling_param is not None
-        self.encoder, self._concat = None, concat
+        self._encoder, self._concat = None, concat
         if isinstance(state_shape, Encoder):
             # Plain numbers need none, which leaves the fast paths open.
             is_plain = type(state_shape) is Vector and state_shape.white == 1
-            self.encoder, state_shape = None if is_plain else state_shape, state_shape.output_dim
+            self._encoder, state_shape = None if is_plain else state_shape, state_shape.output_dim
         action_dim = int(np.prod(action_shape)) * num_atoms
         input_dim = int(np.prod(state_shape)) + (action_dim if concat else 0)
         output_dim = 0 if concat or self.use_dueling else action_dim
@@ -122,8 +122,8 @@ class Net(nn.Module):
             self.output_dim = self.Q.output_dim
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
-        if self.encoder is not None and not self._concat:
-            obs, state = self.encoder(obs, state)
+        if self._encoder is not None and not self._concat:
+            obs, state = self._encoder(obs, state)
         x = self.model(obs)
         if self.use_dueling:
             x = dueling(self._by_action(self.V(x)), self._by_action(self.Q(x)))

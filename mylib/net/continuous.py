@@ -104,10 +104,10 @@ class Critic(nn.Module):
 
     def forward(self, obs: Any, act: Any = None, info: Any = None) -> Tensor:
         net = self.preprocess
-        if isinstance(net, Net) and net.encoder is not None:
+        if isinstance(net, Net) and net._encoder is not None:
             if act is None:
                 return self.last(net(obs)[0])
-            obs, _ = net.encoder(obs)
+            obs, _ = net._encoder(obs)
         inputs = [obs] if act is None else [obs, act]
         tensors = (torch.as_tensor(x, dtype=torch.float32, device=self.device) for x in inputs)
         return self.last(net(torch.cat([x.reshape(len(x), -1) for x in tensors], 1))[0])

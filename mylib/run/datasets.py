@@ -14,7 +14,7 @@ from mylib.data import Origin, PrioritizedReplayBuffer, ReplayBuffer
 from mylib.data.checks import require_actions_in_range, require_fit
 from mylib.data.files import AssumptionWarning, load_buffer
 from mylib.data.files.guards import reading
-from mylib.data.origin import is_scaled
+from mylib.data.origin import is_scaled, same_bounds
 
 _MAX_ACTIONS = 2**16  # when only the file tells how many there are
 
@@ -69,22 +69,19 @@ def _note(text: str) -> None:
 def _scale_actions(buffer: ReplayBuffer, stated: Any, own: spaces.Box) -> None:
     """Bring the actions into -1 to 1, from the space that the file states or else the env's."""
     space = own if stated is None else stated
-    act = buffer.act[np.arange(buffer.maxsize)]
-    if not isinstance(space, spaces.Box) or space.shape != own.shape:
+    if not (same_bounds(space, own) or is_scaled(space, own)):
         raise UsageError(f"its actions are from {space}, not {own}")
+    if not own.is_bounded():
+        raise UsageError("its actions have no known bounds; give a --task that has some")
+    act = buffer.act[np.arange(buffer.maxsize)]
     if not isinstance(act, np.ndarray) or act.size != len(act) * own.low.size:
         raise UsageError(f"its actions do not have the shape {own.shape}")
-    if not (space.is_bounded() and own.is_bounded()):
-        raise UsageError("its actions have no known bounds; give a --task that has some")
-    if space != own and not is_scaled(space, own):
-        raise UsageError(f"its actions are from {space}, not {own}")
     if stated is None:
         _note(f"taking the actions to be from {own}")
     span = np.maximum(space.high - space.low, np.finfo(np.float32).tiny)
     scaled = (act.reshape(-1, *own.shape) - space.low) * 2 / span - 1
-    buffer._store.columns["act"] = scaled.clip(-1, 1).astype(
-        np.float32
-    )  # as the env was given them
+    # Noise may have taken an action past the bounds, but the env was given it clipped.
+    buffer._store.columns["act"] = scaled.clip(-1, 1).astype(np.float32)
 
 
 def _observations_of(buffer: ReplayBuffer, stated: spaces.Space[Any] | None) -> spaces.Space[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.tensorboard import SummaryWriter
-from toys import ROOT, Fixed, cartpole_parts, counters
+from toys import ROOT, Fixed, cartpole_parts, counters, same_weights
 
 from mylib.data import Batch, Collector, ReplayBuffer, to_torch_as
 from mylib.env import DummyVectorEnv
@@ -91,6 +91,21 @@ def test_a_subclass_may_use_tianshous_private_names():
         for kind in (Own, DQNPolicy)
     ]
     assert losses[0] == pytest.approx(losses[1])
+
+
+def test_a_subclass_may_give_its_own_meaning_to_encoder_and_tau():
+    class Doubling(Net):
+        def forward(self, obs, state=None, info=None):
+            return super().forward(self.encoder(obs), state)
+
+    net = Doubling(1)
+    net.encoder = lambda obs: obs * 2
+    assert net(np.ones((1, 1)))[0] == 2
+    policy, collector, _ = cartpole_parts()
+    policy.tau = 0.03
+    policy.update(8, collector.buffer)
+    policy.sync_weight()
+    assert same_weights(policy.model, policy.model_old)
 
 
 def test_save_fn_is_accepted_with_a_warning():

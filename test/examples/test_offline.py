@@ -7,11 +7,12 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from PIL import Image
-from toys import ROOT, assert_same, load_example
+from toys import ROOT, assert_same, load_example, row
 
 from mylib.core import UsageError
-from mylib.data import Origin
+from mylib.data import Origin, ReplayBuffer
 from mylib.data.files import convert, load_buffer
 from mylib.env import make_env
 from mylib.run import parse_settings
@@ -139,6 +140,18 @@ def test_continuous_actions_are_scaled_once_whatever_units_the_file_has(pendulum
             np.testing.assert_allclose(load_for(file, lazy, wanted)[:50].act, rows.act, atol=1e-6)
     with pytest.raises(UsageError, match="no known bounds"):
         load_for(flat, lazy, Origin())
+
+
+def test_wide_actions_are_scaled_from_a_lazy_file_whose_space_has_another_type(tmp_path):
+    buffer, act = ReplayBuffer(5), np.arange(8.0) + 1
+    buffer.origin = Origin(action_space=spaces.Box(0, 8, (8,), np.float64))
+    buffer.add(row([0.0], act=act, obs_next=[0.0]))
+    buffer.save_hdf5(file := tmp_path / "a.hdf5")
+    loaded = load_for(file, True, Origin(action_space=spaces.Box(0, 8, (8,))))
+    assert loaded[:].act.tolist() == [(act / 4 - 1).tolist()]
+    for wrong in (spaces.Box(0, 9, (8,)), spaces.Box(0, 8, (7,))):
+        with pytest.raises(UsageError, match="its actions are from Box"):
+            load_for(file, True, Origin(action_space=wrong))
 
 
 def test_masks_and_discrete_observations_go_through_a_file(tmp_path):

@@ -15,9 +15,9 @@ from mylib.net.heads import dueling
 
 def parts_of(net: nn.Module) -> list[list[Dense]] | None:
     """The layers of the trunk, then of any value and advantage heads, if all are plain."""
-    if type(net) is not Net or has_hooks(net) or net.softmax or net.num_atoms > 1:
+    if type(net) is not Net or has_hooks(net):
         return None
-    if net.encoder is not None:
+    if net.softmax or net.num_atoms > 1 or net._encoder is not None:
         return None
     parts = []
     for name in ("model", "V", "Q") if net.use_dueling else ("model",):

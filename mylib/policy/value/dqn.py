@@ -75,7 +75,7 @@ class DQNPolicy(BasePolicy):
         self.model = model
         self.optim = optim
         self.eps = 0.0
-        self.tau = tau
+        self._copied_share = tau
         # Subclasses written for Tianshou use these names.
         self._gamma = discount_factor
         self._n_step = estimation_step
@@ -104,8 +104,8 @@ class DQNPolicy(BasePolicy):
 
     def sync_weight(self) -> None:
         """Move the target network `tau` of the way to the online one."""
-        if self.tau < 1:
-            self._follow(self.model_old, self.model, self.tau)
+        if self._copied_share < 1:
+            self._follow(self.model_old, self.model, self._copied_share)
         else:
             self.model_old.load_state_dict(self.model.state_dict())
         self._target_copies += 1
