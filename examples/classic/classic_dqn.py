@@ -66,7 +66,10 @@ CARTPOLE = dict(
     step_per_epoch=2500, stop_reward=500.0,  # above the threshold, so fresh episodes clear it too
     v_min=0.0, v_max=200.0,
 )
-ACROBOT = dict(v_max=0.0, test_num=50, stop_reward=-84.0)
+ACROBOT = dict(
+    hidden_sizes=(64, 64), gamma=0.98, n_step=3, average_updates=200, update_per_step=0.2,
+    eps_train_final=0.02, v_min=-50.0, v_max=0.0, test_num=100, stop_reward=-84.0,
+)
 # Tianshou's settings for its own CartPole test.
 REFERENCE = dict(
     hidden_sizes=(128, 128, 128, 128), dueling=False, gamma=0.9, n_step=3, target_update_freq=320,

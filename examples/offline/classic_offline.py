@@ -59,10 +59,10 @@ class Settings(OfflineSettings, GymSettings):
     stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
 
 
-RECIPES = {
-    "CartPole-v1": dict(stop_reward=500.0),  # so that fresh episodes clear the threshold
-    "Pendulum-v1": dict(gamma=0.98, tau=0.02, epoch=10, update_per_epoch=1000, test_num=50),
-}
+CARTPOLE = dict(stop_reward=500.0)  # so that fresh episodes clear the threshold
+# At the paper's alpha, imitating random play holds the agent back.
+PENDULUM = dict(hidden_sizes=(64, 64), gamma=0.98, tau=0.02, alpha=50.0, epoch=10, test_num=50)
+RECIPES = {"CartPole-v1": CARTPOLE, "Pendulum-v1": PENDULUM}
 
 
 def continuous_policy(cfg: Settings, observations: Any, actions: Any, buffer: Any) -> BasePolicy:
