@@ -61,7 +61,8 @@ def test_what_offline_pong_is_compared_with(rounds, train, pong_file):
 @pytest.mark.parametrize("algo", ["dqn", "c51", "qrdqn", "iqn", "rainbow"])
 @pytest.mark.parametrize(("task", "least"), [("CartPole-v1", 475), ("Acrobot-v1", -90)])
 def test_each_value_method(over_seeds, algo, task, least):
-    (result,) = over_seeds("classic/classic_dqn.py", "--task", task, "--algo", algo, seeds=[0])
+    seeds = [1 if algo == "iqn" else 0]  # 0 played a part in tuning IQN
+    (result,) = over_seeds("classic/classic_dqn.py", "--task", task, "--algo", algo, seeds=seeds)
     assert result["final_reward"] >= least
 
 

@@ -31,6 +31,7 @@ class Settings(GymSettings):
     dueling: bool = True  # learn the state's value and the actions' advantages apart
     noisy_std: NonNegative[float] = 0.0  # above 0, the layers' weights start this noisy
     num_atoms: Positive[int] = 51  # c51's atoms, or qrdqn's quantiles
+    num_cosines: Positive[int] = 4  # iqn: per fraction; many make its values rough
     v_min: float = -100.0  # c51: the lowest return
     v_max: float = 100.0  # and the highest
     huber: bool = False  # use the Huber form of the loss; c51's has none
@@ -103,8 +104,8 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> DQNPolicy:
             partial(QRDQNPolicy, num_quantiles=cfg.num_atoms),
         )
     elif cfg.algo == "iqn":
-        head = dict(hidden_sizes=cfg.hidden_sizes[-1:], dueling=cfg.dueling, **layers)
-        net, kind = ImplicitQuantileNetwork(mlp(), int(actions.n), **head), IQNPolicy
+        sizes = (int(actions.n), cfg.hidden_sizes[-1:], cfg.num_cosines)
+        net, kind = ImplicitQuantileNetwork(mlp(), *sizes, dueling=cfg.dueling, **layers), IQNPolicy
     else:
         net = q_net(num_atoms=cfg.num_atoms, softmax=True)
         kind = partial(C51Policy, num_atoms=cfg.num_atoms, v_min=cfg.v_min, v_max=cfg.v_max)
