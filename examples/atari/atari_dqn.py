@@ -90,25 +90,26 @@ ALGOS = {"iqn": dict(huber=True), "rainbow": RAINBOW}
 
 
 def make_network(cfg: Settings, frames: tuple[int, int, int], actions: int) -> torch.nn.Module:
+    c, h, w = frames
     noisy, atoms = cfg.noisy_std > 0, 1 if cfg.algo == "dqn" else cfg.num_atoms
     linear = partial(NoisyLinear, noisy_std=cfg.noisy_std) if noisy else torch.nn.Linear
     head: dict = dict(device=cfg.device, dueling=cfg.dueling, linear_layer=linear)
     if cfg.network == "compact":
         pixels: dict = dict(white=1.0 if cfg.scale_obs else 255.0, gains=cfg.gains)
         if cfg.algo == "iqn":
-            features = atari.CompactFeatures(*frames, cfg.device, **pixels)
+            features = atari.CompactFeatures(c, h, w, cfg.device, **pixels)
             return ImplicitQuantileNetwork(features, actions, [128], **head)
         if cfg.algo == "dqn":
-            return atari.CompactDQN(*frames, actions, **pixels, **head)
-        return atari.CompactC51(*frames, actions, atoms, **pixels, **head)
+            return atari.CompactDQN(c, h, w, actions, **pixels, **head)
+        return atari.CompactC51(c, h, w, actions, atoms, **pixels, **head)
     if cfg.algo == "iqn":
-        convolutions = atari.DQN(*frames, actions, cfg.device, features_only=True)
+        convolutions = atari.DQN(c, h, w, actions, cfg.device, features_only=True)
         return ImplicitQuantileNetwork(convolutions, actions, [512], **head)
     if cfg.dueling or noisy:
-        return atari.Rainbow(*frames, actions, atoms, cfg.noisy_std, cfg.device, cfg.dueling, noisy)
+        return atari.Rainbow(c, h, w, actions, atoms, cfg.noisy_std, cfg.device, cfg.dueling, noisy)
     if cfg.algo == "dqn":
-        return atari.DQN(*frames, actions, cfg.device)
-    return atari.C51(*frames, actions, atoms, cfg.device)
+        return atari.DQN(c, h, w, actions, cfg.device)
+    return atari.C51(c, h, w, actions, atoms, cfg.device)
 
 
 def main(cfg: Settings) -> None:

@@ -54,18 +54,24 @@ class Priorities:
     def assign(self, index: np.ndarray, errors: np.ndarray) -> None:
         """Make |errors| the priorities of the stored rows `index`, or raise and change nothing."""
         priorities = np.abs(errors, dtype=float) + _LEAST
-        if not (highest := priorities.max()) <= _MOST:
-            wrong = (~(priorities <= _MOST)).argmax()
+        # On so few numbers, these are several times as fast as `max` and `min`. A NaN wins.
+        top, bottom = priorities.argmax(), priorities.argmin()
+        if not (highest := priorities.item(top)) <= _MOST:
             raise NonFiniteError(
-                f"row {index[wrong]} was given the priority {errors[wrong]}, which is not a finite "
+                f"row {index[top]} was given the priority {errors[top]}, which is not a finite "
                 "float32; no priority was changed"
             )
-        self.highest = max(self.highest, float(highest))
-        self.lowest = min(self.lowest, float(priorities.min()))
+        self.highest = max(self.highest, highest)
+        self.lowest = min(self.lowest, priorities.item(bottom))
         self.masses[index] = masses = priorities**self.alpha
         if self._store.stack_num > 1:
             masses = masses * (self._chances.get(index) > 0)
         self._chances.set(index, masses)
+
+    def holds(self, index: np.ndarray) -> bool:
+        """Whether all are stored rows. Only those have a mass, which is the quickest way to tell."""
+        is_inside = index.view(np.uint64) < len(self.masses)  # a negative one looks huge
+        return np.count_nonzero(self.masses.take(index, mode="clip") * is_inside) == index.size
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if (index := self._chances.draw(count, rng)) is None:

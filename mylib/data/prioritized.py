@@ -60,7 +60,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def update_weight(self, index: Any, new_weight: Any) -> None:
         """Make the size of each error in `new_weight` its row's priority."""
         index, is_tensor = self._checked_index(index).ravel(), isinstance(new_weight, Tensor)
-        errors = np.ravel(tree.as_array(new_weight) if is_tensor else new_weight)
+        errors = (tree.as_array if is_tensor else np.asarray)(new_weight).ravel()
         if errors.dtype.kind not in "biuf" or len(errors) not in (1, len(index)):
             raise UsageError(
                 f"expected a real priority for each of {len(index)} rows, "
@@ -76,6 +76,11 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def _prioritize(self, alpha: float, beta: float, weight_norm: bool) -> None:
         full_stacks = self.options["sample_avail"]
         self._priorities = Priorities(self._store, full_stacks, alpha, beta, weight_norm)
+
+    def _checked_index(self, index: Any) -> np.ndarray:
+        if type(index) is np.ndarray and index.dtype == np.int64 and self._priorities.holds(index):
+            return index
+        return super()._checked_index(index)
 
     def _batch_weights(self, index: np.ndarray) -> np.ndarray:
         weights = self.get_weight(index)

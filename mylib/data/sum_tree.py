@@ -6,6 +6,7 @@ import numpy as np
 _SHIFT = 5
 _WIDTH = 1 << _SHIFT
 _MOST_ROOTS = 1024
+_ONES = np.ones(_WIDTH)
 
 
 class SumTree:
@@ -25,7 +26,7 @@ class SumTree:
         for level in self._levels:
             level.put(index, weights)
             index = index >> _SHIFT
-            weights = level.take(index, 0).sum(1)
+            weights = level.take(index, 0).dot(_ONES)
         self._roots[index] = weights
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray | None:

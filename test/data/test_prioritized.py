@@ -103,6 +103,8 @@ def test_reset_clears_priorities():
     with pytest.raises(UsageError, match="empty buffer"):
         buffer.sample(1)
     buffer.add(row(0))
+    with pytest.raises(IndexError, match="holds no row 1"):
+        buffer.update_weight(np.array([1]), 1.0)
     assert set(buffer.sample_indices(50)) == {0} and buffer.get_weight(0) == 1
 
 
@@ -116,6 +118,8 @@ def test_reset_clears_priorities():
         ([0, 1], ["9", None], UsageError, "real priority"),
         ([0, 1], [9, 1j], UsageError, "real priority"),
         ([0, 2], [9, 9], IndexError, "holds no row 2"),
+        (np.array([0, 2]), [9, 9], IndexError, "holds no row 2"),
+        (np.array([0, -3]), [9, 9], IndexError, "out of bounds"),
     ],
 )
 def test_a_bad_priority_is_refused_and_changes_nothing(index, priorities, kind, message):
