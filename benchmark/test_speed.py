@@ -91,9 +91,10 @@ def test_drawing_is_flat_in_the_buffers_size(results):
     assert large >= 0.8 * small
 
 
-def test_drawing_and_updating_priorities(ratios):
-    title = "Prioritised draws/s from 1,000,000 rows"
-    assert ratios(title, [SCRIPT, TIANSHOU], "prioritize", 1_000_000)[SCRIPT] >= 1
+@pytest.mark.parametrize("reads", [1, 0], ids=["rows", "indices"])
+def test_drawing_and_updating_priorities(ratios, reads):
+    title = f"Prioritised {'batches' if reads else 'indices'}, draws/s"
+    assert ratios(title, [SCRIPT, TIANSHOU], "prioritize", 1_000_000, reads)[SCRIPT] >= 1
 
 
 def test_offline_cql(ratios):

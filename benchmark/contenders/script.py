@@ -79,8 +79,8 @@ def draw(rows) -> Work:
     return Work(advance, work.DRAWS)
 
 
-def prioritize(rows) -> Work:
-    """Draws rows, finds their importance weights and gives them new priorities. It reads none."""
+def prioritize(rows, reads) -> Work:
+    """Draws tiny rows with their importance weights, and gives them new priorities."""
     rng, rings = np.random.default_rng(0), np.arange(work.PRIORITIZED_RINGS)
     buffer = data.PrioritizedVectorReplayBuffer(rows, len(rings), alpha=0.6, beta=0.4)
     zeros, going = np.zeros(len(rings)), np.zeros(len(rings), bool)
@@ -92,8 +92,10 @@ def prioritize(rows) -> Work:
 
     def advance():
         for error in errors:
-            indices = buffer.sample_indices(32)
-            buffer.get_weight(indices)
+            if reads:
+                _, indices = buffer.sample(32)
+            else:
+                buffer.get_weight(indices := buffer.sample_indices(32))
             buffer.update_weight(indices, error)
 
     return Work(advance, work.DRAWS)

@@ -69,9 +69,13 @@ class Priorities:
         self._chances.set(index, masses)
 
     def holds(self, index: np.ndarray) -> bool:
-        """Whether all are stored rows. Only those have a mass, which is the quickest way to tell."""
-        is_inside = index.view(np.uint64) < len(self.masses)  # a negative one looks huge
-        return np.count_nonzero(self.masses.take(index, mode="clip") * is_inside) == index.size
+        """Whether all are stored rows. Only those have a mass, which is the quickest sign."""
+        if not index.size or index.item(index.argmin()) < 0:
+            return False
+        try:
+            return np.count_nonzero(self.masses.take(index)) == index.size
+        except IndexError:
+            return False
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if (index := self._chances.draw(count, rng)) is None:

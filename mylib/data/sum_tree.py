@@ -3,8 +3,8 @@
 import numpy as np
 
 # NumPy's cost is per call, so the tree is wide and shallow: a million leaves are two levels down.
-_SHIFT = 5
-_WIDTH = 1 << _SHIFT
+_WIDTH = 32
+_SHIFT = np.array(5)  # with a plain int, a shift takes twice as long
 _MOST_ROOTS = 1024
 _ONES = np.ones(_WIDTH)
 
@@ -31,14 +31,14 @@ class SumTree:
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray | None:
         """`count` positions, with replacement, or None if every weight is 0."""
-        sums = self._roots.cumsum()
+        sums = np.add.accumulate(self._roots)
         if not sums[-1]:
             return None
         # A new number for each level, in place of the last one's remainder, which could be rounded
         # past the last child that has any weight.
-        shares = rng.random((1 + len(self._levels), count, 1))
-        index = sums.searchsorted(shares[-1, :, 0] * sums[-1], "right")
+        shares = rng.random((1 + len(self._levels), count))
+        index = sums.searchsorted(shares[-1] * sums[-1], "right")
         for level, share in zip(reversed(self._levels), shares):
-            sums = level.take(index, 0).cumsum(1)
-            index = (index << _SHIFT) + (sums > share * sums[:, -1:]).argmax(1)
+            sums = np.add.accumulate(level.take(index, 0), 1)
+            index = (index << _SHIFT) + (sums > (share * sums[:, -1])[:, None]).argmax(1)
         return index
