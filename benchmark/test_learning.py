@@ -77,7 +77,8 @@ def test_td3_bc_beats_imitation_on_mixed_play(rounds, train, tmp_path):
     flags = ("--random-share", 0.5, "--buffer-size", 40_000, "--save-buffer-name", file)
     train("classic/classic_sac.py", *flags)
     command = ("offline/classic_offline.py", "--task", "Pendulum-v1", "--load-buffer-name", file)
-    td3_bc, imitation = rounds(lambda algo: train(*command, "--algo", algo), ["td3bc", "bc"])
+    cases = [("td3bc",), ("td3bc", "--alpha", 2.5), ("bc",)]
+    td3_bc, _, imitation = rounds(lambda flags: train(*command, "--algo", *flags), cases)
     assert td3_bc["final_reward"] > imitation["final_reward"]
 
 
@@ -92,6 +93,12 @@ def test_breakout_passes_the_human_score(over_seeds):
     flags = ("--task", "BreakoutNoFrameskip-v4", "--stop-reward", 40, "--max-minutes", 30)
     (result,) = over_seeds("atari/atari_qrdqn.py", *flags, seeds=[1])
     assert result["final_reward"] > 30.5
+
+
+def test_sticky_pong_is_won(over_seeds):
+    flags = ("--task", "ALE/Pong-v5", "--epoch", 7, "--test-from-reward", 0)
+    (result,) = over_seeds("atari/atari_qrdqn.py", *flags, seeds=[0])
+    assert result["final_reward"] > 0
 
 
 def test_volumes(rounds, train):
