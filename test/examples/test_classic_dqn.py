@@ -214,13 +214,14 @@ def test_a_second_ctrl_c_skips_the_last_tests(tmp_path, monkeypatch):
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)
 
+    before = signal.getsignal(signal.SIGINT)  # a shell's background job ignores it
     monkeypatch.setattr(Run, "should_halt", impatient)
     with pytest.raises(SystemExit) as stop:
         train(tmp_path)
     run = only_run(tmp_path)
     assert stop.value.code == 130 and (run / "policy.pth").exists()
     assert (result_of(run)["ended_by"], result_of(run)["final_reward"]) == ("interrupt", None)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is before
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals")
