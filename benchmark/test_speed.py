@@ -71,6 +71,10 @@ def test_dqn_on_cartpole(ratios):
     assert ratio[OURS] >= 3
 
 
+def test_ppo_on_cartpole(ratios):
+    assert ratios("PPO on CartPole, steps/s", [OURS, SCRIPT, *ONLINE_PEERS], "ppo")[OURS] >= 2
+
+
 def test_collecting(ratios):
     ratio = ratios("Collecting CartPole, steps/s", [OURS, SCRIPT, *ONLINE_PEERS], "collect")
     assert ratio[OURS] >= 2

@@ -28,6 +28,10 @@ def cartpole():
     return script.cartpole(gym.make_vec("CartPole-v1", work.ENVS))
 
 
+def ppo():
+    return script.ppo(gym.make_vec("CartPole-v1", work.PPO_ENVS), dist_fn=None)
+
+
 def collect():
     return script.collect(gym.make_vec("CartPole-v1", work.COLLECTING_ENVS))
 

@@ -10,9 +10,9 @@ import work
 from work import ENVS, QUANTILES, Work
 
 PACKAGE = os.environ["PACKAGE"]
-data, env, policies, trainers, nets = (
+data, env, policies, trainers, nets, heads = (
     import_module(f"{PACKAGE}.{part}")
-    for part in ("data", "env", "policy", "trainer", "utils.net.common")
+    for part in ("data", "env", "policy", "trainer", "utils.net.common", "utils.net.discrete")
 )
 FRAMES = dict(stack_num=4, ignore_obs_next=True, save_only_last_obs=True)
 QUIET = dict(verbose=False, show_progress=False)
@@ -49,6 +49,22 @@ def cartpole(envs=None) -> Work:
     envs = envs or env.DummyVectorEnv([work.cartpole] * ENVS)
     buffer = data.VectorReplayBuffer(20_000, ENVS)
     return training(small_dqn(), envs, buffer, work.CARTPOLE_STEPS, 64)
+
+
+def ppo(envs=None, dist_fn=lambda logits: torch.distributions.Categorical(logits=logits)) -> Work:
+    trunks = [nets.Net(4, 0, work.PPO_HIDDEN, activation=torch.nn.Tanh) for _ in range(2)]
+    actor, critic = heads.Actor(trunks[0], 2, softmax_output=False), heads.Critic(trunks[1])
+    optim = torch.optim.Adam(nets.ActorCritic(actor, critic).parameters(), lr=3e-4, eps=1e-5)
+    actions = work.cartpole().action_space
+    policy = policies.PPOPolicy(
+        actor, critic, optim, dist_fn, action_space=actions, action_scaling=False, **work.PPO_LOSS
+    )
+    envs = envs or env.DummyVectorEnv([work.cartpole] * work.PPO_ENVS)
+    buffer = data.VectorReplayBuffer(2 * work.ROLLOUT, work.PPO_ENVS)  # envs' shares may differ
+    collector = data.Collector(policy, envs, buffer)
+    counts = (1, work.ROLLOUT, work.PASSES, 1, work.MINIBATCH, work.ROLLOUT)
+    advance = partial(trainers.onpolicy_trainer, policy, collector, None, *counts, **QUIET)
+    return timed(advance, work.ROLLOUT, policy)
 
 
 def collect(envs=None) -> Work:

@@ -1,10 +1,12 @@
 """The jobs in Stable-Baselines3 and sb3-contrib, whose targets are not double Q."""
 
+from functools import partial
+
 import numpy as np
 import work
 from gymnasium import spaces
 from sb3_contrib import QRDQN
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
@@ -57,6 +59,22 @@ def small_dqn(count, updates):
 
 def cartpole() -> Work:
     return training(small_dqn(ENVS, 1), work.CARTPOLE_STEPS)
+
+
+def ppo() -> Work:
+    model = PPO(
+        "MlpPolicy",
+        DummyVecEnv([work.cartpole] * work.PPO_ENVS),
+        n_steps=work.ROLLOUT // work.PPO_ENVS,
+        batch_size=work.MINIBATCH,
+        n_epochs=work.PASSES,
+        policy_kwargs={"net_arch": work.PPO_HIDDEN},
+        device="cpu",
+        **work.PPO_LOSS,
+    )
+    model.set_logger(Logger(None, []))
+    advance = partial(model.learn, work.ROLLOUT, reset_num_timesteps=False)
+    return Work(advance, work.ROLLOUT, model.policy.optimizer)
 
 
 def collect() -> Work:

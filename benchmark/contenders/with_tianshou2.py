@@ -2,14 +2,17 @@
 
 import gymnasium as gym
 import work
-from tianshou.algorithm import DQN, QRDQN, DiscreteCQL
+from tianshou.algorithm import DQN, PPO, QRDQN, DiscreteCQL
 from tianshou.algorithm.algorithm_base import policy_within_training_step
 from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
 from tianshou.algorithm.modelfree.qrdqn import QRDQNPolicy
+from tianshou.algorithm.modelfree.reinforce import ProbabilisticActorPolicy
 from tianshou.algorithm.optim import AdamOptimizerFactory
 from tianshou.data import Batch, Collector, VectorReplayBuffer
 from tianshou.env import DummyVectorEnv
 from tianshou.utils.net.common import Net
+from tianshou.utils.net.discrete import DiscreteActor, DiscreteCritic
+from torch import distributions, nn
 from work import ENVS, Work
 
 FRAMES = dict(stack_num=4, ignore_obs_next=True, save_only_last_obs=True)
@@ -75,6 +78,27 @@ def small_dqn():
 def cartpole() -> Work:
     buffer = VectorReplayBuffer(20_000, ENVS)
     return training(small_dqn(), work.cartpole, buffer, work.CARTPOLE_STEPS, 64)
+
+
+def ppo() -> Work:
+    trunks = [Net(state_shape=4, hidden_sizes=work.PPO_HIDDEN, activation=nn.Tanh) for _ in "ac"]
+    policy = ProbabilisticActorPolicy(
+        actor=DiscreteActor(preprocess_net=trunks[0], action_shape=2, softmax_output=False),
+        dist_fn=lambda logits: distributions.Categorical(logits=logits),
+        action_space=gym.spaces.Discrete(2),
+        action_scaling=False,
+    )
+    critic, optim = DiscreteCritic(preprocess_net=trunks[1]), AdamOptimizerFactory(3e-4, eps=1e-5)
+    algorithm = PPO(policy=policy, critic=critic, optim=optim, **work.PPO_LOSS)
+    buffer = VectorReplayBuffer(work.ROLLOUT, work.PPO_ENVS)
+    collector = collector_for(algorithm, work.cartpole, work.PPO_ENVS, buffer)
+
+    def step():
+        collector.reset_buffer(keep_statistics=True)
+        collector.collect(n_step=work.ROLLOUT)
+        algorithm.update(buffer=buffer, batch_size=work.MINIBATCH, repeat=work.PASSES)
+
+    return repeated(algorithm, 1, step, work.ROLLOUT)
 
 
 def collect() -> Work:

@@ -17,6 +17,9 @@ EPISODE_STEPS = 1000
 HIDDEN = [128, 128]
 # The units of work in one call, each under a second.
 PONG_STEPS, CARTPOLE_STEPS, DRAWS, UPDATES = 200, 1600, 100, 20
+# PPO has Stable-Baselines3's defaults, with its 2,048-step rollout shared among eight envs.
+PPO_ENVS, ROLLOUT, PASSES, MINIBATCH, PPO_HIDDEN = 8, 2048, 10, 64, [64, 64]
+PPO_LOSS = dict(vf_coef=0.5, ent_coef=0.0, max_grad_norm=0.5, gae_lambda=0.95)
 
 
 @dataclass

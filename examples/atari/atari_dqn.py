@@ -12,12 +12,12 @@ from mylib.env import make_atari_env, wrap_deepmind
 from mylib.net import atari
 from mylib.net.discrete import ImplicitQuantileNetwork, NoisyLinear
 from mylib.policy import C51Policy, DQNPolicy, IQNPolicy
-from mylib.run import Fraction, NonNegative, Positive, Run, RunSettings, parse_settings
+from mylib.run import BonusSettings, Fraction, NonNegative, Positive, Run, parse_settings
 from mylib.trainer import OffpolicyTrainer
 
 
 @dataclass(frozen=True)
-class Settings(RunSettings):
+class Settings(BonusSettings):
     """Q-learning on an Atari game. Steps are the agent's, summed over envs; each is 4 frames."""
 
     task: str = "PongNoFrameskip-v4"  # a NoFrameskip-v4 or ALE/...-v5 id
@@ -65,6 +65,7 @@ class Settings(RunSettings):
     stop_reward: float | None = None  # stop at this test mean; by default 20 for Pong
     test_from_reward: float | None = None  # skip tests until training games average this
     confirm_num: NonNegative[int] = 0  # games added to a test that would stop the run
+    bonus_scale: NonNegative[float] | None = 0.01  # the bonus's weight
     save_buffer_name: str | None = None  # at the end, record --buffer-size steps to this file
 
 
@@ -145,6 +146,7 @@ def main(cfg: Settings) -> None:
             clip_loss_grad=cfg.huber,
             tau=cfg.tau,
             average_updates=cfg.average_updates,
+            bonus=cfg.make_bonus(env.observation_space, env.action_space, newest=1),
         ).to(cfg.device)
         run.start(policy, partial(wrap_deepmind, cfg.task, False, False, **frames))
 

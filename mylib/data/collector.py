@@ -67,6 +67,8 @@ class Collector:
         if not self.env_num:
             raise UsageError("a Collector needs at least one env")
         self.buffer = _checked_buffer(buffer, self.env_num)
+        # Only steps that are kept may be counted by a bonus.
+        self._annotates = buffer is not None
         self.preprocess_fn = preprocess_fn
         self.exploration_noise = exploration_noise
         self.max_episode_steps = max_episode_steps
@@ -277,6 +279,7 @@ class Collector:
             if not wanted.any():
                 return ids[:0]
             rows, ids = rows[wanted], ids[wanted]
+        first = self._tally.lengths[ids] == 0
         self._tally.add(ids, to_numpy(rows.rew))
         ended = done = rows.terminated | rows.truncated
         if owed is not None and self.max_episode_steps:
@@ -287,7 +290,7 @@ class Collector:
                 rows.truncated, done = rows.truncated | cut, done | cut
         if self._held_writes is not None:  # the policy may reuse its arrays meanwhile
             rows = copy.deepcopy(rows)
-        self._write(partial(self._add, rows, ids, done, outcome))
+        self._write(partial(self._add, rows, ids, first, done, outcome))
         outcome.steps += len(ids)
         if not len(last := done.nonzero()[0]):
             return last
@@ -300,7 +303,11 @@ class Collector:
             owed[finished] -= 1
         return finished
 
-    def _add(self, rows: Batch, ids: np.ndarray, done: np.ndarray, outcome: Outcome) -> None:
+    def _add(
+        self, rows: Batch, ids: np.ndarray, first: np.ndarray, done: np.ndarray, outcome: Outcome
+    ) -> None:
+        if self._annotates and hasattr(self.policy, "_annotate"):
+            self.policy._annotate(rows, ids, first)
         *_, starts = self.buffer.add(rows, buffer_ids=ids)
         outcome.starts.extend(starts[done].tolist())
 

@@ -83,7 +83,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         return super()._checked_index(index)
 
     def _batch_weights(self, index: np.ndarray) -> np.ndarray:
-        weights = self.get_weight(index)
+        weights = self._priorities.weights(index)
         return weights / weights.max() if self._priorities.weight_norm and index.size else weights
 
     def _append(self, chunk: Batch, new_episode: bool = False) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 
 # NumPy's cost is per call, so the tree is wide and shallow: a million leaves are two levels down.
 _WIDTH = 32
-_SHIFT = np.array(5)  # with a plain int, a shift takes twice as long
+_SHIFT = np.array(_WIDTH.bit_length() - 1)  # with a plain int, a shift takes twice as long
 _MOST_ROOTS = 1024
 _ONES = np.ones(_WIDTH)
 

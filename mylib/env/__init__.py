@@ -1,7 +1,10 @@
-"""Vector environments and Atari. Importing this package loads neither torch nor ale-py."""
+"""Vector environments and games. Importing this package loads no torch, ale-py or minigrid."""
 
 from mylib.env.atari import make_atari_env, wrap_deepmind
-from mylib.env.registry import make_env
+from mylib.env.games import make_game_env
+from mylib.env.minigrid import make_minigrid_env
+from mylib.env.pixels import ClipRewards, WarpFrames
+from mylib.env.registry import is_atari, make_env
 from mylib.env.vector import (
     BaseVectorEnv,
     DummyVectorEnv,
@@ -13,13 +16,18 @@ from mylib.env.wrappers import MaskFromInfo, VectorEnvNormObs
 
 __all__ = [
     "BaseVectorEnv",
+    "ClipRewards",
     "DummyVectorEnv",
     "MaskFromInfo",
     "ShmemVectorEnv",
     "SubprocVectorEnv",
     "VectorEnvNormObs",
     "VectorEnvWrapper",
+    "WarpFrames",
+    "is_atari",
     "make_atari_env",
     "make_env",
+    "make_game_env",
+    "make_minigrid_env",
     "wrap_deepmind",
 ]

@@ -41,10 +41,20 @@ def conform(actions: Any, space: spaces.Space[Any], count: int) -> np.ndarray:
 
 def sample_legal(space: spaces.Space[Any], mask: np.ndarray | None) -> Any:
     """A random action. In a discrete space, only from those that `mask` allows."""
-    if mask is None or not isinstance(space, spaces.Discrete) or np.shape(mask) != (space.n,):
+    counts = choice_counts(space)
+    if mask is None or np.shape(mask) != (sum(counts),) or len(space.shape or ()) > 1:
         return space.sample()
-    require_legal_action(mask)
-    return space.sample(mask=(mask != 0).astype(np.int8))
+    parts = np.split((mask != 0).astype(np.int8), np.cumsum(counts)[:-1])
+    for part in parts:
+        require_legal_action(part)
+    return space.sample(mask=parts[0] if isinstance(space, spaces.Discrete) else tuple(parts))
+
+
+def choice_counts(space: spaces.Space[Any] | None) -> list[int]:
+    """How many choices each part of a Discrete or MultiDiscrete action has. Else there are none."""
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    return space.nvec.ravel().tolist() if isinstance(space, spaces.MultiDiscrete) else []
 
 
 def require_legal_action(mask: np.ndarray) -> None:

@@ -10,7 +10,7 @@ from mylib.core.rng import derive_seeds
 from mylib.env.atari_single import DeepMindAtari
 from mylib.env.atari_vector import AtariVectorEnv
 from mylib.env.preprocessing import Preprocessing
-from mylib.env.registry import find_spec, register_atari
+from mylib.env.registry import find_spec, is_atari
 
 
 def wrap_deepmind(
@@ -21,6 +21,7 @@ def wrap_deepmind(
     scale: bool = False,
     warp_frame: bool = True,
     *,
+    frame_size: int = 84,
     render_mode: str | None = None,
 ) -> gym.Env[Any, Any]:
     """One game, such as `PongNoFrameskip-v4` or `ALE/Pong-v5`, as a gymnasium env.
@@ -30,13 +31,12 @@ def wrap_deepmind(
         clip_rewards: give only the sign of each reward.
         frame_stack: the number of frames in an observation, or 0 for a bare frame.
         scale: give float32 from 0 to 1 in place of uint8.
-        warp_frame: give 84 × 84 grey frames in place of the RGB screen.
+        warp_frame: give grey frames, `frame_size` square, in place of the RGB screen.
         render_mode: "human" for a window or "rgb_array" for pictures.
     """
     game = gym.make(_atari_spec(env_id).id, frameskip=1, render_mode=render_mode)
-    return DeepMindAtari(
-        game, Preprocessing(episode_life, clip_rewards, frame_stack, bool(scale), warp_frame)
-    )
+    options = (episode_life, clip_rewards, frame_stack, bool(scale), warp_frame, frame_size)
+    return DeepMindAtari(game, Preprocessing(*options))
 
 
 def make_atari_env(
@@ -73,9 +73,8 @@ def make_atari_env(
 
 
 def _atari_spec(task: str) -> EnvSpec:
-    register_atari()
     spec = find_spec(task)
-    if not str(spec.entry_point).startswith("ale_py"):
+    if not is_atari(spec.id):
         raise UsageError(
             f"{task} is not an Atari game. Give an id such as PongNoFrameskip-v4 or ALE/Pong-v5."
         )

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from mylib.env.backend import Info
-from mylib.env.preprocessing import FRAME_SKIP, NOOP_MAX, WARPED, Preprocessing, game_info
+from mylib.env.preprocessing import FRAME_SKIP, NOOP_MAX, Preprocessing, game_info
 
 _NOOP, _FIRE = 0, 1
 _LUMA = np.array([9798, 19235, 3735], np.int32)  # ITU-R BT.601 in 15-bit fixed point
@@ -89,13 +89,13 @@ class DeepMindAtari(gym.Wrapper[Any, Any, Any, Any]):
 
     def _frame(self) -> np.ndarray:
         screen = np.maximum(self._screens[0], self._screens[-1])  # sprites flicker
-        return _warp(screen) if self._options.warp_frame else screen
+        return _warp(screen, self._options.frame_size) if self._options.warp_frame else screen
 
 
-def _warp(screen: np.ndarray) -> np.ndarray:
-    """Grey, then each of 84 × 84 pixels as the mean of the area that it covers."""
+def _warp(screen: np.ndarray, size: int = 84) -> np.ndarray:
+    """Grey, then each of `size` × `size` pixels as the mean of the area that it covers."""
     image = ((screen @ _LUMA + 2**14) >> 15).astype(np.float32)
-    for size in WARPED:
+    for _axis in range(2):
         rows, shares = _coverage(len(image), size)
         image = np.einsum("ok,okx->xo", shares, image[rows])
     return np.rint(image).astype(np.uint8)

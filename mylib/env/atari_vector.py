@@ -153,7 +153,9 @@ class _AleBackend(Backend):
         return list(self._stacks[:, -1].copy())
 
     def describe(self) -> tuple[str | None, dict[str, Any]]:
-        return self._task, {**asdict(self._options), "frame_skip": FRAME_SKIP, "noop_max": NOOP_MAX}
+        options = asdict(self._options)
+        del options["frame_size"]  # which the observation space tells
+        return self._task, {**options, "frame_skip": FRAME_SKIP, "noop_max": NOOP_MAX}
 
     def close(self) -> None:
         self._ale, self._closed = None, True  # ALE's threads end when it is deleted

@@ -9,7 +9,6 @@ from gymnasium.spaces import Box
 from mylib.core.errors import UsageError
 
 SCREEN = (210, 160, 3)
-WARPED = (84, 84)
 FRAME_SKIP = 4
 NOOP_MAX = 30
 
@@ -23,10 +22,13 @@ class Preprocessing:
     frame_stack: int = 4
     scale: bool = False
     warp_frame: bool = True
+    frame_size: int = 84
 
     def __post_init__(self) -> None:
         if self.frame_stack < 0:
             raise UsageError(f"frame_stack cannot be negative, got {self.frame_stack}")
+        if not 1 <= self.frame_size <= SCREEN[1]:
+            raise UsageError(f"frame_size must be from 1 to {SCREEN[1]}, got {self.frame_size}")
 
     @property
     def depth(self) -> int:
@@ -35,7 +37,7 @@ class Preprocessing:
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
-        return WARPED if self.warp_frame else SCREEN
+        return (self.frame_size, self.frame_size) if self.warp_frame else SCREEN
 
     def observation_space(self) -> Box:
         shape = (self.frame_stack, *self.frame_shape) if self.frame_stack else self.frame_shape

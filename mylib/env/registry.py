@@ -10,6 +10,12 @@ from gymnasium.envs.registration import EnvSpec
 from mylib.core.errors import UsageError
 
 gym.register("mylib/Volume-v0", "mylib.env.volume:VolumeEnv", max_episode_steps=30)
+gym.register(
+    "mylib/CartPoleNoVelocity-v0",
+    "mylib.env.cartpole:without_velocities",
+    reward_threshold=475.0,
+    max_episode_steps=500,
+)
 
 
 def make_env(task: str, **kwargs: Any) -> gym.Env[Any, Any]:
@@ -41,11 +47,19 @@ def find_spec(task: str) -> EnvSpec:
             ) from error
     if name not in gym.registry:
         register_atari()
+    if name not in gym.registry:
+        importlib.import_module("minigrid")  # registers its tasks
     if name in gym.registry:
         return gym.registry[name]
     nearest = _nearest_id(name)
     remedy = f"Did you mean {nearest}?" if nearest else "For an env of your own, write module:Id."
     raise UsageError(f"Unknown task {task!r}. {remedy}")
+
+
+def is_atari(task: str) -> bool:
+    """False too for a task that is not registered yet."""
+    register_atari()
+    return str(getattr(gym.registry.get(task), "entry_point", "")).startswith("ale_py")
 
 
 def _nearest_id(name: str) -> str | None:

@@ -24,6 +24,9 @@ class BaseLogger(ABC):
     def write(self, step_type: str, step: int, data: Any) -> None:
         """Record a dict of tagged numbers at `step` on the axis `step_type`."""
 
+    def write_image(self, tag: str, step: int, image: Any) -> None:  # noqa: B027 (optional)
+        """Record bytes [H, W, 3] at a gradient step."""
+
     def log_train_data(self, collect_result: dict[str, Any], step: int) -> None:
         if collect_result["n/ep"] > 0 and step - self.last_log_train_step >= self.train_interval:
             data = {

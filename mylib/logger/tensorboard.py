@@ -40,6 +40,9 @@ class TensorboardLogger(BaseLogger):
         if self.write_flush:
             self.flush()
 
+    def write_image(self, tag: str, step: int, image: Any) -> None:
+        self.writer.add_image(tag, image, global_step=step, dataformats="HWC")
+
     def flush(self) -> None:
         self.writer.flush()
 

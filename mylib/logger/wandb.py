@@ -75,6 +75,12 @@ class WandbLogger(TensorboardLogger):
             self._tags_with_axis.add(tag)
         self.wandb_run.log({**values, axis: step})
 
+    def write_image(self, tag: str, step: int, image: Any) -> None:
+        import wandb
+
+        super().write_image(tag, step, image)
+        self.wandb_run.log({tag: wandb.Image(image), "update/gradient_step": step})
+
     def flush(self) -> None:
         if self.writer is not None:
             self.writer.flush()

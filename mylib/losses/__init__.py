@@ -1,16 +1,20 @@
 """Pure functions of arrays and tensors. Losses give one value per sample, for callers to weight."""
 
 from mylib.losses.categorical import categorical_cross_entropy, project_onto_support
-from mylib.losses.gaussian import squashed_gaussian
+from mylib.losses.gaussian import gaussian_kl, squashed_gaussian
 from mylib.losses.offline import cql_gap, crr_weight
+from mylib.losses.ppo import clipped_surrogate, clipped_value_error
 from mylib.losses.quantile import quantile_huber, quantile_midpoints, quantile_pinball
 from mylib.losses.returns import gae, nstep_terms
 
 __all__ = [
     "categorical_cross_entropy",
+    "clipped_surrogate",
+    "clipped_value_error",
     "cql_gap",
     "crr_weight",
     "gae",
+    "gaussian_kl",
     "nstep_terms",
     "project_onto_support",
     "quantile_huber",

@@ -1,4 +1,4 @@
-"""Gaussian policies."""
+"""Gaussian policies and codes."""
 
 import math
 
@@ -16,3 +16,8 @@ def squashed_gaussian(mu: Tensor, sigma: Tensor, noise: Tensor) -> tuple[Tensor,
     act = torch.tanh(mu + sigma * noise)
     log_normal = -(noise.square() + math.log(2 * math.pi)) / 2 - sigma.log()
     return act, (log_normal - (1 - act.square() + _TINY).log()).sum(1, keepdim=True)
+
+
+def gaussian_kl(mu: Tensor, log_variance: Tensor) -> Tensor:
+    """Kingma and Welling 2014: the divergence [B] from the standard normal, given two [B, D]."""
+    return (mu.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2

@@ -76,12 +76,15 @@ class ActorProb(nn.Module):
         self, obs: Any, state: Any = None, info: Any = None
     ) -> tuple[tuple[Tensor, Tensor], Any]:
         features, state = self.preprocess(obs, state)
+        return self._head(features), state
+
+    def _head(self, features: Tensor) -> tuple[Tensor, Tensor]:
         mu = self.mu(features)
         if not self._unbounded:
             mu = mu.tanh() * self.max_action
         if self._c_sigma:
-            return (mu, self.sigma(features).clamp(*_LOG_SIGMA_BOUNDS).exp()), state
-        return (mu, self.sigma_param.view(1, -1).expand_as(mu).exp()), state
+            return mu, self.sigma(features).clamp(*_LOG_SIGMA_BOUNDS).exp()
+        return mu, self.sigma_param.view(1, -1).expand_as(mu).exp()
 
 
 class Critic(nn.Module):

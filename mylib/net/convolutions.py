@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from torch import nn
+from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
 
@@ -11,6 +11,13 @@ CHANNELS, KERNELS, STRIDES = (32, 64, 64), (8, 4, 3), (4, 2, 1)
 
 _AXES = ("depth", "height", "width")
 _SHORT_SIDE = 8  # `fitted` halves a side only while it is longer than this
+
+
+def channels_first(rows: Tensor) -> Tensor:
+    """A batch of images or volumes as [B, C, ...]. Channels were last if that axis is shorter."""
+    if rows.ndim == 3:
+        return rows[:, None]
+    return rows.movedim(-1, 1) if rows.shape[-1] < rows.shape[1] else rows
 
 
 def least_side(kernels: Sequence[int], strides: Sequence[int]) -> int:

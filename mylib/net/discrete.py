@@ -7,11 +7,19 @@ import numpy as np
 from torch import Tensor, nn
 
 from mylib.net.common import MLP, Shape
+from mylib.net.curiosity import IntrinsicCuriosityModule
 from mylib.net.heads import width_of
 from mylib.net.implicit import ImplicitQuantileNetwork
 from mylib.net.noisy import NoisyLinear, sample_noise
 
-__all__ = ["Actor", "Critic", "ImplicitQuantileNetwork", "NoisyLinear", "sample_noise"]
+__all__ = [
+    "Actor",
+    "Critic",
+    "ImplicitQuantileNetwork",
+    "IntrinsicCuriosityModule",
+    "NoisyLinear",
+    "sample_noise",
+]
 
 
 class Actor(nn.Module):
@@ -38,8 +46,11 @@ class Actor(nn.Module):
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
         features, state = self.preprocess(obs, state)
+        return self._head(features), state
+
+    def _head(self, features: Tensor) -> Tensor:
         logits = self.last(features)
-        return logits.softmax(-1) if self.softmax_output else logits, state
+        return logits.softmax(-1) if self.softmax_output else logits
 
 
 class Critic(nn.Module):

@@ -53,13 +53,8 @@ class Encoder(nn.Module, ABC):
 def make_encoder(space: spaces.Space[Any], scale_bytes: bool = True) -> Encoder:
     """An encoder that fits the observations of `space`. Give it to `Net` in place of a shape.
 
-    | Space | Encoder |
-    |---|---|
-    | A Box of up to two axes, or MultiBinary | The numbers themselves |
-    | A Box of three axes, or two of bytes | 2-D convolutions. Channels come first or last. |
-    | A Box of four axes | 3-D convolutions, likewise |
-    | Discrete or MultiDiscrete | One-hot vectors |
-    | A Dict or Tuple of these | Their features, joined. Of `obs` and `mask`, only those of `obs`. |
+    Vectors stay as they are, images and volumes are convolved, discrete values become one-hot, and
+    the parts of a Dict or Tuple are joined. Of `obs` and `mask`, only `obs` is encoded.
 
     Args:
         scale_bytes: divide a Box of bytes by its upper bound. Turn it off if they are codes.
@@ -125,18 +120,14 @@ class _Convolved(Encoder):
     def __init__(self, shape: tuple[int, ...], white: float) -> None:
         super().__init__()
         self.shape, self.white = shape, white
-        blank = self._channels_first(torch.zeros(1, *shape))
+        blank = convolutions.channels_first(torch.zeros(1, *shape))
         self.net = convolutions.fitted(blank.shape[1:]).append(nn.Flatten())
         with torch.no_grad():
             self.output_dim = self.net(blank).shape[1]
 
     def encode(self, obs: Any) -> Tensor:
-        return self.net(self._channels_first(self._tensor(obs, self.shape)).float() / self.white)
-
-    def _channels_first(self, rows: Tensor) -> Tensor:
-        if len(self.shape) == 2:
-            return rows[:, None]
-        return rows.movedim(-1, 1) if self.shape[-1] < self.shape[0] else rows
+        rows = convolutions.channels_first(self._tensor(obs, self.shape))
+        return self.net(rows.float() / self.white)
 
 
 class _Joined(Encoder):

@@ -4,6 +4,10 @@ from mylib.policy.base import BasePolicy
 from mylib.policy.continuous.ddpg import DDPGPolicy
 from mylib.policy.continuous.sac import SACPolicy
 from mylib.policy.continuous.td3 import TD3Policy
+from mylib.policy.gradient.a2c import A2CPolicy
+from mylib.policy.gradient.pg import PGPolicy
+from mylib.policy.gradient.ppo import PPOPolicy
+from mylib.policy.icm import ICMPolicy
 from mylib.policy.offline.bcq import DiscreteBCQPolicy
 from mylib.policy.offline.cql import DiscreteCQLPolicy
 from mylib.policy.offline.crr import DiscreteCRRPolicy
@@ -15,6 +19,7 @@ from mylib.policy.value.iqn import IQNPolicy
 from mylib.policy.value.qrdqn import QRDQNPolicy
 
 __all__ = [
+    "A2CPolicy",
     "BasePolicy",
     "C51Policy",
     "DDPGPolicy",
@@ -22,8 +27,11 @@ __all__ = [
     "DiscreteBCQPolicy",
     "DiscreteCQLPolicy",
     "DiscreteCRRPolicy",
+    "ICMPolicy",
     "IQNPolicy",
     "ImitationPolicy",
+    "PGPolicy",
+    "PPOPolicy",
     "QRDQNPolicy",
     "RainbowPolicy",
     "SACPolicy",

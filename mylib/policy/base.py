@@ -10,14 +10,17 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from mylib.core import state as saved_state
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import has_hooks, is_stock
 from mylib.core.stopwatch import Stopwatch
 from mylib.data import Batch, ReplayBuffer, to_numpy
+from mylib.exploration import Bonus
 from mylib.losses import gae
-from mylib.policy import state as saved_state
-from mylib.policy.optimize import descend
-from mylib.policy.staging import compiled, placed, sent
+from mylib.net.optimize import descend
+from mylib.policy.rewards import with_bonus
+from mylib.policy.staging import compiled, placed
 from mylib.policy.targets import NStep
 
 _COUNTED = (spaces.Discrete, spaces.MultiDiscrete)  # from their `start`
@@ -30,6 +33,7 @@ class BasePolicy(ABC, nn.Module):
         action_scaling: map actions from [-1, 1] to the bounds of a Box `action_space`.
         action_bound_method: first bound them to [-1, 1], by "clip" or "tanh".
         lr_scheduler: stepped once per `update`.
+        bonus: `update` adds it to the rewards that it learns from, and trains it too.
     """
 
     #: Attributes that hold networks which follow the trained one. They stay in eval mode, and do
@@ -43,6 +47,8 @@ class BasePolicy(ABC, nn.Module):
         action_scaling: bool = False,
         action_bound_method: str = "",
         lr_scheduler: Any = None,
+        *,
+        bonus: Bonus | None = None,
     ) -> None:
         super().__init__()
         if action_bound_method not in ("", "clip", "tanh"):
@@ -63,6 +69,7 @@ class BasePolicy(ABC, nn.Module):
         self.action_scaling = action_scaling
         self.action_bound_method = action_bound_method
         self.lr_scheduler = lr_scheduler
+        self._bonus = bonus
         self.updating = False
         self._compile_options: dict[str, Any] | None = None
         self._sampling, self._learning = Stopwatch(), Stopwatch()
@@ -93,11 +100,17 @@ class BasePolicy(ABC, nn.Module):
             return {}
         with self._sampling:
             batch, indices = buffer.sample(sample_size)
+        figures: dict[str, float] = {}
         with self._one_update():
-            batch = self.process_fn(batch, buffer, indices)
+            drawn, rewarded = batch, buffer
+            if self._bonus is not None:
+                drawn, (rewarded, figures) = Batch(batch), self._add_bonus(batch, buffer, indices)
+            batch = self.process_fn(batch, rewarded, indices)
             result = self.learn(batch, **kwargs)
+            if self._bonus is not None:
+                figures |= self._bonus.learn(drawn)
             self.post_process_fn(batch, buffer, indices)
-        return result
+        return result | figures if figures else result
 
     def compile_updates(self, **options: Any) -> None:
         """From now on, find targets and losses through `torch.compile`, given these options.
@@ -227,6 +240,18 @@ class BasePolicy(ABC, nn.Module):
             vars(self)["updating"] = False
         if self.lr_scheduler is not None:
             self.lr_scheduler.step()
+
+    def _add_bonus(
+        self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray
+    ) -> tuple[ReplayBuffer, dict[str, float]]:
+        """Add the bonus to `batch.rew`. Returns a buffer that does likewise, and what to log."""
+        assert self._bonus is not None
+        return with_bonus(self._bonus, batch, buffer, indices)
+
+    def _annotate(self, rows: Batch, env_ids: np.ndarray, first: np.ndarray) -> None:
+        """Called by a collector with each step's rows, to add fields before they are stored."""
+        if self._bonus is not None and self.training:
+            rows.bonus = self._bonus.on_step(rows, env_ids, first)
 
     def _descend(self, optim: torch.optim.Optimizer, batch: Batch) -> dict[str, float]:
         """One step down `_losses`, which may leave priorities in `batch.weight`."""

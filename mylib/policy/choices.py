@@ -7,12 +7,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import is_stock
 from mylib.data import Batch, to_numpy
 from mylib.env.actions import require_legal_action
 from mylib.policy.base import BasePolicy
-from mylib.policy.staging import sent
 
 
 def features_and_mask(batch: Batch, key: str = "obs") -> tuple[Any, np.ndarray | None]:

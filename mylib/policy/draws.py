@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mylib.core.devices import sent
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import new_generator
-from mylib.policy.staging import sent
 
 if TYPE_CHECKING:
     from mylib.policy.base import BasePolicy
@@ -19,6 +19,10 @@ class Draws:
 
     def __init__(self) -> None:
         self._streams = {use: new_generator() for use in ("acting", "learning", "testing")}
+
+    @property
+    def learning(self) -> np.random.Generator:
+        return self._streams["learning"]
 
     def stream(self, policy: "BasePolicy") -> np.random.Generator | None:
         """The one for what `policy` is doing. A compiled graph can use only torch's own."""

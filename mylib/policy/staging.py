@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from mylib.core.devices import sent
 from mylib.core.overrides import is_stock
 from mylib.data import Batch
 from mylib.data.batch import wrap
@@ -18,15 +18,9 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 
-def sent(value: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """`value` on `device`. Unlike `as_tensor`, this does not wait for a GPU to finish its work."""
-    tensor = torch.as_tensor(value, dtype=dtype)
-    return tensor if tensor.device == device else tensor.to(device, non_blocking=tensor.is_cpu)
-
-
 def placed(policy: "BasePolicy", batch: Batch, *keys: str) -> Batch:
     """`batch` with these fields on the policy's device, so that each crosses once, as it is."""
-    device = _device_of(policy) or torch.device("cpu")
+    device = device_of(policy)
     if policy._compile_options is None and (device.type == "cpu" or not _takes_tensors(policy)):
         return batch
     return wrap(vars(batch) | {key: _moved(batch[key], device) for key in keys if key in batch})
@@ -40,14 +34,18 @@ def compiled(policy: "BasePolicy", method: Callable[..., _Result]) -> Callable[.
     return _compile(method.__func__, **defaults | options).__get__(policy)  # type: ignore[attr-defined]
 
 
-def _device_of(module: torch.nn.Module | None) -> torch.device | None:
+def device_of(policy: "BasePolicy") -> torch.device:
+    return _first_device(policy) or torch.device("cpu")
+
+
+def _first_device(module: torch.nn.Module | None) -> torch.device | None:
     """That of its first parameter, found without the many generators of `parameters()`."""
     if module is None:
         return None
     for weight in module._parameters.values():
         if weight is not None:
             return weight.device
-    return next(filter(None, map(_device_of, module._modules.values())), None)
+    return next(filter(None, map(_first_device, module._modules.values())), None)
 
 
 def _takes_tensors(policy: "BasePolicy") -> bool:

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import is_stock
 from mylib.data import Batch, ReplayBuffer
 from mylib.losses import nstep_terms
-from mylib.policy.staging import sent
 
 if TYPE_CHECKING:
     from mylib.policy.base import BasePolicy

@@ -1,5 +1,8 @@
 """What training scripts share: settings, and a `Run` that owns everything around the training."""
 
+from mylib.run.bonuses import BonusSettings
+from mylib.run.grids import MiniGridSettings
+from mylib.run.onpolicy import OnPolicySettings
 from mylib.run.parsing import parse_settings
 from mylib.run.run import Run
 from mylib.run.settings import (
@@ -12,10 +15,13 @@ from mylib.run.settings import (
 )
 
 __all__ = [
+    "BonusSettings",
     "Fraction",
     "GymSettings",
+    "MiniGridSettings",
     "NonNegative",
     "OfflineSettings",
+    "OnPolicySettings",
     "Positive",
     "Run",
     "RunSettings",

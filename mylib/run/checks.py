@@ -5,7 +5,9 @@ import torch
 from mylib.core.errors import UsageError
 from mylib.logger.wandb import require_login
 from mylib.run.film import check_film_path
+from mylib.run.grids import MiniGridSettings
 from mylib.run.settings import OfflineSettings, RunSettings
+from mylib.run.visits import check_map_path
 from mylib.run.weights import WEIGHTS_NAME, weights_file
 
 
@@ -20,6 +22,8 @@ def check_before_starting(settings: RunSettings) -> None:
         raise UsageError("--watch, --record and --render need an env to play in: add --task.")
     if settings.record:
         check_film_path(settings.record)
+    if isinstance(settings, MiniGridSettings) and settings.visits:
+        check_map_path(settings.visits)
     if settings.logger == "wandb" and not settings.watch:
         require_login()
 

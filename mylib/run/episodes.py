@@ -23,7 +23,7 @@ class EpisodeLogger:
         self._csv.writerow(["kind", "env_step", "seconds", "return", "length"])
         self.recent_length = MovAvg(10)
         self._last_hundred = {"rews": MovAvg(100), "lens": MovAvg(100)}
-        self._trained_games = 0
+        self._trained_games, self._next_mean = 0, _UPDATES_PER_MEAN
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._logger, name)
@@ -42,7 +42,8 @@ class EpisodeLogger:
 
     def log_update_data(self, update_result: dict[str, Any], step: int) -> None:
         self._logger.log_update_data(update_result, step)
-        if step % _UPDATES_PER_MEAN == 0 and self._trained_games:
+        if step >= self._next_mean and self._trained_games:
+            self._next_mean = (step // _UPDATES_PER_MEAN + 1) * _UPDATES_PER_MEAN
             rewards, lengths = (average.get() for average in self._last_hundred.values())
             means = {"update/reward_100": rewards, "update/length_100": lengths}
             self._logger.write("update/gradient_step", step, means)

@@ -18,7 +18,7 @@ Recipes = Mapping[Any, Any]  # each value maps the names of settings to their va
 # These belong to one machine or one call, so they are never taken from a file.
 _NOT_REPEATED = {
     *("config", "device", "logdir", "logger", "resume_id"),
-    *("record", "render", "save_buffer_name", "watch"),
+    *("record", "render", "save_buffer_name", "visits", "watch"),
 }
 _NOT_RESUMED = {*_NOT_REPEATED, "max_minutes", "resume_path"}
 

@@ -29,9 +29,11 @@ from mylib.run.datasets import load_for
 from mylib.run.directory import make_run_directory
 from mylib.run.episodes import EPISODES_NAME, EpisodeLogger
 from mylib.run.film import EnvFn, film, twin
+from mylib.run.grids import MiniGridSettings
 from mylib.run.interrupts import Interrupts
 from mylib.run.recording import Recording
 from mylib.run.settings import OfflineSettings, RunSettings
+from mylib.run.visits import draw_visits
 from mylib.run.weights import WEIGHTS_NAME, load_weights, save_weights
 from mylib.trainer import test_episode
 from mylib.trainer.base import Trainer
@@ -220,6 +222,9 @@ class Run:
             (seed,) = self.seeds("film", 1)
             film(collector, self._env_fn, seed, settings.record, settings.record_steps)
             print(f"Filmed an episode to {settings.record}", flush=True)
+        if isinstance(settings, MiniGridSettings) and settings.visits:
+            draw_visits(collector, settings, *self.seeds("visits", 1))
+            print(f"Drew the visited cells to {settings.visits}", flush=True)
 
     def _open_logger(self, directory: Path) -> None:
         from torch.utils.tensorboard import SummaryWriter
@@ -285,7 +290,8 @@ class Run:
             return "error"
         if error or self._interrupts.received:
             return "interrupt"
-        if trainer and trainer.stop_fn and trainer.stop_fn(trainer.best_reward):
+        reached = trainer and trainer.stop_fn and trainer.stop_fn(trainer.best_reward)
+        if trainer and reached and max(1, trainer._tests_passed) >= trainer.stop_count:
             return "goal"
         return "time" if self._out_of_time else "epochs"
 

@@ -2,14 +2,18 @@
 
 from mylib.trainer.offline import OfflineTrainer, offline_trainer, offline_trainer_iter
 from mylib.trainer.offpolicy import OffpolicyTrainer, offpolicy_trainer, offpolicy_trainer_iter
+from mylib.trainer.onpolicy import OnpolicyTrainer, onpolicy_trainer, onpolicy_trainer_iter
 from mylib.trainer.testing import test_episode
 
 __all__ = [
     "OfflineTrainer",
     "OffpolicyTrainer",
+    "OnpolicyTrainer",
     "offline_trainer",
     "offline_trainer_iter",
     "offpolicy_trainer",
     "offpolicy_trainer_iter",
+    "onpolicy_trainer",
+    "onpolicy_trainer_iter",
     "test_episode",
 ]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, Self
 
 from mylib.core import MovAvg, UsageError
@@ -22,6 +23,7 @@ from mylib.trainer.testing import RewardMetric, pooled, test_episode, with_metri
 Epoch = tuple[int, dict[str, Any], dict[str, Any]]
 
 _RECENT_GAMES = 10
+_LOSSES_SHOWN = 5
 
 
 @dataclass
@@ -58,6 +60,7 @@ class Trainer(ABC):
     test_from_reward: float | None
     confirm_episodes: int
     halt_fn: Callable[[], bool] | None
+    stop_count: int = 1
 
     def __post_init__(self) -> None:
         self.logger = self.logger or LazyLogger()
@@ -69,7 +72,7 @@ class Trainer(ABC):
         self._losses: defaultdict[str, MovAvg] = defaultdict(MovAvg)
         self._recent_reward = MovAvg(_RECENT_GAMES)
         self._latest: dict[str, Any] = {"rew": 0.0, "len": 0, "n/ep": 0, "n/st": 0}
-        self._games = 0
+        self._games = self._tests_passed = 0
         self._started = self._finished = False
         self._began = time.perf_counter()
         self._progress = Progress(self.show_progress, self._describe)
@@ -114,6 +117,7 @@ class Trainer(ABC):
             "recent_reward": self._recent_reward.get_state(),
             "latest": dict(self._latest),
             "started": self._started,
+            "tests_passed": self._tests_passed,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -124,6 +128,7 @@ class Trainer(ABC):
             self._losses[key].set_state(average)
         self._recent_reward.set_state(state["recent_reward"])
         self._latest, self._started = dict(state["latest"]), state["started"]
+        self._tests_passed = state["tests_passed"]
 
     @abstractmethod
     def _step(self) -> int:
@@ -212,8 +217,11 @@ class Trainer(ABC):
                 f"in #{self.best_epoch}",
                 flush=True,
             )
-        if self.stop_fn and self.stop_fn(self.best_reward):
-            self._finished = True
+        # As in Tianshou, a single pass may also be the opening test's.
+        if self.stop_fn and self.stop_fn(
+            self.best_reward if self.stop_count == 1 else result["rew"]
+        ):
+            self._finished = self._count_a_pass() or self._finished
         return {
             "test_reward": result["rew"],
             "test_reward_std": result["rew_std"],
@@ -221,6 +229,11 @@ class Trainer(ABC):
             "best_reward_std": self.best_reward_std,
             "best_epoch": self.best_epoch,
         }
+
+    def _count_a_pass(self) -> bool:
+        """Note a test that satisfied `stop_fn`, and say whether enough have."""
+        self._tests_passed += 1
+        return self._tests_passed >= self.stop_count
 
     def _keep_if_best(self, result: dict[str, Any], may_save: bool = True) -> None:
         if result["rew"] > self._best.reward:
@@ -254,22 +267,26 @@ class Trainer(ABC):
             and self.stop_fn(result["rew"])
         ):
             test = self._test()
-            if self.stop_fn(test["rew"]):
+            if self.stop_fn(test["rew"]) and self._count_a_pass():
                 self._best, self._finished = _Best(), True
                 self._keep_if_best(test)
             else:
                 self.policy.train()
 
-    def _after_update(self, losses: dict[str, Any]) -> None:
-        self.gradient_step += 1
+    def _after_update(self, losses: dict[str, Any], gradient_steps: int = 1) -> None:
+        self.gradient_step += gradient_steps
         averages = {key: self._losses[key].add(value) for key, value in losses.items()}
         self.logger.log_update_data(averages, self.gradient_step)
+        bonus = self.policy._bonus
+        if bonus is not None and (picture := bonus.take_picture()) is not None:
+            self.logger.write_image("update/bonus/picture", self.gradient_step, picture)
 
     def _describe(self) -> str:
         online = self.train_collector is not None
         parts = [f"env_step={self.env_step:,}" if online else f"updates={self.gradient_step:,}"]
         parts += [f"return={self._recent_reward.get():.1f}"] if self._games else []
-        parts += [f"{key}={average.get():.3g}" for key, average in self._losses.items()]
+        shown = islice(self._losses.items(), _LOSSES_SHOWN)
+        parts += [f"{key}={average.get():.3g}" for key, average in shown]
         return ", ".join(parts)
 
     def _result(self) -> dict[str, Any]:

@@ -18,11 +18,9 @@ class Snapshot:
 
     def __init__(self, policy: BasePolicy) -> None:
         self._policy = policy
-        # Target networks do not act in training, so they are shared and not copied.
-        targets = [
-            policy._modules[name] for name in policy._target_networks if name in policy._modules
-        ]
-        twins: dict[int, Any] = {id(module): module for module in targets}
+        # Target networks and bonuses do not act in training, so they are shared and not copied.
+        idle = [policy._modules.get(name) for name in (*policy._target_networks, "_bonus")]
+        twins: dict[int, Any] = {id(module): module for module in idle if module is not None}
         self._holders = copy.deepcopy({key: vars(policy)[key] for key in _WEIGHT_HOLDERS}, twins)
         self._sources = [t for t in (*policy.parameters(), *policy.buffers()) if id(t) in twins]
         self._copies = [twins[id(tensor)] for tensor in self._sources]

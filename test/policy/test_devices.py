@@ -11,7 +11,7 @@ from toys import row
 
 from mylib.core import NonFiniteError
 from mylib.data import ReplayBuffer
-from mylib.net import continuous
+from mylib.net import adam, continuous
 from mylib.net.atari import DQN, QRDQN, CompactQRDQN, Rainbow
 from mylib.net.common import Net
 from mylib.net.discrete import Critic, ImplicitQuantileNetwork
@@ -28,7 +28,6 @@ from mylib.policy import (
     RainbowPolicy,
     SACPolicy,
     TD3BCPolicy,
-    adam,
 )
 from mylib.policy.draws import Draws
 

@@ -52,21 +52,21 @@ class Output:
         """Add these rows of `store`. Each ring's must come in the order that they happened."""
         for name, column in store.side_columns.items():
             if len(rows := np.flatnonzero(column.has(index))):
-                if name not in self._side_tables:
-                    group = self._file.create_group(name, track_order=True)
-                    self._side_tables[name] = Table(group, self._compression, (name,))
                 entries = {"row": self._rows.length + rows, "value": column.read(index[rows])}
-                self._side_tables[name].append(entries, len(rows))
+                self._side_table(name).append(entries, len(rows))
         self._rows.append(tree.take(store.columns, index), len(index))
         streams = (index // store.rings.capacity).astype(np.int32)
         self._others.append({"stream": streams}, len(index))
 
     def append_masses(self, masses: np.ndarray) -> None:
         """Add the priorities, to the power alpha, of the rows that were just appended."""
-        if "priorities" not in self._side_tables:
-            group = self._file.create_group("priorities", track_order=True)
-            self._side_tables["priorities"] = Table(group, self._compression)
-        self._side_tables["priorities"].append({"mass": masses}, len(masses))
+        self._side_table("priorities").append({"mass": masses}, len(masses))
+
+    def _side_table(self, name: str) -> Table:
+        if name not in self._side_tables:
+            group = self._file.create_group(name, track_order=True)
+            self._side_tables[name] = Table(group, self._compression, (name,))
+        return self._side_tables[name]
 
     def finish(
         self,

@@ -15,9 +15,9 @@ from mylib.core.overrides import is_stock
 from mylib.data import Batch, ReplayBuffer
 from mylib.data.batch import wrap
 from mylib.exploration import BaseNoise, GaussianNoise
+from mylib.net.optimize import Report, descend, weighted_mean
 from mylib.policy.base import BasePolicy
 from mylib.policy.choices import info_of
-from mylib.policy.optimize import Report, descend, weighted_mean
 from mylib.policy.staging import compiled, placed
 from mylib.policy.targets import check_target_settings, read_next
 

@@ -7,16 +7,17 @@ from torch import Tensor, nn
 from torch.distributions import Independent, Normal
 from torch.optim import Optimizer
 
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import has_hooks, is_stock
 from mylib.data import Batch
 from mylib.data.batch import wrap
 from mylib.losses import squashed_gaussian
+from mylib.net.optimize import Report, descend
 from mylib.policy.choices import info_of
 from mylib.policy.continuous.ddpg import DDPGPolicy, Noise
 from mylib.policy.draws import Draws
-from mylib.policy.optimize import Report, descend
-from mylib.policy.staging import compiled, sent
+from mylib.policy.staging import compiled
 
 
 class SACPolicy(DDPGPolicy):

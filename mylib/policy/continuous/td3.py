@@ -7,9 +7,9 @@ from torch.optim import Optimizer
 
 from mylib.core.errors import UsageError
 from mylib.data import Batch
+from mylib.net.optimize import Report
 from mylib.policy.continuous.ddpg import DDPGPolicy, Noise
 from mylib.policy.draws import Draws
-from mylib.policy.optimize import Report
 
 
 class TD3Policy(DDPGPolicy):

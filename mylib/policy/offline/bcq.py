@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, huber_loss
 
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.data import Batch, ReplayBuffer
 from mylib.policy.choices import as_indices, at_actions, features_and_mask, info_of, masked
-from mylib.policy.staging import sent
 from mylib.policy.value.dqn import DQNPolicy
 
 

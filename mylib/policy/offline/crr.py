@@ -9,6 +9,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.rng import new_generator
 from mylib.data import Batch, ReplayBuffer, to_numpy
@@ -22,7 +23,8 @@ from mylib.policy.choices import (
     masked,
     require_discrete,
 )
-from mylib.policy.staging import compiled, placed, sent
+from mylib.policy.staging import compiled, placed
+from mylib.policy.targets import check_target_settings
 
 
 class DiscreteCRRPolicy(BasePolicy):
@@ -57,10 +59,9 @@ class DiscreteCRRPolicy(BasePolicy):
         super().__init__(**kwargs)
         if (mode := policy_improvement_mode) not in ("exp", "binary", "all"):
             raise UsageError(f"policy_improvement_mode is exp, binary or all, not {mode!r}")
-        if not (0 <= discount_factor <= 1 and beta > 0):
-            raise UsageError("the discount factor must be from 0 to 1, and beta above 0")
-        if reward_normalization:
-            raise UsageError("n-step returns do not support reward normalization")
+        if not beta > 0:
+            raise UsageError(f"beta must be above 0, got {beta}")
+        check_target_settings(discount_factor, 1, reward_normalization, 1)
         self.actor, self.critic, self.optim = actor, critic, optim
         # Without target networks these are the trained ones, so that the state_dict has both names.
         self.actor_old, self.critic_old = actor, critic

@@ -7,11 +7,11 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.data import Batch
 from mylib.policy.base import BasePolicy
 from mylib.policy.choices import as_indices, features_and_mask, info_of, masked
-from mylib.policy.staging import sent
 
 
 class ImitationPolicy(BasePolicy):

@@ -6,11 +6,11 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 from torch.optim import Optimizer
 
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.data import Batch
 from mylib.policy.continuous.ddpg import Noise
 from mylib.policy.continuous.td3 import TD3Policy
-from mylib.policy.staging import sent
 
 _TINY = 1e-8
 

@@ -35,9 +35,10 @@ _BUFFER_METHODS = ("sample", "sample_indices", "__getitem__")
 
 
 def applies(policy: "DQNPolicy", buffer: ReplayBuffer) -> bool:
-    """Whether `prepare` would bypass nothing of a user's."""
+    """Whether `prepare` would bypass nothing of a user's, and no bonus."""
     return (
-        is_stock(policy, *_POLICY_METHODS)
+        policy._bonus is None
+        and is_stock(policy, *_POLICY_METHODS)
         and is_stock(buffer, *_BUFFER_METHODS)
         and (isinstance(buffer, PrioritizedReplayBuffer) or not hasattr(buffer, "update_weight"))
         and "weight" not in buffer._keys()

@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import has_hooks, is_stock
 from mylib.core.rng import new_generator
@@ -15,6 +16,7 @@ from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.data.batch import wrap
 from mylib.env.actions import require_legal_action
 from mylib.net.noisy import noisy_layers
+from mylib.net.optimize import clear_gradients, step_if_finite, weighted_mean
 from mylib.policy.base import BasePolicy
 from mylib.policy.choices import (
     at_actions,
@@ -24,8 +26,7 @@ from mylib.policy.choices import (
     masked,
     require_discrete,
 )
-from mylib.policy.optimize import clear_gradients, step_if_finite, weighted_mean
-from mylib.policy.staging import compiled, placed, sent
+from mylib.policy.staging import compiled, placed
 from mylib.policy.targets import check_target_settings, read_next
 from mylib.policy.value import ahead, by_hand
 

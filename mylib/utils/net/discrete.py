@@ -1,5 +1,19 @@
 """Tianshou's import path for `mylib.net.discrete`."""
 
-from mylib.net.discrete import Actor, Critic, ImplicitQuantileNetwork, NoisyLinear, sample_noise
+from mylib.net.discrete import (
+    Actor,
+    Critic,
+    ImplicitQuantileNetwork,
+    IntrinsicCuriosityModule,
+    NoisyLinear,
+    sample_noise,
+)
 
-__all__ = ["Actor", "Critic", "ImplicitQuantileNetwork", "NoisyLinear", "sample_noise"]
+__all__ = [
+    "Actor",
+    "Critic",
+    "ImplicitQuantileNetwork",
+    "IntrinsicCuriosityModule",
+    "NoisyLinear",
+    "sample_noise",
+]

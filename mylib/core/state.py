@@ -1,4 +1,4 @@
-"""Finding a policy's state beyond its weights, so that a subclass need not list its own."""
+"""Finding a module's state beyond its weights, so that a subclass need not list its own."""
 
 import copy
 from typing import Any
@@ -13,9 +13,9 @@ _NUMERIC = (bool, int, float, np.number, np.bool_, np.ndarray, torch.Tensor)
 _MODES = ("training", "updating")
 
 
-def gather(policy: nn.Module) -> dict[str, Any]:
+def gather(owner: nn.Module) -> dict[str, Any]:
     state: dict[str, Any] = {}
-    for name, value in _attributes(policy).items():
+    for name, value in _attributes(owner).items():
         if isinstance(value, torch.Generator):
             state[name] = value.get_state()
         elif isinstance(value, np.random.Generator):
@@ -29,8 +29,8 @@ def gather(policy: nn.Module) -> dict[str, Any]:
     return state
 
 
-def scatter(policy: nn.Module, state: dict[str, Any]) -> None:
-    attributes = _attributes(policy)
+def scatter(owner: nn.Module, state: dict[str, Any]) -> None:
+    attributes = _attributes(owner)
     for name, saved in state.items():
         value = attributes.get(name)
         if isinstance(value, torch.Generator):
@@ -44,8 +44,8 @@ def scatter(policy: nn.Module, state: dict[str, Any]) -> None:
         elif isinstance(value, torch.Tensor) and value.shape == saved.shape:
             value.detach().copy_(saved)  # in place, as an optimiser may hold it
         else:
-            setattr(policy, name, copy.deepcopy(from_plain(saved)))
+            setattr(owner, name, copy.deepcopy(from_plain(saved)))
 
 
-def _attributes(policy: nn.Module) -> dict[str, Any]:
-    return {**vars(policy), **dict(policy.named_children())}
+def _attributes(owner: nn.Module) -> dict[str, Any]:
+    return {**vars(owner), **dict(owner.named_children())}

@@ -3,7 +3,7 @@ import torch
 from torch.optim import Adam, AdamW, RMSprop
 
 from mylib.data import Batch
-from mylib.policy.optimize import descend
+from mylib.net.optimize import descend
 
 
 def trained(make_optim, weight=None, steps=5):

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mylib.core.devices import sent
 from mylib.core.errors import NonFiniteError
 from mylib.data import Batch, tree
-from mylib.policy import adam
-from mylib.policy.staging import sent
+from mylib.net import adam
 
 #: Gives the values of a step's losses, or raises if they were not finite. On a GPU it waits for
 #: the step, so call it once all of an update's work is queued.
@@ -25,16 +25,26 @@ def weighted_mean(losses: Tensor, batch: Batch) -> Tensor:
 
 
 def descend(
-    optim: torch.optim.Optimizer, losses: dict[str, Tensor], batch: Batch, own_only: bool = False
+    optim: torch.optim.Optimizer,
+    losses: dict[str, Tensor],
+    batch: Batch,
+    own_only: bool = False,
+    max_norm: float | None = None,
+    each_group: bool = False,
 ) -> Report:
     """Step down the first of `losses`, unless it or its gradient is not finite.
 
-    `own_only` skips the gradients of weights that `optim` does not hold.
+    `own_only` skips the gradients of weights that `optim` does not hold. `max_norm` bounds the
+    length of the whole gradient or, with `each_group`, of each of the optimiser's groups' own.
     """
     clear_gradients(optim)
     own = [weight for weight in _weights(optim) if weight.requires_grad] if own_only else None
     next(iter(losses.values())).backward(inputs=own)
-    return step_if_finite(optim, losses, batch)
+    if not max_norm:
+        return step_if_finite(optim, losses, batch)
+    parts = [group["params"] for group in optim.param_groups] if each_group else [_weights(optim)]
+    gradients = ([w.grad for w in part if w.grad is not None] for part in parts)
+    return step_if_finite(optim, losses, batch, [_clip(g, max_norm) for g in gradients if g])
 
 
 def clear_gradients(optim: torch.optim.Optimizer) -> None:
@@ -44,12 +54,18 @@ def clear_gradients(optim: torch.optim.Optimizer) -> None:
         weight.grad = None
 
 
-def step_if_finite(optim: torch.optim.Optimizer, losses: dict[str, Tensor], batch: Batch) -> Report:
-    """The rest of `descend`, once the gradients are in place."""
+def step_if_finite(
+    optim: torch.optim.Optimizer,
+    losses: dict[str, Tensor],
+    batch: Batch,
+    norms: list[Tensor] | None = None,
+) -> Report:
+    """The rest of `descend`, once the gradients are in place and perhaps their `norms` known."""
     adam.fuse_if_left_open(optim)
     loss = next(iter(losses.values()))
     # A sum is finite only if every term is, and it is the cheapest pass over them.
-    terms = [*losses.values(), *(w.grad.sum() for w in _weights(optim) if w.grad is not None)]
+    sums = norms or (w.grad.sum() for w in _weights(optim) if w.grad is not None)
+    terms = [*losses.values(), *sums]
     if loss.is_cpu:
         numbers = [term.item() for term in terms]
     else:
@@ -61,6 +77,14 @@ def step_if_finite(optim: torch.optim.Optimizer, losses: dict[str, Tensor], batc
     values = _finite_values(losses, numbers, batch)
     adam.step(optim)
     return lambda: values
+
+
+def _clip(gradients: list[Tensor], max_norm: float) -> Tensor:
+    """`clip_grad_norm_`, whose sorting by device takes longer than a small net's sums."""
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+    if not (norm.is_cpu and norm.item() <= max_norm):
+        torch._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp_(max=1))
+    return norm
 
 
 def _finite_values(names: Iterable[str], numbers: list[float], batch: Batch) -> dict[str, float]:
@@ -84,6 +108,6 @@ def _likely_cause(batch: Batch) -> str:
         and (array := tree.as_array(leaf)).dtype.kind == "f"
         and not np.isfinite(array).all()
     ]
-    if set(spoiled) - {"returns", "next_probs"}:
+    if set(spoiled) - {"returns", "next_probs", "adv", "v_s", "logp_old"}:
         return f"The batch has non-finite values in: {', '.join(spoiled)}."
     return "Check the network and the rewards, or lower the learning rate."

@@ -1,0 +1,161 @@
+"""Train PPO on Atari or another game's pixels: python examples/atari/atari_ppo.py"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import gymnasium as gym
+from torch import nn
+
+from mylib import env as games
+from mylib.core import UsageError
+from mylib.data import Collector, VectorReplayBuffer
+from mylib.net.atari import CompactFeatures
+from mylib.net.common import Net
+from mylib.net.discrete import Actor, Critic, NoisyLinear
+from mylib.net.encoders import make_encoder
+from mylib.net.initialize import init_actor_critic
+from mylib.net.memory import Memory
+from mylib.run import (
+    BonusSettings,
+    Fraction,
+    NonNegative,
+    OnPolicySettings,
+    Positive,
+    Run,
+    parse_settings,
+)
+from mylib.trainer import OnpolicyTrainer
+
+
+@dataclass(frozen=True)
+class Settings(OnPolicySettings, BonusSettings):
+    """PPO on a game. Steps are the agent's, summed over envs; on Atari each is 4 frames."""
+
+    task: str = "PongNoFrameskip-v4"  # an Atari id, or that of any game with discrete actions
+    threads: Positive[int] | None = 1  # for torch; the compact network gains little from more
+    wandb_project: str | None = "atari.benchmark"  # the project to log to
+    network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
+    gains: tuple[float, float] = (0.2, 2.0)  # compact: on what is still, and on what moves
+    frames_stack: Positive[int] = 4  # frames in an observation
+    frame_size: Positive[int] = 84  # pixels to a frame's side
+    action_repeat: Positive[int] | None = None  # not Atari: the game's steps for each of ours
+    max_steps: Positive[int] = 1000  # not Atari: our steps in an episode, at most
+    lr: NonNegative[float] = 1e-3  # learning rate
+    ent_coef: NonNegative[float] = 0.01  # weight of the entropy
+    training_num: Positive[int] = 16  # envs to train on
+    env_threads: Positive[int] = 2  # Atari: to emulate them; this changes only the speed
+    step_per_collect: Positive[int] = 1024  # steps in a rollout
+    repeat_per_collect: Positive[int] = 4  # passes over it
+    batch_size: Positive[int] = 128  # rows in each gradient step
+    step_per_epoch: Positive[int] = 51_200  # steps between tests
+    bonus_discount: Fraction | None = None  # give the bonus a value head of its own, at this gamma
+    bonus_warmup: NonNegative[int] = 0  # rollouts of random play that train only the bonus
+
+
+# fmt: off
+PONG = dict(
+    gains=(1.0, 1.0), gae_lambda=0.9, lr_decay=True, step_per_epoch=20_480, epoch=146,
+    test_from_reward=2.0, stop_reward=20.0,
+)
+# RL Baselines3 Zoo's settings, for 10,000,000 steps.
+REFERENCE = dict(
+    network="nature", threads=None, training_num=8, batch_size=256, lr=2.5e-4, lr_decay=True,
+    eps_clip=0.1, clip_decay=True, step_per_epoch=100_000,
+)
+# Small frames, long rollouts, and a rate each for the actor, the critic and the bonus.
+ICM = dict(
+    bonus="icm", network="nature", threads=None, frame_size=64, training_num=8, lr=2.5e-4,
+    critic_lr=5e-4, bonus_lr=1e-3, step_per_collect=2000, batch_size=250, step_per_epoch=20_000,
+)
+# Burda et al.'s settings, on a quarter of their envs.
+RND = dict(
+    bonus="rnd", network="nature", threads=None, training_num=32, step_per_collect=4096,
+    batch_size=1024, lr=1e-4, eps_clip=0.1, ent_coef=0.001, gamma=0.999, bonus_discount=0.99,
+    bonus_warmup=50, norm_adv=False,
+)
+# fmt: on
+RECIPES = {"PongNoFrameskip-v4": PONG}
+PRESETS = {"reference": REFERENCE, "icm": ICM, "rnd": RND}
+ALGOS = {"a2c": dict(optimizer="rmsprop", step_per_collect=80, batch_size=80, repeat_per_collect=1)}
+
+
+def make_envs(cfg: Settings) -> tuple[Any, Any, Any]:
+    """A function that makes one test env, then the training envs and the test envs."""
+    if games.is_atari(cfg.task):
+        frames: dict = dict(frame_stack=cfg.frames_stack, frame_size=cfg.frame_size)
+        counts = (cfg.seed, cfg.training_num, cfg.test_num)
+        env, *envs = games.make_atari_env(
+            cfg.task, *counts, training_threads=cfg.env_threads, **frames
+        )
+        env.close()
+        return partial(games.wrap_deepmind, cfg.task, False, False, **frames), envs[0], envs[1]
+
+    def one(**options: Any) -> gym.Env:
+        env = games.make_game_env(
+            cfg.task, None, cfg.max_steps, repeat=cfg.action_repeat, **options
+        )
+        return games.WarpFrames(env, cfg.frame_size, stack=cfg.frames_stack)
+
+    train_envs = games.DummyVectorEnv([lambda: games.ClipRewards(one())] * cfg.training_num)
+    return one, train_envs, games.DummyVectorEnv([one] * cfg.test_num)
+
+
+def make_networks(cfg: Settings, envs: Any, value_heads: int) -> tuple[nn.Module, nn.Module]:
+    frames, actions = envs.observation_space[0], envs.action_space[0]
+    if not isinstance(actions, gym.spaces.Discrete):
+        raise UsageError(f"This needs a game with Discrete actions, not {actions}.")
+    linear = partial(NoisyLinear, noisy_std=cfg.noisy_std) if cfg.noisy_std else nn.Linear
+    trunk: nn.Module
+    if cfg.network == "nature":
+        trunk = Net(make_encoder(frames), 0, [512], device=cfg.device, linear_layer=linear)
+    else:
+        c, h, w = frames.shape
+        trunk = CompactFeatures(c, h, w, cfg.device, gains=cfg.gains, linear_layer=linear)
+        trunk.set_background(envs.reset()[0])
+    if cfg.memory_size:
+        trunk = Memory(trunk, cfg.memory_size)
+    actor = Actor(trunk, int(actions.n), softmax_output=False, device=cfg.device)
+    critic = Critic(trunk, last_size=value_heads, device=cfg.device)
+    init_actor_critic(actor, critic, value_gain=0.01)
+    return actor, critic
+
+
+def main(cfg: Settings) -> None:
+    with Run(cfg, cfg.algo if cfg.bonus == "none" else f"{cfg.algo}-{cfg.bonus}") as run:
+        env_fn, train_envs, test_envs = make_envs(cfg)
+        run.closes(train_envs, test_envs)
+        train_envs.seed(run.seeds("train", cfg.training_num))
+        test_envs.seed(run.seeds("test", cfg.test_num))
+
+        frames, actions = train_envs.observation_space[0], train_envs.action_space[0]
+        discount = None if cfg.bonus == "none" else cfg.bonus_discount
+        policy = cfg.make_policy(
+            *make_networks(cfg, test_envs, 1 if discount is None else 2),
+            action_space=actions,
+            bonus=cfg.make_bonus(frames, actions, newest=1),
+            bonus_discount=discount,
+        )
+        run.start(policy, env_fn)
+
+        test_collector = Collector(policy, test_envs, max_episode_steps=cfg.max_test_steps)
+        if cfg.watch:
+            return run.watch(test_collector)
+
+        buffer = VectorReplayBuffer(cfg.rollout_rows(), cfg.training_num)
+        trainer = OnpolicyTrainer(
+            policy,
+            Collector(policy, train_envs, buffer),
+            test_collector,
+            train_fn=lambda epoch, env_step: cfg.anneal(policy, env_step),
+            save_best_fn=run.save_best,
+            logger=run.logger,
+            halt_fn=run.should_halt,
+            bonus_warmup=cfg.bonus_warmup,
+            **cfg.trainer_options(train_envs.spec[0].reward_threshold),
+        )
+        run.train(trainer)
+
+
+if __name__ == "__main__":
+    main(parse_settings(Settings, RECIPES, PRESETS, algos=ALGOS))

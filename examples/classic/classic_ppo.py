@@ -1,0 +1,140 @@
+"""Train PPO or A2C on any gymnasium task: python examples/classic/classic_ppo.py"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+from torch import nn
+
+from mylib.core import UsageError
+from mylib.data import Collector, VectorReplayBuffer
+from mylib.env import DummyVectorEnv
+from mylib.net.common import Net
+from mylib.net.continuous import ActorProb
+from mylib.net.discrete import Actor, Critic, NoisyLinear
+from mylib.net.encoders import make_encoder
+from mylib.net.initialize import init_actor_critic
+from mylib.net.memory import Memory
+from mylib.run import GymSettings, OnPolicySettings, Positive, Run, parse_settings
+from mylib.trainer import OnpolicyTrainer
+
+
+@dataclass(frozen=True)
+class Settings(OnPolicySettings, GymSettings):
+    """For discrete, multi-discrete or continuous actions. Steps are summed over envs."""
+
+    task: str = "CartPole-v1"  # a gymnasium id, or module:Id for an env of your own
+    threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
+    test_num: Positive[int] = 20  # episodes in a test
+    greedy_test: bool = True  # tests take the likeliest action
+    hidden_sizes: tuple[Positive[int], ...] = (64, 64)  # widths of each network's layers
+    activation: Literal["tanh", "relu"] = "tanh"  # after each of them
+    log_std: float = 0.0  # of continuous actions at first
+    norm_obs: bool = True  # standardise observations that are vectors, by running statistics
+    scale_rewards: bool = True  # divide rewards by the deviation of their discounted sum
+
+
+# fmt: off
+CARTPOLE = dict(
+    step_per_collect=256, batch_size=256, repeat_per_collect=20, gamma=0.98, gae_lambda=0.8,
+    lr=1e-3, lr_decay=True, clip_decay=True, norm_obs=False, scale_rewards=False,
+    step_per_epoch=5120, epoch=19, stop_reward=500.0,
+)
+NO_VELOCITY = dict(
+    CARTPOLE, memory_size=64, hidden_sizes=(64,), norm_obs=True, scale_rewards=True,
+    repeat_per_collect=10, epoch=40,
+)
+PENDULUM = dict(
+    gamma=0.9, lr=1e-3, batch_size=128, lr_decay=True, epoch=29, test_num=50, stop_reward=-160.0,
+)
+HOPPER = dict(
+    batch_size=128, lr=5e-4, lr_decay=True, vf_coef=0.25, log_std=-0.5, step_per_epoch=20_480,
+    epoch=48, test_num=10, test_from_reward=1500.0, stop_reward=2500.0,
+)
+A2C = dict(
+    optimizer="rmsprop", lr=7e-4, gamma=0.99, gae_lambda=1.0, step_per_collect=40, batch_size=40,
+    repeat_per_collect=1, lr_decay=False, epoch=100,
+)
+# Stable-Baselines3's defaults.
+REFERENCE = dict(training_num=1, norm_obs=False, scale_rewards=False)
+WIDE = dict(
+    hidden_sizes=(512, 512), activation="relu", max_grad_norm=5.0, clip_apart=True, batch_size=32,
+    ent_coef=0.01, vf_coef=1.0, stop_count=10,
+)
+# fmt: on
+RECIPES = {
+    "CartPole-v1": CARTPOLE,
+    "mylib/CartPoleNoVelocity-v0": NO_VELOCITY,
+    "Pendulum-v1": PENDULUM,
+    "Hopper-v5": HOPPER,
+}
+PRESETS = {"reference": REFERENCE, "wide": WIDE}
+ALGOS = {"a2c": A2C}
+
+
+def make_networks(cfg: Settings, observations: Any, actions: Any) -> tuple[nn.Module, nn.Module]:
+    layers: dict = dict(
+        hidden_sizes=cfg.hidden_sizes,
+        activation=nn.Tanh if cfg.activation == "tanh" else nn.ReLU,
+        linear_layer=partial(NoisyLinear, noisy_std=cfg.noisy_std) if cfg.noisy_std else nn.Linear,
+    )
+    trunks: list[Any] = [Net(make_encoder(observations), **layers, device=cfg.device) for _ in "ac"]
+    head: dict = dict(device=cfg.device)
+    if cfg.memory_size:
+        trunks = [Memory(trunks[0], cfg.memory_size)] * 2
+        head["hidden_sizes"] = cfg.hidden_sizes[-1:]
+    actor: nn.Module
+    if isinstance(actions, gym.spaces.Box):
+        actor = ActorProb(trunks[0], actions.shape, unbounded=True, **head)
+        nn.init.constant_(actor.sigma_param, cfg.log_std)
+    elif isinstance(actions, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        choices = actions.n if isinstance(actions, gym.spaces.Discrete) else actions.nvec.sum()
+        actor = Actor(trunks[0], int(choices), softmax_output=False, **head)
+    else:
+        raise UsageError(f"This needs Discrete, MultiDiscrete or Box actions, not {actions}.")
+    critic = Critic(trunks[1], **head)
+    init_actor_critic(actor, critic)
+    return actor, critic
+
+
+def main(cfg: Settings) -> None:
+    with Run(cfg, cfg.algo) as run:
+        train_envs = DummyVectorEnv([cfg.make_env] * cfg.training_num)
+        test_envs = DummyVectorEnv([cfg.make_env] * cfg.test_num)
+        run.closes(train_envs, test_envs)
+        train_envs.seed(run.seeds("train", cfg.training_num))
+        test_envs.seed(run.seeds("test", cfg.test_num))
+
+        observations, actions = train_envs.observation_space[0], train_envs.action_space[0]
+        is_vector = isinstance(observations, gym.spaces.Box) and observations.dtype != np.uint8
+        policy = cfg.make_policy(
+            *make_networks(cfg, observations, actions),
+            observation_space=observations,
+            action_space=actions,
+            action_scaling=isinstance(actions, gym.spaces.Box) and actions.is_bounded(),
+            observation_normalization=cfg.norm_obs and is_vector,
+        )
+        run.start(policy, cfg.make_env)
+
+        test_collector = Collector(policy, test_envs, max_episode_steps=cfg.max_test_steps)
+        if cfg.watch:
+            return run.watch(test_collector)
+
+        buffer = VectorReplayBuffer(cfg.rollout_rows(), cfg.training_num)
+        trainer = OnpolicyTrainer(
+            policy,
+            Collector(policy, train_envs, buffer),
+            test_collector,
+            train_fn=lambda epoch, env_step: cfg.anneal(policy, env_step),
+            save_best_fn=run.save_best,
+            logger=run.logger,
+            halt_fn=run.should_halt,
+            **cfg.trainer_options(train_envs.spec[0].reward_threshold),
+        )
+        run.train(trainer)
+
+
+if __name__ == "__main__":
+    main(parse_settings(Settings, RECIPES, PRESETS, algos=ALGOS))

@@ -1,0 +1,127 @@
+"""Train DQN on MiniGrid's pixels: python examples/minigrid/minigrid_dqn.py"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from mylib.core import LinearSchedule, UsageError
+from mylib.data import Collector, VectorReplayBuffer
+from mylib.env import DummyVectorEnv
+from mylib.net.atari import CompactDQN
+from mylib.net.common import Net
+from mylib.net.encoders import make_encoder
+from mylib.policy import DQNPolicy
+from mylib.run import (
+    BonusSettings,
+    Fraction,
+    MiniGridSettings,
+    NonNegative,
+    Positive,
+    Run,
+    parse_settings,
+)
+from mylib.trainer import OffpolicyTrainer
+
+
+@dataclass(frozen=True)
+class Settings(BonusSettings, MiniGridSettings):
+    """Dueling double DQN on a MiniGrid or BabyAI task. Steps are summed over envs."""
+
+    task: str = "MiniGrid-Empty-8x8-v0"  # a MiniGrid or BabyAI id
+    view: Literal["symbolic", "full", "partial-rgb", "full-rgb"] = "full-rgb"  # codes or pictures
+    warp: bool = True  # pictures: resize to 84 x 84
+    layout_seed: NonNegative[int] | None = 0  # keep to the layout that this seed gives
+    threads: Positive[int] | None = 1  # for torch; the compact network gains little from more
+    network: Literal["compact", "fitted"] = "compact"  # for warped frames; fitted takes any view
+    hidden_size: Positive[int] = 128  # of the layer before the values
+    lr: NonNegative[float] = 5e-4  # Adam's learning rate
+    gamma: Fraction = 0.9  # discount per step
+    n_step: Positive[int] = 3  # steps of real reward in a target
+    target_update_freq: NonNegative[int] = 50  # updates between copies to the target network
+    eps_train: Fraction = 1.0  # chance of a random action at first
+    eps_train_final: Fraction = 0.1  # the same from --eps-decay-steps on
+    eps_decay_steps: NonNegative[int] = 20_000  # steps over which it falls
+    eps_test: Fraction = 0.01  # the same in tests
+    buffer_size: Positive[int] = 50_000  # transitions kept
+    warmup_steps: NonNegative[int] = 4000  # random steps before learning starts
+    batch_size: Positive[int] = 64  # transitions per update
+    training_num: Positive[int] = 8  # envs to train on
+    step_per_collect: Positive[int] = 8  # steps between rounds of updates
+    update_per_step: NonNegative[float] = 0.125  # updates for each step
+    step_per_epoch: Positive[int] = 4000  # steps between tests
+    stop_reward: float | None = 0.93  # stop at this test mean
+    bonus_scale: NonNegative[float] | None = 0.005  # the bonus's weight
+
+
+# The convolutions, stack, discount and one-step targets of Mnih et al. 2015.
+REFERENCE = dict(network="fitted", hidden_size=512, frames_stack=4, lr=1e-4, gamma=0.99, n_step=1)
+RECIPES: dict = {}
+
+
+def main(cfg: Settings) -> None:
+    with Run(cfg, "dqn" if cfg.bonus == "none" else f"dqn-{cfg.bonus}") as run:
+        train_envs = DummyVectorEnv([cfg.make_env] * cfg.training_num)
+        test_envs = DummyVectorEnv([cfg.make_env] * cfg.test_num)
+        run.closes(train_envs, test_envs)
+        train_envs.seed(run.seeds("train", cfg.training_num))
+        test_envs.seed(run.seeds("test", cfg.test_num))
+
+        observations, actions = train_envs.observation_space[0], train_envs.action_space[0]
+        net: torch.nn.Module
+        if cfg.network == "fitted":
+            encoder, hidden = make_encoder(observations), [cfg.hidden_size]
+            net = Net(encoder, actions.n, hidden, device=cfg.device, dueling_param=({}, {}))
+        elif cfg.frame_channels():
+            c, h, w = observations.shape
+            net = CompactDQN(c, h, w, actions.n, cfg.device, hidden_size=cfg.hidden_size)
+            net.set_background(test_envs.reset()[0])
+        else:
+            raise UsageError("Without --warp, or with a mission, use --network fitted.")
+        policy = DQNPolicy(
+            net,
+            torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr),
+            cfg.gamma,
+            cfg.n_step,
+            cfg.target_update_freq,
+            bonus=cfg.make_bonus(observations, actions, cfg.frame_channels()),
+        ).to(cfg.device)
+        run.start(policy, cfg.make_env)
+
+        test_collector = Collector(
+            policy, test_envs, exploration_noise=True, max_episode_steps=cfg.max_test_steps
+        )
+        if cfg.watch:
+            policy.set_eps(cfg.eps_test)
+            return run.watch(test_collector)
+
+        buffer = VectorReplayBuffer(cfg.buffer_size, cfg.training_num, ignore_obs_next=True)
+        train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
+        if cfg.warmup_steps:
+            train_collector.collect(n_step=cfg.warmup_steps, random=True)
+
+        eps = LinearSchedule(cfg.eps_train, cfg.eps_train_final, cfg.eps_decay_steps)
+        goal = cfg.stop_reward
+        trainer = OffpolicyTrainer(
+            policy,
+            train_collector,
+            test_collector,
+            max_epoch=cfg.epoch,
+            step_per_epoch=cfg.step_per_epoch,
+            step_per_collect=cfg.step_per_collect,
+            episode_per_test=cfg.test_num,
+            batch_size=cfg.batch_size,
+            update_per_step=cfg.update_per_step,
+            train_fn=lambda epoch, env_step: policy.set_eps(eps(env_step)),
+            test_fn=lambda epoch, env_step: policy.set_eps(cfg.eps_test),
+            stop_fn=lambda reward: cfg.early_stop and goal is not None and reward >= goal,
+            save_best_fn=run.save_best,
+            logger=run.logger,
+            test_in_train=False,
+            halt_fn=run.should_halt,
+        )
+        run.train(trainer)
+
+
+if __name__ == "__main__":
+    main(parse_settings(Settings, RECIPES, {"reference": REFERENCE}))

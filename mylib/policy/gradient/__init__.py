@@ -1,0 +1,1 @@
+"""Policy-gradient methods, which learn from rollouts of their own."""

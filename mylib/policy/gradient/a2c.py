@@ -1,0 +1,208 @@
+"""Advantage actor-critic (Mnih et al. 2016), with GAE (Schulman et al. 2016)."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mylib.core.devices import sent
+from mylib.core.errors import UsageError
+from mylib.data import Batch, ReplayBuffer, to_numpy
+from mylib.net.common import ActorCritic
+from mylib.net.optimize import Report, descend
+from mylib.policy.gradient import advantages, minibatches, trunk
+from mylib.policy.gradient.pg import PGPolicy, log_prob
+from mylib.policy.rewards import drawn_bonus
+
+
+class A2CPolicy(PGPolicy):
+    """`PGPolicy` with a critic, whose values turn returns into advantages.
+
+    Other arguments are those of `PGPolicy`, but `reward_normalization` here divides the critic's
+    targets by their running deviation.
+
+    Args:
+        critic: `critic(obs)` gives values [B, 1].
+        vf_coef, ent_coef: the weights of the critic's squared error and of the entropy.
+        max_grad_norm: the longest gradient.
+        max_batchsize: the most rows to value at once.
+        clip_each_group: apply `max_grad_norm` to each of the optimiser's groups by itself.
+        truncation_is_terminal: give no value to a state in which time ran out.
+        bonus_discount: if given, the critic gives [B, 2]. Its second value is that of the bonus
+            alone, at this discount, and runs on across episodes.
+        head_weights: of those two heads' advantages.
+        sequence_length: the most steps that a `Memory` is trained through. By default, an env's
+            whole share of the rollout, if that fits in a minibatch.
+    """
+
+    _learned_fields: tuple[str, ...] = ("returns", "adv")
+    _trains_memory = True
+
+    def __init__(
+        self,
+        actor: nn.Module,
+        critic: nn.Module,
+        optim: torch.optim.Optimizer,
+        dist_fn: Callable[..., Any] | None = None,
+        vf_coef: float = 0.5,
+        ent_coef: float = 0.01,
+        max_grad_norm: float | None = None,
+        gae_lambda: float = 0.95,
+        max_batchsize: int = 256,
+        *,
+        clip_each_group: bool = False,
+        truncation_is_terminal: bool = False,
+        bonus_discount: float | None = None,
+        head_weights: tuple[float, float] = (2.0, 1.0),
+        sequence_length: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(actor, optim, dist_fn, **kwargs)
+        if not (0 <= gae_lambda <= 1 and 0 <= (bonus_discount or 0) <= 1):
+            raise UsageError("gae_lambda and bonus_discount must be from 0 to 1")
+        if bonus_discount is not None and self._bonus is None:
+            raise UsageError(
+                "a second value head is for a bonus: give bonus=, or no bonus_discount"
+            )
+        if sequence_length is not None and sequence_length < 1:
+            raise UsageError(f"sequence_length must be at least 1, got {sequence_length}")
+        self.critic = critic
+        self._actor_critic = ActorCritic(actor, critic)
+        self._recurrent = trunk.has_memory(actor, critic)
+        # Subclasses written for Tianshou use these names.
+        self._weight_vf, self._weight_ent, self._grad_norm = vf_coef, ent_coef, max_grad_norm
+        self._lambda, self._batch = gae_lambda, max_batchsize
+        self._clip_each_group, self._truncation_is_terminal = (
+            clip_each_group,
+            truncation_is_terminal,
+        )
+        self._bonus_discount, self._head_weights = bonus_discount, head_weights
+        self._sequence_length, self._steps_per_env = sequence_length, 1
+
+    def forward(self, batch: Batch, state: Any = None, **kwargs: Any) -> Batch:
+        result = super().forward(batch, state, **kwargs)
+        if self._recurrent:  # the collector stores only the state after each step
+            before = torch.zeros_like(result.state) if state is None else state
+            result.policy = Batch(state_before=before)
+        return result
+
+    def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        self._scale_rewards(batch, buffer, indices)
+        return self._compute_returns(batch, buffer, indices)
+
+    def learn(  # type: ignore[override]
+        self, batch: Batch, batch_size: int, repeat: int, **kwargs: Any
+    ) -> dict[str, Any]:
+        result = super().learn(batch, batch_size, repeat, **kwargs)
+        if "v_s" in batch:
+            values, targets = (to_numpy(batch[key]) for key in ("v_s", "returns"))
+            result["explained_variance"] = advantages.explained_variance(values, targets)
+        return result
+
+    def _compute_returns(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        """Set `v_s`, `returns`, `adv` and, unless it is known, `logp_old`."""
+        follows = advantages.continued(buffer, indices)
+        env = indices // (buffer.maxsize // buffer.buffer_num)
+        self._steps_per_env = -(-len(env) // len(np.unique(env)))
+        if self._recurrent:
+            batch.starts, batch.states = ~np.roll(follows, 1), trunk.stored_states(buffer, indices)
+        v_s, logp, next_values = self._evaluate_rollout(batch, follows)
+        scale = np.sqrt(self.ret_rms.var + self._eps) if self._rew_norm else 1.0
+        values, next_values = to_numpy(v_s).astype(float) * scale, next_values * scale
+        if self._truncation_is_terminal:
+            next_values[batch.done, 0] = 0
+        _, adv = self.compute_episodic_return(
+            batch, buffer, indices, next_values[:, 0], values[:, 0], self._gamma, self._lambda
+        )
+        per_head = adv[:, None]
+        if self._bonus_discount is not None:
+            terms = (batch.bonus_rew, values[:, 1], next_values[:, 1], env, self._bonus_discount)
+            per_head = np.stack([adv, advantages.endless_advantages(*terms, self._lambda)], 1)
+            adv = per_head @ self._head_weights
+        returns = per_head + values
+        if self._rew_norm:
+            self.ret_rms.update(returns)
+        batch.v_s, batch.adv = v_s.squeeze(1), sent(adv, v_s.device, v_s.dtype)
+        batch.returns = sent(returns / scale, v_s.device, v_s.dtype).squeeze(1)
+        vars(batch).setdefault("logp_old", logp)
+        return batch
+
+    @torch.no_grad()
+    def _evaluate_rollout(
+        self, batch: Batch, follows: np.ndarray
+    ) -> tuple[Tensor, Tensor, np.ndarray]:
+        """Each row's values [N, heads], its action's log probability, and its next values."""
+        if isinstance(batch.obs_next, Batch) and not batch.obs_next:
+            raise UsageError("the buffer has no obs_next: add it, or set ignore_obs_next=True")
+        rows, values, logps = self._rows(batch), [], []
+        if self._recurrent:  # each step from the very state that it was played from
+            rows.starts = np.ones_like(follows)
+        for part in minibatches.in_order(rows, self._batch):
+            dist, value = self._dist_and_values(part)
+            values.append(value)
+            logps.append(log_prob(dist, part.act))
+        v_s = torch.cat(values)
+        unseen = np.flatnonzero(~advantages.repeated_next(batch, follows))
+        later = self._rows(trunk.next_rows(batch, unseen), key="obs_next")
+        next_values = np.roll(to_numpy(v_s).astype(float), -1, 0)
+        parts = minibatches.in_order(later, self._batch)
+        next_values[unseen] = to_numpy(torch.cat([self._values(part) for part in parts]))
+        return v_s, torch.cat(logps), next_values
+
+    def _rows(self, batch: Batch, *numbers: str, key: str = "obs") -> Batch:
+        rows = super()._rows(batch, *numbers, key=key)
+        if self._recurrent:
+            rows.starts, rows.state = batch.starts, batch.states[key]
+        return rows
+
+    def _minibatches(self, rows: Batch, size: int) -> Iterator[Batch]:
+        if not self._recurrent:
+            return super()._minibatches(rows, size)
+        length = min(self._sequence_length or size, self._steps_per_env, size)
+        return minibatches.shuffled_stretches(rows, size, length, self._draws.learning)
+
+    def _dist_and_values(self, rows: Batch) -> tuple[Any, Tensor]:
+        if self._recurrent or (self._acts_as_built() and trunk.is_shared(self.actor, self.critic)):
+            output, values = trunk.run_once(self.actor, self.critic, rows)
+            return self._distribution(output, vars(rows).get("mask")), self._by_head(values)
+        return self._dist(rows), self._values(rows)
+
+    def _values(self, rows: Batch) -> Tensor:
+        state = {"state": rows.state} if self._recurrent else {}
+        return self._by_head(self.critic(rows.features, **state))
+
+    def _by_head(self, values: Tensor) -> Tensor:
+        heads = 1 if self._bonus_discount is None else 2
+        if values.numel() != len(values) * heads:
+            raise UsageError(
+                f"the critic must give [batch, {heads}], but gave {list(values.shape)}"
+            )
+        return values if values.ndim == 2 else values.reshape(-1, heads)
+
+    def _losses(self, batch: Batch) -> dict[str, Tensor]:
+        dist, values = self._dist_and_values(batch)
+        actor = -(log_prob(dist, batch.act) * batch.adv).mean()
+        errors = (values.view_as(batch.returns) - batch.returns).square()
+        return self._total("loss/actor", actor, errors, dist)
+
+    def _total(self, name: str, actor: Tensor, errors: Tensor, dist: Any) -> dict[str, Tensor]:
+        """Value errors and entropies are summed within a row, and averaged over rows."""
+        critic = errors.sum() / len(errors)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self._weight_ent != 0):
+            entropy = dist.entropy().sum() / len(errors)
+        loss = actor.add(critic, alpha=self._weight_vf).sub(entropy, alpha=self._weight_ent)
+        return {"loss": loss, name: actor, "loss/vf": critic, "loss/ent": entropy}
+
+    def _step(self, losses: dict[str, Tensor], batch: Batch) -> Report:
+        return descend(self.optim, losses, batch, False, self._grad_norm, self._clip_each_group)
+
+    def _add_bonus(
+        self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray
+    ) -> tuple[ReplayBuffer, dict[str, float]]:
+        if self._bonus_discount is None:
+            return super()._add_bonus(batch, buffer, indices)
+        assert self._bonus is not None
+        batch.bonus_rew, means = drawn_bonus(self._bonus, buffer, indices)
+        return buffer, means

@@ -1,0 +1,92 @@
+"""Proximal policy optimisation (Schulman et al. 2017)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mylib.core.errors import UsageError
+from mylib.data import Batch, ReplayBuffer
+from mylib.losses import clipped_surrogate, clipped_value_error
+from mylib.policy.gradient.a2c import A2CPolicy
+from mylib.policy.gradient.pg import log_prob
+
+_KL_MARGIN = 1.5
+
+
+class PPOPolicy(A2CPolicy):
+    """`A2CPolicy` that can pass over a rollout many times, as it gains nothing by straying far.
+
+    Other arguments are those of `A2CPolicy`.
+
+    Args:
+        eps_clip: how far an action's probability may move, as a fraction of the old one.
+        dual_clip: above 1, the most that this ratio counts for where the advantage is negative.
+        value_clip: the critic, too, gains nothing by moving more than `eps_clip`.
+        advantage_normalization: standardise the advantages of each minibatch.
+        recompute_advantage: find them anew before each pass.
+        target_kl: end an update once the divergence from the old policy is 1.5 times this.
+    """
+
+    _learned_fields = ("returns", "adv", "v_s", "logp_old")
+
+    def __init__(
+        self,
+        actor: nn.Module,
+        critic: nn.Module,
+        optim: torch.optim.Optimizer,
+        dist_fn: Callable[..., Any] | None = None,
+        eps_clip: float = 0.2,
+        dual_clip: float | None = None,
+        value_clip: bool = False,
+        advantage_normalization: bool = True,
+        recompute_advantage: bool = False,
+        *,
+        target_kl: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(actor, critic, optim, dist_fn, **kwargs)
+        if dual_clip is not None and not dual_clip > 1:
+            raise UsageError(f"dual_clip must be above 1, got {dual_clip}")
+        self.set_eps_clip(eps_clip)
+        self._dual_clip, self._value_clip, self._target_kl = dual_clip, value_clip, target_kl
+        self._norm_adv, self._recompute_adv = advantage_normalization, recompute_advantage
+
+    def set_eps_clip(self, eps_clip: float) -> None:
+        if not eps_clip >= 0:
+            raise UsageError(f"eps_clip must be 0 or more, got {eps_clip}")
+        self._eps_clip = eps_clip
+
+    def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        if self._recompute_adv:
+            self._rollout = buffer, indices
+        return super().process_fn(batch, buffer, indices)
+
+    def _between_passes(self, batch: Batch, rows: Batch) -> None:
+        if self._recompute_adv:
+            batch = self._compute_returns(batch, *self._rollout)
+            rows.update(returns=batch.returns, adv=batch.adv, v_s=batch.v_s)
+
+    def _losses(self, batch: Batch) -> dict[str, Tensor]:
+        dist, values = self._dist_and_values(batch)
+        advantage, values = batch.adv, values.view_as(batch.returns)
+        if self._norm_adv and len(advantage) > 1:
+            std, mean = torch.std_mean(advantage)
+            advantage = (advantage - mean) / (std + self._eps)
+        log_ratio = log_prob(dist, batch.act) - batch.logp_old
+        ratio = log_ratio.exp()
+        actor = clipped_surrogate(ratio, advantage, self._eps_clip, self._dual_clip).mean()
+        if self._value_clip:
+            errors = clipped_value_error(values, batch.v_s, batch.returns, self._eps_clip)
+        else:
+            errors = (values - batch.returns).square()
+        change = ratio.detach() - 1
+        return self._total("loss/clip", actor, errors, dist) | {
+            "kl": (change - log_ratio.detach()).mean(),
+            "clip_fraction": (change.abs() > self._eps_clip).mean(dtype=change.dtype),
+        }
+
+    def _has_moved_too_far(self, losses: dict[str, Tensor]) -> bool:
+        return self._target_kl is not None and losses["kl"].item() > _KL_MARGIN * self._target_kl

@@ -1,0 +1,56 @@
+"""The settings of scripts that take `--bonus`."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gymnasium import spaces
+
+from mylib.exploration import E3B, ICM, RND, VAE, Bonus, Counts
+from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings
+
+
+@dataclass(frozen=True)
+class BonusSettings(RunSettings):
+    """A setting that is left as None takes the chosen bonus's own default."""
+
+    bonus: Literal["none", "count", "icm", "rnd", "vae", "e3b"] = "none"  # a reward for novelty
+    bonus_scale: NonNegative[float] | None = None  # its weight
+    bonus_normalize: Literal["none", "std", "standard", "return"] | None = None  # before that
+    bonus_episodic: Literal["none", "gate", "sqrt"] | None = None  # how repeats in an episode count
+    bonus_lr: NonNegative[float] | None = None  # its networks' learning rate
+    bonus_width: Positive[int] | None = None  # and the number of their features
+    bonus_batch_size: Positive[int] | None = None  # rows in each of their gradient steps
+    bonus_proportion: Positive[Fraction] | None = None  # the share of rows that they learn from
+    vae_mode: Literal["pixel", "latent"] = "pixel"  # where the vae's error is measured
+
+    def make_bonus(
+        self, observations: spaces.Space[Any], actions: spaces.Space[Any], newest: int = 0
+    ) -> Bonus | None:
+        """The chosen bonus. For stacks of frames, `newest` is the channels in a frame."""
+        if self.bonus == "none":
+            return None
+        options = _given(
+            scale=self.bonus_scale, normalize=self.bonus_normalize, episodic=self.bonus_episodic
+        )
+        if self.bonus == "count":
+            return Counts(**options, newest=newest)
+        options |= _given(
+            lr=self.bonus_lr,
+            batch_size=self.bonus_batch_size,
+            update_proportion=self.bonus_proportion,
+        )
+        width = self.bonus_width
+        if self.bonus in ("icm", "e3b"):  # an action shows in the motion, so these see the stack
+            kind = ICM if self.bonus == "icm" else E3B
+            return kind(observations, actions, **options, **_given(features=width))
+        if self.bonus == "rnd":
+            return RND(observations, **options, **_given(width=width), newest=newest)
+        # An off-policy script updates hundreds of times for each rollout of an on-policy one.
+        options["picture_interval"] = 1000 if hasattr(self, "update_per_step") else 10
+        return VAE(
+            observations, **options, **_given(latent_size=width), mode=self.vae_mode, newest=newest
+        )
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

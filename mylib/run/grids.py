@@ -1,0 +1,37 @@
+"""The settings of scripts for MiniGrid."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import gymnasium as gym
+
+from mylib.env import make_minigrid_env
+from mylib.env.minigrid import View
+from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings
+
+
+@dataclass(frozen=True)
+class MiniGridSettings(RunSettings):
+    """The options of `make_minigrid_env`, and the map of visited cells."""
+
+    view: View = "symbolic"  # the cells' codes or pictures, before the agent or everywhere
+    tile_size: Positive[int] = 8  # pictures: pixels to a cell's side
+    warp: bool = False  # pictures: resize to 84 x 84
+    grey: bool = True  # and drop their colour
+    frames_stack: Positive[int] = 1  # and stack this many
+    layout_seed: NonNegative[int] | None = None  # keep to the layout that this seed gives
+    absolute_actions: bool = False  # move right, down, left or up, with no need to turn
+    sticky: Fraction = 0.0  # chance that the last action is repeated in place of the chosen one
+    max_steps: Positive[int] | None = None  # the step limit, if not the task's own
+    mission: Literal["drop", "encoded"] = "drop"  # whether the agent is told its mission
+    visits: str | None = None  # at the end, draw to this .png where the agent goes in one layout
+
+    def make_env(self, **options: Any) -> gym.Env[Any, Any]:
+        """One env of the task. `options` override these settings."""
+        names = ("tile_size", "warp", "grey", "layout_seed", "absolute_actions", "sticky")
+        own = {name: getattr(self, name) for name in (*names, "view", "max_steps", "mission")}
+        return make_minigrid_env(self.task, **{**own, "frame_stack": self.frames_stack, **options})
+
+    def frame_channels(self) -> int:
+        """How many of an observation's channels are its newest frame, or 0 if it is no stack."""
+        return (1 if self.grey else 3) if self.warp and self.mission == "drop" else 0

@@ -1,0 +1,109 @@
+"""The settings of scripts that train PPO or A2C."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from mylib.core import LinearSchedule
+from mylib.policy import A2CPolicy, PPOPolicy
+from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings
+
+
+@dataclass(frozen=True)
+class OnPolicySettings(RunSettings):
+    """Steps are summed over envs. The defaults are Stable-Baselines3's, but for the eight envs."""
+
+    algo: Literal["ppo", "a2c"] = "ppo"  # a2c has no clipping, and so makes one pass
+    optimizer: Literal["adam", "rmsprop"] = "adam"  # each with an epsilon of 1e-5
+    lr: NonNegative[float] = 3e-4  # learning rate
+    critic_lr: NonNegative[float] | None = None  # for weights that only the critic has, if another
+    lr_decay: bool = False  # lower the rates in a line, to 0 at the end of the last epoch
+    gamma: Fraction = 0.99  # discount per step
+    gae_lambda: Fraction = 0.95  # from 0, to trust the critic, to 1, to trust the rewards
+    vf_coef: NonNegative[float] = 0.5  # weight of the critic's squared error
+    ent_coef: NonNegative[float] = 0.0  # weight of the entropy
+    max_grad_norm: Positive[float] | None = 0.5  # the longest gradient
+    clip_apart: bool = False  # apply that to the actor and the critic each by itself
+    eps_clip: NonNegative[float] = 0.2  # ppo: how far an action's probability may move
+    clip_decay: bool = False  # ppo: lower that as --lr-decay does the rates
+    value_clip: bool = False  # ppo: hold the critic within it too
+    norm_adv: bool = True  # ppo: standardise each minibatch's advantages
+    target_kl: Positive[float] | None = None  # ppo: end an update at 1.5 times this divergence
+    scale_rewards: bool = False  # divide rewards by the deviation of their discounted sum
+    truncation_is_terminal: bool = False  # give no value to a state in which time ran out
+    memory_size: NonNegative[int] = 0  # above 0, actor and critic share an LSTM this wide
+    sequence_length: Positive[int] | None = None  # the most steps to train it through
+    noisy_std: NonNegative[float] = 0.0  # above 0, the hidden layers' weights start this noisy
+    greedy_test: bool = False  # tests take the likeliest action
+    training_num: Positive[int] = 8  # envs to train on
+    step_per_collect: Positive[int] = 2048  # steps in a rollout
+    repeat_per_collect: Positive[int] = 10  # passes over it
+    batch_size: Positive[int] = 64  # rows in each gradient step
+    step_per_epoch: Positive[int] = 10_240  # steps between tests
+    stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
+    stop_count: Positive[int] = 1  # tests that must have reached it
+    test_from_reward: float | None = None  # skip tests until training episodes average this
+
+    def make_policy(self, actor: nn.Module, critic: nn.Module, **options: Any) -> A2CPolicy:
+        """`algo` on `device`, with its optimiser. `options` are more keywords for the policy."""
+        actors = dict.fromkeys(actor.to(self.device).parameters())
+        critics = [one for one in critic.to(self.device).parameters() if one not in actors]
+        critic_lr = self.lr if self.critic_lr is None else self.critic_lr
+        groups: Any = [{"params": [*actors, *critics]}]
+        if self.clip_apart or critic_lr != self.lr:
+            groups = [{"params": list(actors)}, {"params": critics, "lr": critic_lr}]
+        kind = torch.optim.Adam if self.optimizer == "adam" else torch.optim.RMSprop
+        if self.algo == "ppo":
+            options |= dict(
+                eps_clip=self.eps_clip,
+                value_clip=self.value_clip,
+                advantage_normalization=self.norm_adv,
+                target_kl=self.target_kl,
+            )
+        policy = (PPOPolicy if self.algo == "ppo" else A2CPolicy)(
+            actor,
+            critic,
+            kind(groups, self.lr, eps=1e-5),
+            discount_factor=self.gamma,
+            gae_lambda=self.gae_lambda,
+            vf_coef=self.vf_coef,
+            ent_coef=self.ent_coef,
+            max_grad_norm=self.max_grad_norm,
+            clip_each_group=self.clip_apart,
+            reward_scaling=self.scale_rewards,
+            truncation_is_terminal=self.truncation_is_terminal,
+            sequence_length=self.sequence_length,
+            deterministic_eval=self.greedy_test,
+            **options,
+        )
+        return policy.to(self.device)
+
+    def anneal(self, policy: A2CPolicy, env_step: int) -> None:
+        """For a trainer's `train_fn`: follow `lr_decay` and `clip_decay`."""
+        left = LinearSchedule(1, 0, self.epoch * self.step_per_epoch)(env_step)
+        for group in policy.optim.param_groups if self.lr_decay else ():
+            group["lr"] = left * group.setdefault("initial_lr", group["lr"])
+        if self.clip_decay and isinstance(policy, PPOPolicy):
+            policy.set_eps_clip(left * self.eps_clip)
+
+    def trainer_options(self, threshold: float | None) -> dict[str, Any]:
+        """The counts and the stopping rule of an `OnpolicyTrainer`, given the env's own goal."""
+        goal = threshold if self.stop_reward is None else self.stop_reward
+        return dict(
+            max_epoch=self.epoch,
+            step_per_epoch=self.step_per_epoch,
+            step_per_collect=self.step_per_collect,
+            repeat_per_collect=self.repeat_per_collect,
+            batch_size=self.batch_size,
+            episode_per_test=self.test_num,
+            stop_fn=lambda reward: self.early_stop and goal is not None and reward >= goal,
+            stop_count=self.stop_count,
+            test_in_train=False,
+            test_from_reward=self.test_from_reward if self.early_stop else None,
+        )
+
+    def rollout_rows(self) -> int:
+        """The size of a buffer that holds one rollout."""
+        return -(-self.step_per_collect // self.training_num) * self.training_num
