@@ -68,6 +68,7 @@ class OnpolicyTrainer(Trainer):
         if len(given := {name: n for name, n in counts.items() if n is not None}) != 1:
             raise UsageError("give either step_per_collect or episode_per_collect")
         require_positive(repeat_per_collect=repeat_per_collect, batch_size=batch_size, **given)
+        require_positive(stop_count=stop_count)
         super().__init__(
             policy=policy,
             train_collector=train_collector,

@@ -71,6 +71,14 @@ def test_the_other_off_policy_methods_load_strictly_and_learn_alike(name):
     torch.testing.assert_close(ours("mylib", name, theirs["weights"]), theirs, atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["pg", "a2c", "ppo", "gaussian", "icm"])
+def test_the_on_policy_methods_load_strictly_and_learn_alike(name):
+    """Tianshou 0.5.1 made the file, by running `on_policy_family.py`."""
+    theirs = torch.load(FILES / "tianshou-on-policy.pt", weights_only=True)[name]
+    ours = runpy.run_path(Path(__file__).with_name("on_policy_family.py"))["outcome"]
+    torch.testing.assert_close(ours("mylib", name, theirs["weights"]), theirs, atol=1e-5, rtol=1e-4)
+
+
 def test_a_subclass_may_use_tianshous_private_names():
     class Own(DQNPolicy):
         def _target_q(self, buffer, indices):

@@ -3,6 +3,9 @@ import pytest
 import torch
 
 from mylib.losses import (
+    clipped_surrogate,
+    clipped_value_error,
+    gaussian_kl,
     nstep_terms,
     project_onto_support,
     quantile_huber,
@@ -77,3 +80,20 @@ def test_a_squashed_gaussians_density_equals_torchs():
     plain = torch.distributions.TransformedDistribution(normal, tanh).log_prob(act)
     torch.testing.assert_close(log_prob, plain.sum(1, keepdim=True), atol=1e-3, rtol=0)
     assert squashed_gaussian(mu * 1e4, sigma, noise)[1].isfinite().all()
+
+
+def test_the_surrogate_gains_nothing_beyond_the_clip_but_can_lose():
+    ratio, advantage = torch.tensor([1.5, 0.5, 0.5, 5.0]), torch.tensor([2.0, 2.0, -2.0, -2.0])
+    loss = clipped_surrogate(ratio, advantage, 0.2)
+    assert loss.tolist() == pytest.approx([-2.4, -1, 1.6, 10])
+    assert clipped_surrogate(ratio, advantage, 0.2, 3).tolist() == pytest.approx([-2.4, -1, 1.6, 6])
+
+
+def test_the_clipped_value_error_is_the_larger_one():
+    errors = clipped_value_error(torch.tensor([1.0, -1.0]), torch.zeros(2), torch.ones(2), 0.25)
+    assert errors.tolist() == [0.75**2, 2**2]
+
+
+def test_a_gaussians_divergence_from_the_standard_one():
+    mu, variance = torch.tensor([[0.0, 0.0], [2.0, 0.0]]), torch.tensor([[1, 1], [1, np.e]])
+    assert gaussian_kl(mu, variance.log()).tolist() == pytest.approx([0, 2 + (np.e - 2) / 2])

@@ -7,15 +7,18 @@ import pytest
 import torch
 from gymnasium import spaces
 from torch.utils._python_dispatch import TorchDispatchMode
-from toys import row
+from toys import Counter, row
 
 from mylib.core import NonFiniteError
-from mylib.data import ReplayBuffer
+from mylib.data import Collector, ReplayBuffer
+from mylib.env import DummyVectorEnv
+from mylib.exploration import E3B, ICM, RND, VAE
 from mylib.net import adam, continuous
 from mylib.net.atari import DQN, QRDQN, CompactQRDQN, Rainbow
-from mylib.net.common import Net
-from mylib.net.discrete import Critic, ImplicitQuantileNetwork
+from mylib.net.common import ActorCritic, Net
+from mylib.net.discrete import Actor, Critic, ImplicitQuantileNetwork
 from mylib.net.encoders import make_encoder
+from mylib.net.memory import Memory
 from mylib.policy import (
     DDPGPolicy,
     DiscreteBCQPolicy,
@@ -24,6 +27,7 @@ from mylib.policy import (
     DQNPolicy,
     ImitationPolicy,
     IQNPolicy,
+    PPOPolicy,
     QRDQNPolicy,
     RainbowPolicy,
     SACPolicy,
@@ -171,6 +175,42 @@ def test_updates_on_a_gpu_equal_those_on_the_cpu(name, compiled):
     if compiled:
         policy.compile_updates()
     assert losses(policy, buffer) == pytest.approx(losses(*parts(name)), rel=2e-2)
+
+
+def rollout_losses(name, device="cpu", **compile_options):
+    np.random.seed(0)
+    torch.manual_seed(0)
+    frames, moves = spaces.Box(0, 255, SHAPE, np.uint8), spaces.Discrete(3)
+    trunk = Net(make_encoder(frames), 0, [4], device=device)
+    trunk = Memory(trunk, 4) if name == "memory" else trunk
+    nets = Actor(trunk, 3, softmax_output=False, device=device), Critic(trunk, device=device)
+    bonus = {
+        "rnd": lambda: RND(frames, 4),
+        "vae": lambda: VAE(frames, 4),
+        "icm": lambda: ICM(frames, moves, 4),
+        "e3b": lambda: E3B(frames, moves, 4),
+    }.get(name, lambda: None)()
+    optim = torch.optim.Adam(ActorCritic(*nets).to(device).parameters(), 1e-4, eps=1e-3)
+    policy = PPOPolicy(*nets, optim, action_space=moves, max_grad_norm=0.5, bonus=bonus).to(device)
+    if compile_options:
+        policy.compile_updates(**compile_options)
+    (env := Counter([5])).action_space = moves
+    env.observe = lambda: np.random.randint(9, size=SHAPE, dtype=np.uint8)
+    collector = Collector(policy, DummyVectorEnv([lambda: env]), ReplayBuffer(16))
+    collector.collect(n_step=16)
+    return np.hstack([*policy.update(0, collector.buffer, batch_size=8, repeat=2).values()])
+
+
+def test_ppo_compiles_to_a_whole_graph():
+    torch.compiler.reset()
+    compiled = rollout_losses("plain", backend="aot_eager", fullgraph=True)
+    assert compiled == pytest.approx(rollout_losses("plain"), rel=1e-4, abs=1e-6)
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", ["plain", "memory", "rnd", "vae", "icm", "e3b"])
+def test_ppo_and_the_bonuses_on_a_gpu_equal_those_on_the_cpu(name):
+    assert rollout_losses(name, "cuda") == pytest.approx(rollout_losses(name), rel=2e-2, abs=1e-3)
 
 
 @needs_gpu

@@ -5,6 +5,8 @@ they draw from the policy's own generator.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,7 @@ Generator = np.random.Generator | None
 class Choices:
     """Independent categorical choices. Their logits, and any mask, are joined end to end."""
 
-    def __init__(self, logits: Any, counts: list[int], shape: tuple[int, ...], mask: Any) -> None:
+    def __init__(self, shape: tuple[int, ...], counts: list[int], logits: Any, mask: Any) -> None:
         if not isinstance(logits, Tensor) or logits.shape[1:] != (sum(counts),):
             found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
             raise UsageError(f"the actor must give [batch, {sum(counts)}] logits, but gave {found}")
@@ -69,7 +71,9 @@ class Choices:
 class Gaussian:
     """Independent normal numbers, from an actor's `(mu, sigma)`."""
 
-    def __init__(self, output: Any, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], output: Any, mask: Any) -> None:
+        if mask is not None:
+            raise UsageError("continuous actions cannot have a mask")
         if not (isinstance(output, tuple) and output[0].shape[1:] == (math.prod(shape),)):
             raise UsageError(
                 f"the actor must give (mu, sigma) of [batch, {math.prod(shape)}], as ActorProb does"
@@ -93,12 +97,12 @@ class Gaussian:
         return (self.stddev.log() + (0.5 + _LOG_ROOT_TWO_PI)).sum(1)
 
 
-def has_distribution(space: spaces.Space[Any] | None) -> bool:
-    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.Box)
-
-
-def distribution_for(space: spaces.Space[Any], output: Any, mask: Any) -> Choices | Gaussian:
-    shape = space.shape or ()
-    if counts := choice_counts(space):
-        return Choices(output, counts, shape, mask)
-    return Gaussian(output, shape)
+def distribution_for(space: spaces.Space[Any] | None) -> Callable[[Any, Any], Choices | Gaussian]:
+    """A function of an actor's output and an action mask, which may be None."""
+    if isinstance(space, spaces.Box):
+        return partial(Gaussian, space.shape)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return partial(Choices, space.shape or (), choice_counts(space))
+    raise UsageError(
+        f"without a dist_fn, action_space must be Discrete, MultiDiscrete or a Box, not {space}"
+    )

@@ -22,7 +22,7 @@ from mylib.policy.base import BasePolicy
 from mylib.policy.choices import features_and_mask, info_of, masked
 from mylib.policy.draws import Draws
 from mylib.policy.gradient import minibatches
-from mylib.policy.gradient.distributions import distribution_for, has_distribution
+from mylib.policy.gradient.distributions import distribution_for
 from mylib.policy.gradient.normalizers import Moments, RewardScale
 from mylib.policy.staging import compiled, device_of, placed
 from mylib.policy.targets import check_target_settings
@@ -68,11 +68,8 @@ class PGPolicy(BasePolicy):
             action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs
         )
         check_target_settings(discount_factor, 1, False, 1)
-        if dist_fn is None and not has_distribution(self.action_space):
-            raise UsageError(
-                "without a dist_fn, action_space must be Discrete, MultiDiscrete or a Box, "
-                f"not {self.action_space}"
-            )
+        if dist_fn is None:
+            self._own_distribution = distribution_for(self.action_space)
         if dist_fn is None and any(vars(model).get(key) for key in ("softmax", "softmax_output")):
             raise UsageError("without a dist_fn, the actor must give logits: turn its softmax off")
         if deterministic_eval and not self.action_type:
@@ -175,8 +172,7 @@ class PGPolicy(BasePolicy):
 
     def _distribution(self, output: Any, mask: Any) -> Any:
         if self.dist_fn is None:
-            assert self.action_space is not None
-            return distribution_for(self.action_space, output, mask)
+            return self._own_distribution(output, mask)
         dist = self.dist_fn(*output) if isinstance(output, tuple) else self.dist_fn(output)
         if mask is None:
             return dist

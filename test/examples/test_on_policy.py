@@ -1,0 +1,135 @@
+"""The examples of PPO and A2C, of MiniGrid, and of the bonuses."""
+
+import json
+
+import gymnasium as gym
+import pytest
+import torch
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from toys import Counter, load_example
+
+from mylib.run import parse_settings
+
+SCRIPTS = {
+    "classic": load_example("classic/classic_ppo.py"),
+    "atari": load_example("atari/atari_ppo.py"),
+    "grid": load_example("minigrid/minigrid_ppo.py"),
+    "grid-dqn": load_example("minigrid/minigrid_dqn.py"),
+    "qrdqn": load_example("atari/atari_qrdqn.py"),
+}
+TINY = (
+    "--epoch 1 --step-per-epoch 16 --step-per-collect 8 --training-num 2 --test-num 1 "
+    "--max-test-steps 3 --batch-size 4"
+)
+pytestmark = pytest.mark.filterwarnings("ignore:An episode was cut off")
+
+
+def settings(name, *argv):
+    script = SCRIPTS[name]
+    presets = getattr(script, "PRESETS", None) or {"reference": script.REFERENCE}
+    tables = (script.Settings, script.RECIPES, presets, ["--device", "cpu", *map(str, argv)])
+    return parse_settings(*tables, algos=getattr(script, "ALGOS", None))
+
+
+def train(name, logdir, *argv):
+    off_policy = ["--warmup-steps", 8, "--buffer-size", 50] if "dqn" in name else []
+    SCRIPTS[name].main(settings(name, *TINY.split(), *off_policy, "--logdir", logdir, *argv))
+    (result,) = logdir.rglob("result.json")
+    assert json.loads(result.read_text())["gradient_step"] >= 1
+    return result.parent
+
+
+def weights(run):
+    return torch.load(run / "policy.pth", weights_only=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("classic", "--algo a2c --task FrozenLake-v1"),
+        ("classic", "--task mylib/CartPoleNoVelocity-v0 --noisy-std 0.5"),
+        ("classic", "--task Pendulum-v1 --preset wide"),
+        ("atari", "--bonus e3b --memory-size 4"),
+        ("atari", "--preset icm --task MiniGrid-Empty-5x5-v0 --action-repeat 2"),
+        ("atari", "--preset rnd --bonus-warmup 1 --bonus-width 4 --task BreakoutNoFrameskip-v4"),
+        ("grid", "--bonus count --mission encoded --task BabyAI-GoToObj-v0"),
+        ("grid", "--preset pixels --bonus icm"),
+        ("grid-dqn", "--bonus vae --bonus-width 4"),
+        ("grid-dqn", "--network fitted --view symbolic --no-warp --bonus rnd --bonus-width 4"),
+        ("qrdqn", "--bonus icm --bonus-width 4"),
+    ],
+)
+def test_it_trains_and_is_then_watched_with_no_other_flag(tmp_path, capsys, name, flags):
+    run, film = train(name, tmp_path, *flags.split()), tmp_path / "film.gif"
+    watch = ("--watch", "--resume-path", run, "--record", film, "--record-steps", 3)
+    SCRIPTS[name].main(settings(name, *watch))
+    assert "Mean reward (over 1 episodes)" in capsys.readouterr().out
+    with Image.open(film) as picture:
+        assert picture.width > 100
+    if "Breakout" in flags:  # every action of the env, and a value for each head
+        assert [len(weights(run)[f"{net}.last.model.0.bias"]) for net in ("actor", "critic")] == [
+            4,
+            2,
+        ]
+
+
+def test_a_vae_run_logs_its_parts_and_maps_its_visits(tmp_path):
+    visits = tmp_path / "map.PNG"
+    flags = ("--preset", "pixels", "--bonus", "vae", "--visits", visits, "--max-steps", 3)
+    flags += ("--repeat-per-collect", 25)  # for the 100 gradient steps between logs
+    run = train("grid", tmp_path, *flags, "--bonus-width", 4)
+    tags = EventAccumulator(str(run)).Reload().Tags()
+    names = ("bonus/raw", "bonus/normalized", "loss/vae/reconstruction", "loss/vae/kl", "kl")
+    assert {f"update/{name}" for name in names} <= set(tags["scalars"])
+    assert tags["images"] == ["update/bonus/picture"]
+    with Image.open(visits) as picture:
+        assert picture.format == "PNG"
+
+
+def test_a_seed_repeats_with_multi_discrete_actions(tmp_path, monkeypatch):
+    def make():
+        (env := Counter([5])).action_space = gym.spaces.MultiDiscrete([2, 3], start=[1, -1])
+        return env
+
+    monkeypatch.setitem(gym.registry, "Two-v0", gym.envs.registration.EnvSpec("Two-v0", make))
+    first, same, other = (
+        weights(train("classic", tmp_path / str(k), "--task", "Two-v0", "--seed", seed))
+        for k, seed in enumerate((1, 1, 2))
+    )
+    torch.testing.assert_close(first, same, rtol=0, atol=0)
+    assert not first["actor.last.model.0.weight"].equal(other["actor.last.model.0.weight"])
+
+
+def test_each_rate_is_its_own_and_falls_with_the_steps():
+    flags = "--lr 0.4 --critic-lr 0.8 --lr-decay --clip-decay --epoch 2 --step-per-epoch 50"
+    cfg = settings("classic", *flags.split())
+    observations, actions = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2)
+    nets = SCRIPTS["classic"].make_networks(cfg, observations, actions)
+    policy = cfg.make_policy(*nets, action_space=actions)
+    for step in (50, 75):
+        cfg.anneal(policy, step)
+    assert [group["lr"] for group in policy.optim.param_groups] == [0.1, 0.2]
+    assert policy.optim.param_groups[1]["params"] == list(policy.critic.parameters())
+    assert policy._eps_clip == 0.05
+    bonus = settings("grid", "--bonus", "icm", "--bonus-lr", 0.3).make_bonus(observations, actions)
+    assert bonus.optim.param_groups[0]["lr"] == 0.3
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("classic", "--task Hoper-v5", "Did you mean Hopper-v5?"),
+        ("classic", "--gae-lambda 95", "--gae-lambda"),
+        ("atari", "--task Pendulum-v1", "Discrete actions, not Box"),
+        ("grid", "--task CartPole-v1", "not a MiniGrid task"),
+        ("grid", "--visits map.jpg", "ends in .png"),
+        ("grid", "--network compact", "needs --warp"),
+        ("grid-dqn", "--view symbolic", "needs an RGB view"),
+    ],
+)
+def test_a_mistake_ends_in_a_line_or_two(tmp_path, name, flags, message):
+    with pytest.raises(SystemExit) as stop:
+        train(name, tmp_path / "log", *flags.split())
+    assert message in stop.value.code and stop.value.code.count("\n") <= 1
+    assert not (tmp_path / "log").exists()
