@@ -1,11 +1,15 @@
 """Reruns each published score from its example. Run `make learning` on an idle machine."""
 
 import statistics
+from itertools import product
 
 import pytest
 
 SEEDS = (0, 1, 2)
 PONG = ("--task", "PongNoFrameskip-v4")
+MULTI_ROOM = ("minigrid/minigrid_ppo.py", "--task", "MiniGrid-MultiRoom-N4-S5-v1")
+TETRIS = "--task tetris_gymnasium/Tetris --step-per-epoch 20480 --epoch 5"
+LEARNED = ("rnd", "vae", "icm")
 
 pytestmark = pytest.mark.learning
 
@@ -99,6 +103,43 @@ def test_sticky_pong_is_won(over_seeds):
     flags = ("--task", "ALE/Pong-v5", "--epoch", 7, "--test-from-reward", 0)
     (result,) = over_seeds("atari/atari_qrdqn.py", *flags, seeds=[0])
     assert result["final_reward"] > 0
+
+
+@pytest.mark.parametrize(
+    ("command", "least", "steps"),
+    [
+        ("classic/classic_ppo.py", 475, 100_000),
+        ("classic/classic_ppo.py --algo a2c", 475, 500_000),
+        ("classic/classic_ppo.py --task Pendulum-v1", -200, 300_000),
+        ("classic/classic_ppo.py --task mylib/CartPoleNoVelocity-v0", 450, 200_000),
+        ("classic/classic_ppo.py --task Hopper-v5", 2000, 1_000_000),
+        ("atari/atari_ppo.py --stop-reward 10", 1, 3_000_000),
+        (f"atari/atari_ppo.py {TETRIS}", 20, 110_000),
+        ("minigrid/minigrid_ppo.py", 0.9, 100_000),
+        *((f"minigrid/minigrid_ppo.py --preset pixels --bonus {b}", 0.9, 100_000) for b in LEARNED),
+        ("minigrid/minigrid_dqn.py", 0.9, 100_000),
+    ],
+)
+def test_ppo_a2c_and_minigrid(over_seeds, command, least, steps):
+    for word, module in (("Hopper", "mujoco"), ("Tetris", "tetris_gymnasium")):
+        if word in command:
+            pytest.importorskip(module)
+    (result,) = over_seeds(*command.split(), seeds=[0])
+    assert result["final_reward"] >= least and result["env_step"] <= steps
+
+
+def test_counts_win_where_plain_ppo_fails(over_seeds):
+    results = over_seeds(*MULTI_ROOM, "--bonus", "count")
+    assert statistics.median(result["final_reward"] for result in results) >= 0.5
+    assert all(result["seconds"] <= 900 for result in results)
+
+
+def test_every_bonus_at_equal_steps(rounds, train):
+    def run(case):
+        return train(*MULTI_ROOM, "--no-early-stop", "--bonus", case[0], "--seed", case[1])
+
+    results = rounds(run, list(product(("none", "count", "e3b", *LEARNED), SEEDS)))
+    assert all(result["best_reward"] < 0.1 for result in results if result["case"][0] == "none")
 
 
 def test_volumes(rounds, train):

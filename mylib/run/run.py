@@ -180,9 +180,11 @@ class Run:
         pprint.pprint(trainer.run())
         if (collector := trainer.test_collector) is None:
             return
-        load_weights(trainer.policy, self._file(WEIGHTS_NAME))
         if trainer.test_fn:
             trainer.test_fn(trainer.epoch, trainer.env_step)
+        # Of the last weights: where no test scores, the best ones are the untrained ones.
+        self._map_visits(collector)
+        load_weights(trainer.policy, self._file(WEIGHTS_NAME))
         count = max(_FINAL_EPISODES, self._settings.test_num)
         self._evaluate(collector, count)
         self._film(collector)
@@ -199,6 +201,7 @@ class Run:
         else:
             self._evaluate(collector, self._settings.test_num)
         self._film(collector)
+        self._map_visits(collector)
 
     def _evaluate(self, collector: Collector, count: int) -> None:
         settings, policy = self._settings, collector.policy
@@ -222,7 +225,9 @@ class Run:
             (seed,) = self.seeds("film", 1)
             film(collector, self._env_fn, seed, settings.record, settings.record_steps)
             print(f"Filmed an episode to {settings.record}", flush=True)
-        if isinstance(settings, MiniGridSettings) and settings.visits:
+
+    def _map_visits(self, collector: Collector) -> None:
+        if isinstance(settings := self._settings, MiniGridSettings) and settings.visits:
             draw_visits(collector, settings, *self.seeds("visits", 1))
             print(f"Drew the visited cells to {settings.visits}", flush=True)
 

@@ -45,7 +45,7 @@ def draw_visits(like: Collector, settings: MiniGridSettings, seed: int) -> None:
     axes.set_title(f"bonus: {getattr(settings, 'bonus', 'none')}")
     assert settings.visits is not None
     with atomic_path(settings.visits) as partial:
-        figure.savefig(partial, format="png")
+        figure.savefig(partial, format="png", bbox_inches="tight")
 
 
 class _Tracker(gym.Wrapper[Any, Any, Any, Any]):

@@ -74,10 +74,8 @@ class A2CPolicy(PGPolicy):
         # Subclasses written for Tianshou use these names.
         self._weight_vf, self._weight_ent, self._grad_norm = vf_coef, ent_coef, max_grad_norm
         self._lambda, self._batch = gae_lambda, max_batchsize
-        self._clip_each_group, self._truncation_is_terminal = (
-            clip_each_group,
-            truncation_is_terminal,
-        )
+        self._clip_each_group = clip_each_group
+        self._truncation_is_terminal = truncation_is_terminal
         self._bonus_discount, self._head_weights = bonus_discount, head_weights
         self._sequence_length, self._steps_per_env = sequence_length, 1
 
