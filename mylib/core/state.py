@@ -15,7 +15,7 @@ _MODES = ("training", "updating")
 
 def gather(owner: nn.Module) -> dict[str, Any]:
     state: dict[str, Any] = {}
-    for name, value in _attributes(owner).items():
+    for name, value in {**vars(owner), **dict(owner.named_children())}.items():
         if isinstance(value, torch.Generator):
             state[name] = value.get_state()
         elif isinstance(value, np.random.Generator):
@@ -30,9 +30,8 @@ def gather(owner: nn.Module) -> dict[str, Any]:
 
 
 def scatter(owner: nn.Module, state: dict[str, Any]) -> None:
-    attributes = _attributes(owner)
     for name, saved in state.items():
-        value = attributes.get(name)
+        value = getattr(owner, name, None)  # which also makes an optimiser that waits for first use
         if isinstance(value, torch.Generator):
             value.set_state(saved.cpu())
         elif isinstance(value, np.random.Generator):
@@ -45,7 +44,3 @@ def scatter(owner: nn.Module, state: dict[str, Any]) -> None:
             value.detach().copy_(saved)  # in place, as an optimiser may hold it
         else:
             setattr(owner, name, copy.deepcopy(from_plain(saved)))
-
-
-def _attributes(owner: nn.Module) -> dict[str, Any]:
-    return {**vars(owner), **dict(owner.named_children())}

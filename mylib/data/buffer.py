@@ -11,7 +11,7 @@ import torch
 from mylib.core.errors import UsageError
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import new_generator
-from mylib.data import bulk, sampling, tree
+from mylib.data import bulk, sampling, tree, windows
 from mylib.data.batch import Batch, wrap
 from mylib.data.origin import Origin, origin_from_json, origin_to_json
 from mylib.data.rows import as_rows
@@ -212,6 +212,21 @@ class ReplayBuffer:
         """The transitions that `sample_indices` draws, and their indices."""
         indices = self.sample_indices(batch_size)
         return self[indices], indices
+
+    def sample_windows(
+        self, count: int, length: int, stride: int = 1, *, uniform: bool = False
+    ) -> tuple[Batch, np.ndarray]:
+        """Windows of one env's consecutive rows, as [count, length, ...], and their indices.
+
+        A window may span episodes, and `starts` marks their first rows. It begins at a multiple of
+        `stride` in its ring. If there are priorities, and not `uniform`, it has its first row's,
+        and a `weight` [count].
+        """
+        indices = windows.draw(self, count, length, stride, uniform)
+        batch = windows.read(self, indices, self._keys())
+        if hasattr(self, "_priorities") and not uniform:
+            batch.weight = self._batch_weights(indices[:, 0])
+        return batch, indices
 
     def __getitem__(self, index: Any) -> Batch:
         return self._read(self._checked_index(index), self._keys(), self.stack_num)

@@ -103,6 +103,9 @@ class Collector:
         self._obs: Any = None
         self._info: Any = None
         self._state: Any = None
+        self._last_step: Any = None  # each env's action and reward, for a policy that asks
+        if getattr(self.policy, "_sees_last_step", False):
+            self._last_step = {"last_act": self._ids * 0, "last_rew": np.zeros(self.env_num)}
         self._restart(self._ids, gym_reset_kwargs or {})
 
     def reset_buffer(self, keep_statistics: bool = False) -> None:
@@ -216,6 +219,8 @@ class Collector:
     ) -> tuple[dict[str, Any], np.ndarray]:
         """The `act` and `policy` fields to store, and the actions to send to the envs."""
         batch = wrap({"obs": tree.take(self._obs, ids), "info": tree.take(self._info, ids)})
+        if self._last_step:
+            vars(batch).update(tree.take(self._last_step, ids), first=self._fresh[ids], env_id=ids)
         spaces, extras = self._backend.action_spaces, Batch()
         if random:
             masks = batch.obs.mask if _is_masked(batch.obs) else [None] * len(ids)
@@ -254,6 +259,9 @@ class Collector:
             fields = {key: intake.plain_rows(rows[key]) for key in ("obs_next", "rew", "info")}
         intake.require_finite(fields["rew"], "reward", step.ids)
         intake.require_finite(fields["obs_next"], "observation", step.ids)
+        if self._last_step:
+            last = {"last_act": rows.act, "last_rew": fields["rew"]}
+            self._last_step = columns.put(self._last_step, step.ids, last, self.env_num, "step")
         # A final observation is never shown: its mask, say, may allow no action.
         if len(playing := (~step.ended).nonzero()[0]) == len(step.ids):
             self._show(step.ids, fields["obs_next"], fields["info"])
@@ -344,7 +352,7 @@ class Collector:
         self._show(start.ids, obs, info)
         self._tally.clear(start.ids)
         self._fresh[start.ids] = True
-        if self._state is not None:
+        if self._state is not None and not getattr(self.policy, "_carries_state", False):
             Batch.empty_(self._state, start.ids)
 
     def _show(self, ids: np.ndarray, obs: Any, info: Any) -> None:

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from mylib.core.errors import UsageError
 
 gym.register("mylib/Volume-v0", "mylib.env.volume:VolumeEnv", max_episode_steps=30)
+gym.register("mylib/Labyrinth-v0", "mylib.env.labyrinth:LabyrinthEnv", max_episode_steps=1000)
 gym.register(
     "mylib/CartPoleNoVelocity-v0",
     "mylib.env.cartpole:without_velocities",

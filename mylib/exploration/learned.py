@@ -13,6 +13,7 @@ from mylib.core.errors import UsageError
 from mylib.core.rng import new_generator
 from mylib.data import Batch, tree
 from mylib.data.batch import wrap
+from mylib.data.windows import flattened
 from mylib.exploration.bonus import Bonus
 from mylib.net.optimize import descend
 
@@ -42,8 +43,9 @@ class LearnedBonus(Bonus):
         return torch.optim.Adam([one for one in self.parameters() if one.requires_grad], self._lr)
 
     def learn(self, batch: Batch) -> dict[str, float]:
-        rows = {key: batch[key] for key in ("obs", "act", "obs_next")}
-        chosen = self._rng.permutation(len(batch.act))
+        rows: Any = {key: batch[key] for key in ("obs", "act", "obs_next")}
+        rows = flattened(rows) if "starts" in batch else rows  # which only windows have
+        chosen = self._rng.permutation(len(rows["act"]))
         chosen = chosen[: max(1, round(self._proportion * len(chosen)))]
         reports = []
         for index in np.array_split(chosen, max(1, len(chosen) // self._batch_size)):
@@ -51,11 +53,6 @@ class LearnedBonus(Bonus):
             reports.append(descend(self.optim, self._losses(part), part))
         steps = [report() for report in reports]
         return {key: sum(step[key] for step in steps) / len(steps) for key in steps[0]}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        if "optim" in state:
-            vars(self)["optim"] = self.optim  # made on first use, and so perhaps not yet
-        super().set_state(state)
 
     @abstractmethod
     def _losses(self, rows: Batch) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""Noise to add to continuous actions."""
+"""Noise to add to actions."""
 
 import copy
 import math
@@ -11,6 +11,11 @@ import numpy as np
 from mylib.core.errors import UsageError
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import new_generator
+
+
+def spread_eps(count: int, highest: float = 0.4, power: float = 7) -> np.ndarray:
+    """An ε for each env, from `highest` down to `highest ** (1 + power)` (Horgan et al. 2018)."""
+    return highest ** (1 + power * np.linspace(0, 1, count))
 
 
 class BaseNoise(ABC):

@@ -56,7 +56,8 @@ class VAE(LearnedBonus):
     def learn(self, batch: Batch) -> dict[str, float]:
         losses = super().learn(batch)
         if self.net.takes_images and self._updates % self._picture_interval == 0:
-            self._pictures = [self._side_by_side(batch.obs_next[-1:])]
+            newest = batch.obs_next[-1] if "starts" in batch else batch.obs_next
+            self._pictures = [self._side_by_side(newest[-1:])]
         self._updates += 1
         return losses
 

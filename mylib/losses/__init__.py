@@ -5,12 +5,15 @@ from mylib.losses.gaussian import gaussian_kl, squashed_gaussian
 from mylib.losses.offline import cql_gap, crr_weight
 from mylib.losses.ppo import clipped_surrogate, clipped_value_error
 from mylib.losses.quantile import quantile_huber, quantile_midpoints, quantile_pinball
+from mylib.losses.representation import contrastive, whiten, whitened_mse
 from mylib.losses.returns import gae, nstep_terms
+from mylib.losses.windows import rescale, unscale, window_returns
 
 __all__ = [
     "categorical_cross_entropy",
     "clipped_surrogate",
     "clipped_value_error",
+    "contrastive",
     "cql_gap",
     "crr_weight",
     "gae",
@@ -20,5 +23,10 @@ __all__ = [
     "quantile_huber",
     "quantile_midpoints",
     "quantile_pinball",
+    "rescale",
     "squashed_gaussian",
+    "unscale",
+    "whiten",
+    "whitened_mse",
+    "window_returns",
 ]

@@ -13,10 +13,12 @@ from mylib.policy.offline.cql import DiscreteCQLPolicy
 from mylib.policy.offline.crr import DiscreteCRRPolicy
 from mylib.policy.offline.imitation import ImitationPolicy
 from mylib.policy.offline.td3_bc import TD3BCPolicy
+from mylib.policy.random import RandomPolicy
 from mylib.policy.value.c51 import C51Policy, RainbowPolicy
 from mylib.policy.value.dqn import DQNPolicy
 from mylib.policy.value.iqn import IQNPolicy
 from mylib.policy.value.qrdqn import QRDQNPolicy
+from mylib.policy.value.recurrent import RecurrentDQNPolicy
 
 __all__ = [
     "A2CPolicy",
@@ -34,6 +36,8 @@ __all__ = [
     "PPOPolicy",
     "QRDQNPolicy",
     "RainbowPolicy",
+    "RandomPolicy",
+    "RecurrentDQNPolicy",
     "SACPolicy",
     "TD3BCPolicy",
     "TD3Policy",

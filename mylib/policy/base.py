@@ -40,6 +40,8 @@ class BasePolicy(ABC, nn.Module):
     #: not act during training.
     _target_networks: tuple[str, ...] = ()
 
+    _acts_with_bonus = False
+
     def __init__(
         self,
         observation_space: spaces.Space[Any] | None = None,
@@ -99,7 +101,7 @@ class BasePolicy(ABC, nn.Module):
         if buffer is None:
             return {}
         with self._sampling:
-            batch, indices = buffer.sample(sample_size)
+            batch, indices = self._draw_batch(sample_size, buffer)
         figures: dict[str, float] = {}
         with self._one_update():
             drawn, rewarded = batch, buffer
@@ -240,6 +242,9 @@ class BasePolicy(ABC, nn.Module):
             vars(self)["updating"] = False
         if self.lr_scheduler is not None:
             self.lr_scheduler.step()
+
+    def _draw_batch(self, size: int, buffer: ReplayBuffer) -> tuple[Batch, np.ndarray]:
+        return buffer.sample(size)
 
     def _add_bonus(
         self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray

@@ -4,6 +4,7 @@ from mylib.run.bonuses import BonusSettings
 from mylib.run.grids import MiniGridSettings
 from mylib.run.onpolicy import OnPolicySettings
 from mylib.run.parsing import parse_settings
+from mylib.run.recurrent import RecurrentSettings
 from mylib.run.run import Run
 from mylib.run.settings import (
     Fraction,
@@ -23,6 +24,7 @@ __all__ = [
     "OfflineSettings",
     "OnPolicySettings",
     "Positive",
+    "RecurrentSettings",
     "Run",
     "RunSettings",
     "parse_settings",

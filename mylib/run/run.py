@@ -6,6 +6,8 @@ import random
 import signal
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from types import TracebackType
@@ -18,6 +20,7 @@ import torch
 from mylib.core.errors import MylibError, UsageError
 from mylib.core.resources import reuse_freed_memory, usable_cores
 from mylib.core.rng import derive_seeds
+from mylib.core.statistics import MovAvg
 from mylib.data import Collector, Origin, ReplayBuffer, hold_out
 from mylib.env import DummyVectorEnv
 from mylib.logger import BaseLogger, LazyLogger, TensorboardLogger, WandbLogger
@@ -40,6 +43,7 @@ from mylib.trainer.base import Trainer
 
 _FINAL_EPISODES = 10  # at least
 _SECONDS_TO_WRITE_OUTPUTS = 3.0
+_UPDATES_PER_LINE = 100
 
 
 class Run:
@@ -168,6 +172,24 @@ class Run:
         if (minutes := self._settings.max_minutes) is not None:
             self._out_of_time = self._seconds() + self._seconds_to_finish() >= 60 * minutes
         return self._out_of_time or self._interrupts.received is not None
+
+    def pretrain(self, updates: Iterable[dict[str, float]]) -> None:
+        """Go through updates that come before the trainer's, and log and show their losses.
+
+        They end early once `--max-minutes` is nearly up.
+        """
+        averages: defaultdict[str, MovAvg] = defaultdict(lambda: MovAvg(_UPDATES_PER_LINE))
+        for step, losses in enumerate(updates, 1):
+            is_new = not losses.keys() <= averages.keys()
+            means = {key: averages[key].add(value) for key, value in losses.items()}
+            self.logger.write(
+                "pretrain/step", step, {f"pretrain/{k}": v for k, v in losses.items()}
+            )
+            if is_new or step % _UPDATES_PER_LINE == 0:
+                shown = ", ".join(f"{key}={mean:.3g}" for key, mean in means.items())
+                print(f"Pre-training update {step:,}: {shown}", flush=True)
+            if self.should_halt():
+                break
 
     def train(self, trainer: Trainer) -> None:
         """Run `trainer`, then evaluate the saved policy on episodes that did not choose it."""

@@ -99,7 +99,7 @@ class DQNPolicy(BasePolicy):
         if self.action_space is not None:
             self._check_action_space(self.action_space)
 
-    def set_eps(self, eps: float) -> None:
+    def set_eps(self, eps: Any) -> None:
         """Set the chance that `exploration_noise` replaces an action with a random one."""
         self.eps = eps
 
@@ -137,13 +137,14 @@ class DQNPolicy(BasePolicy):
 
     def exploration_noise(self, act: Any, batch: Batch) -> Any:
         """ε-greedy: with chance `eps`, a uniformly drawn legal action."""
-        if not isinstance(act, np.ndarray) or self.eps <= 0:
+        eps = self._eps_for(batch)
+        if not isinstance(act, np.ndarray) or not np.count_nonzero(eps > 0):
             return act
         rng = self._train_rng if self.training else self._test_rng
         preference = rng.random((len(act), self.max_action_num))
         if (mask := mask_of(batch.obs)) is not None:
             preference += mask != 0
-        return np.where(rng.random(len(act)) < self.eps, preference.argmax(1), act)
+        return np.where(rng.random(len(act)) < eps, preference.argmax(1), act)
 
     def update(
         self, sample_size: int, buffer: ReplayBuffer | None, **kwargs: Any
@@ -169,6 +170,9 @@ class DQNPolicy(BasePolicy):
         if self._average_updates > 0:
             self._follow(self.model_average, self.model, 1 / self._average_updates)
         return losses
+
+    def _eps_for(self, batch: Batch) -> Any:
+        return self.eps
 
     def _wake_target_noise(self) -> None:
         """The target network is in eval mode, but its noisy layers follow the online ones."""

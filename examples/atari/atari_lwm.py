@@ -1,0 +1,140 @@
+"""Train Latent World Models on an Atari game: python examples/atari/atari_lwm.py"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from torch import nn
+
+from mylib.data import Collector
+from mylib.env import make_atari_env, wrap_deepmind
+from mylib.exploration import CPCEncoder, InverseEncoder, LatentEncoder, WMSEEncoder, spread_eps
+from mylib.net.atari import CompactFeatures
+from mylib.net.common import Net
+from mylib.net.encoders import make_encoder
+from mylib.net.recurrent import RecurrentQ
+from mylib.run import Fraction, NonNegative, Positive, RecurrentSettings, Run, parse_settings
+from mylib.trainer import OffpolicyTrainer
+
+
+@dataclass(frozen=True)
+class Settings(RecurrentSettings):
+    """Recurrent DQN on single frames. Steps are the agent's, summed over envs; each is 4 frames."""
+
+    task: str = "FreewayNoFrameskip-v4"  # a NoFrameskip-v4 or ALE/...-v5 id
+    threads: Positive[int] | None = 1  # for torch; the compact networks gain little from more
+    wandb_project: str | None = "atari.benchmark"  # the project to log to
+    agent: Literal["lwm", "dqn"] = "lwm"  # dqn has no encoder and no world model
+    network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
+    encoder: Literal["wmse", "inverse", "cpc"] = "wmse"  # how the latents are learned
+    encoder_path: str | None = None  # start it from an encoder.pth, or from a policy.pth's
+    encoder_batch_size: Positive[int] = 128  # pairs of frames in each of its updates
+    encoder_updates: NonNegative[int] = 500  # before the world model's own
+    encoder_interval: NonNegative[int] = 8  # updates of the agent for each later one
+    n_step: Positive[int] = 5  # steps of real reward in a target
+    burn_in: NonNegative[int] = 4  # steps at a window's start that only set the state
+    unroll: Positive[int] = 16  # steps after them that are learned from
+    window_stride: Positive[int] = 16  # rows between the places at which a window may start
+    batch_size: Positive[int] = 16  # windows per update
+    stored_state: bool = True  # start windows from the actor's state, and not from zeros
+    carry_state: bool = False  # keep both GRUs' states from one episode to the next
+    truncation_is_terminal: bool = False  # give no value to a state in which time ran out
+    alpha: NonNegative[float] = 0.9  # above 0, draw windows by their priorities to this power
+    eps_train: Fraction = 0.4  # the first env's ε; the last env's is its eighth power
+    eps_test: Fraction = 0.001  # chance of a random action in tests
+    bonus_scale: NonNegative[float] = 0.01  # the weight of the world model's bonus
+    pretrain_updates: NonNegative[int] = 300  # of the world model, after the encoder's
+    pretrain_batch_size: Positive[int] = 16  # windows in each of them
+    pretrain_window: Positive[int] = 25  # rows in each of those
+    buffer_size: Positive[int] = 200_000  # transitions kept
+    warmup_steps: Positive[int] = 16_000  # random steps before learning starts
+    training_num: Positive[int] = 16  # envs to train on
+    step_per_collect: Positive[int] = 64  # steps for each update
+    step_per_epoch: Positive[int] = 128_000  # steps between tests
+    overlap: bool = True  # collect on a second thread while learning
+
+
+# Ermolov and Sebe's settings: 50,000,000 frames with the warm-up.
+# fmt: off
+REFERENCE = dict(
+    network="nature", threads=None, overlap=False, hidden_size=512, world_size=256, lr=1e-4,
+    tau=0.005, burn_in=40, unroll=80, window_stride=80, momentum=0.999, bonus_scale=1.0,
+    truncation_is_terminal=True, encoder_batch_size=256, encoder_updates=10_000, encoder_interval=1,
+    pretrain_updates=5000, pretrain_window=100, buffer_size=1_000_000, warmup_steps=400_000,
+    training_num=128, step_per_collect=128, step_per_epoch=121_000, test_num=128,
+    max_test_steps=100_000,
+)
+# fmt: on
+RECIPES: dict = {}
+
+
+def make_features(cfg: Settings, envs: Any, size: int) -> nn.Module:
+    """Convolutions and, given a size, a layer after them."""
+    frames = envs.observation_space[0]
+    if cfg.network == "nature":
+        return (
+            Net(make_encoder(frames), 0, [size], device=cfg.device)
+            if size
+            else make_encoder(frames)
+        )
+    c, h, w = frames.shape
+    net = CompactFeatures(c, h, w, cfg.device, size or 128)
+    net.set_background(envs.reset()[0])
+    return net
+
+
+def make_latents(cfg: Settings, envs: Any) -> LatentEncoder:
+    net, actions, pairs = make_features(cfg, envs, 0), envs.action_space[0], cfg.encoder_batch_size
+    if cfg.encoder == "inverse":
+        return InverseEncoder(net, actions, batch_size=pairs)
+    if cfg.encoder == "cpc":
+        return CPCEncoder(net, actions, batch_size=-(-pairs // 8))
+    return WMSEEncoder(net, batch_size=pairs)
+
+
+def main(cfg: Settings) -> None:
+    with Run(cfg, "lwm" if cfg.agent == "lwm" else "recurrent-dqn") as run:
+        counts = (cfg.seed, cfg.training_num, cfg.test_num)
+        env, train_envs, test_envs = make_atari_env(
+            cfg.task, *counts, frame_stack=1, clip_rewards=False
+        )
+        run.closes(env, train_envs, test_envs)
+
+        actions, bonus = env.action_space, None
+        net = RecurrentQ(make_features(cfg, test_envs, cfg.hidden_size), actions.n, cfg.hidden_size)
+        if cfg.agent == "lwm":
+            latents = make_latents(cfg, test_envs)
+            if cfg.encoder_path and not cfg.resume_path:
+                latents.load(cfg.encoder_path)
+            bonus = cfg.make_world_model(latents, actions, encoder_interval=cfg.encoder_interval)
+        policy = cfg.make_policy(net, bonus)
+        run.start(policy, partial(wrap_deepmind, cfg.task, False, False, frame_stack=1))
+
+        test_collector = Collector(
+            policy, test_envs, exploration_noise=True, max_episode_steps=cfg.max_test_steps
+        )
+        if cfg.watch:
+            return run.watch(test_collector)
+
+        buffer = cfg.make_buffer(ignore_obs_next=True)
+        train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
+        cfg.warm_up(run, train_collector, cfg.encoder_updates)
+
+        eps = spread_eps(cfg.training_num, cfg.eps_train)
+        trainer = OffpolicyTrainer(
+            policy,
+            train_collector,
+            test_collector,
+            train_fn=lambda epoch, env_step: policy.set_eps(eps),
+            test_fn=lambda epoch, env_step: policy.set_eps(cfg.eps_test),
+            save_best_fn=run.save_best,
+            logger=run.logger,
+            halt_fn=run.should_halt,
+            overlap=cfg.overlap,
+            **cfg.trainer_options(),
+        )
+        run.train(trainer)
+
+
+if __name__ == "__main__":
+    main(parse_settings(Settings, RECIPES, {"reference": REFERENCE}))

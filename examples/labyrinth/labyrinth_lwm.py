@@ -1,0 +1,98 @@
+"""Explore a labyrinth with a world model's bonus: python examples/labyrinth/labyrinth_lwm.py"""
+
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from mylib.data import Collector
+from mylib.env import DummyVectorEnv, make_env
+from mylib.net.encoders import make_encoder
+from mylib.net.recurrent import RecurrentQ
+from mylib.policy import BasePolicy, RandomPolicy
+from mylib.run import Fraction, NonNegative, Positive, RecurrentSettings, Run, parse_settings
+from mylib.trainer import OffpolicyTrainer
+
+
+@dataclass(frozen=True)
+class Settings(RecurrentSettings):
+    """Recurrent DQN in the partially observable labyrinth. Steps are summed over envs."""
+
+    task: str = "mylib/Labyrinth-v0"  # or one of your own that takes a size and shows flags
+    size: Positive[int] = 3  # cells to a side
+    agent: Literal["lwm", "dqn", "random"] = "lwm"  # dqn has no world model, and random no network
+    threads: Positive[int] | None = 1  # for torch; a small network gains little from more
+    test_num: Positive[int] = 128  # episodes in a test
+    eps_train: Fraction = 0.01  # chance of a random action in training
+    shown_episodes: NonNegative[int] = 3  # that --watch first plays in the terminal
+
+
+# Longer returns and more random actions get the agent out of loops far sooner.
+# fmt: off
+LABYRINTH = dict(
+    hidden_size=64, world_size=64, lr=2e-3, world_lr=2e-3, gamma=0.97, n_step=5, eps_train=0.05,
+    burn_in=8, unroll=24, batch_size=24, carry_state=False, bonus_scale=0.5, buffer_size=30_000,
+    pretrain_updates=300, pretrain_batch_size=32, pretrain_window=32, training_num=32,
+    step_per_epoch=20_000, epoch=10,
+)
+# fmt: on
+# Ermolov and Sebe's settings: 1,000,000 steps with the warm-up.
+REFERENCE = dict(epoch=99)
+RECIPES = {"mylib/Labyrinth-v0": LABYRINTH}
+
+
+def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
+    if cfg.agent == "random":
+        return RandomPolicy(actions)
+    net, bonus = RecurrentQ(make_encoder(observations), actions.n, cfg.hidden_size, 32), None
+    if cfg.agent == "lwm":  # the flags themselves are the latents
+        options = dict(embedding_size=32, flags=True, clip=None)
+        bonus = cfg.make_world_model(make_encoder(observations), actions, **options)
+    return cfg.make_policy(net, bonus)
+
+
+def main(cfg: Settings) -> None:
+    with Run(cfg, f"{cfg.agent}-size{cfg.size}") as run:
+        env_fn = partial(make_env, cfg.task, size=cfg.size)
+        train_envs = DummyVectorEnv([env_fn] * cfg.training_num)
+        test_envs = DummyVectorEnv([env_fn] * cfg.test_num)
+        run.closes(train_envs, test_envs)
+        train_envs.seed(run.seeds("train", cfg.training_num))
+        test_envs.seed(run.seeds("test", cfg.test_num))
+
+        policy: Any = make_policy(cfg, train_envs.observation_space[0], train_envs.action_space[0])
+        run.start(policy, env_fn)
+
+        player = partial(
+            Collector, policy, exploration_noise=True, max_episode_steps=cfg.max_test_steps
+        )
+        if cfg.watch:
+            if cfg.shown_episodes and not cfg.render:
+                with closing(DummyVectorEnv([partial(env_fn, render_mode="human")])) as shown:
+                    shown.seed(run.seeds("shown", 1))
+                    policy.eval()
+                    player(shown).collect(n_episode=cfg.shown_episodes, render=0.1)
+            return run.watch(player(test_envs))
+
+        train_collector = Collector(policy, train_envs, cfg.make_buffer(), exploration_noise=True)
+        options = cfg.trainer_options()
+        if cfg.agent == "random":
+            options["max_epoch"] = 0
+        else:
+            cfg.warm_up(run, train_collector)
+            options["train_fn"] = lambda epoch, env_step: policy.set_eps(cfg.eps_train)
+            options["test_fn"] = lambda epoch, env_step: policy.set_eps(cfg.eps_test)
+        trainer = OffpolicyTrainer(
+            policy,
+            train_collector,
+            player(test_envs),
+            save_best_fn=run.save_best,
+            logger=run.logger,
+            halt_fn=run.should_halt,
+            **options,
+        )
+        run.train(trainer)
+
+
+if __name__ == "__main__":
+    main(parse_settings(Settings, RECIPES, {"reference": REFERENCE}))

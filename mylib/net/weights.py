@@ -1,0 +1,44 @@
+"""Loading weights from a file, with no code run and nothing changed unless all of them fit."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from mylib.core.errors import UsageError
+
+
+def read_state_dict(file: str | Path) -> dict[str, Tensor]:
+    if not Path(file).is_file():
+        raise UsageError(f"There is no weights file {file}. Give a run's policy.pth.")
+    try:
+        weights = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises a different kind for each way of being damaged
+        raise UsageError(
+            f"{file} is damaged, or holds more than weights ({type(error).__name__}). "
+            "Give a run's policy.pth."
+        ) from error
+    if not isinstance(weights, dict) or not all(map(torch.is_tensor, weights.values())):
+        raise UsageError(f"{file} is not a policy's state_dict. Give a run's policy.pth.")
+    return weights
+
+
+def load_checked(
+    nets: list[nn.Module], weights: dict[str, Tensor], file: str | Path, remedy: str
+) -> None:
+    """Load strictly into each of `nets`, which are alike. `remedy` ends a mismatch's message."""
+    if mismatch := _first_mismatch(nets[0].state_dict(), weights):
+        raise UsageError(f"{file} does not fit this network: {mismatch}.\n{remedy}")
+    if spoiled := [key for key, tensor in weights.items() if not tensor.isfinite().all()]:
+        raise UsageError(f"{file} has non-finite weights in {spoiled[0]}. Use an earlier file.")
+    for net in nets:
+        net.load_state_dict(weights)
+
+
+def _first_mismatch(wanted: dict[str, Tensor], found: dict[str, Tensor]) -> str | None:
+    for key, tensor in wanted.items():
+        if key not in found:
+            return f"it lacks {key}"
+        if found[key].shape != tensor.shape:
+            return f"its {key} has shape {tuple(found[key].shape)}, not {tuple(tensor.shape)}"
+    return next((f"it has an extra {key}" for key in found if key not in wanted), None)

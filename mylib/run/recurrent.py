@@ -1,0 +1,107 @@
+"""The settings of scripts that train recurrent DQN, with or without a world model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from mylib.data import Collector, PrioritizedVectorReplayBuffer, ReplayBuffer, VectorReplayBuffer
+from mylib.exploration import WorldModel
+from mylib.net.recurrent import RecurrentQ
+from mylib.policy import RecurrentDQNPolicy
+from mylib.run.run import Run
+from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings
+
+
+@dataclass(frozen=True)
+class RecurrentSettings(RunSettings):
+    """Steps are summed over envs. The defaults are Ermolov and Sebe's for their labyrinth."""
+
+    hidden_size: Positive[int] = 128  # of the Q-network's GRU and heads
+    lr: NonNegative[float] = 5e-4  # its learning rate
+    adam_eps: Positive[float] = 1e-3  # and Adam's epsilon
+    gamma: Fraction = 0.99  # discount per step
+    n_step: Positive[int] = 1  # steps of real reward in a target
+    tau: Fraction = 0.05  # how far each update moves the target network
+    burn_in: NonNegative[int] = 16  # steps at a window's start that only set the state
+    unroll: Positive[int] = 32  # steps after them that are learned from
+    window_stride: Positive[int] = 1  # rows between the places at which a window may start
+    batch_size: Positive[int] = 32  # windows per update
+    stored_state: bool = False  # start windows from the actor's state, and not from zeros
+    carry_state: bool = True  # keep both GRUs' states from one episode to the next
+    truncation_is_terminal: bool = True  # give no value to a state in which time ran out
+    alpha: NonNegative[float] = 0.0  # above 0, draw windows by their priorities to this power
+    beta: NonNegative[float] = 0.6  # the power of the weights that undo that bias
+    eps_test: Fraction = 0.01  # chance of a random action in tests
+    world_size: Positive[int] = 128  # of the world model's GRU
+    world_lr: NonNegative[float] = 5e-4  # its learning rate
+    momentum: Fraction = 0.99  # of the averages that standardise its error
+    bonus_scale: NonNegative[float] = 1.0  # the weight of that bonus
+    pretrain_updates: NonNegative[int] = 1000  # of the world model, after the warm-up
+    pretrain_batch_size: Positive[int] = 64  # windows in each of them
+    pretrain_window: Positive[int] = 100  # rows in each of those
+    buffer_size: Positive[int] = 100_000  # transitions kept
+    warmup_steps: Positive[int] = 10_000  # random steps before learning starts
+    training_num: Positive[int] = 8  # envs to train on
+    step_per_collect: Positive[int] = 32  # steps for each update
+    step_per_epoch: Positive[int] = 10_000  # steps between tests
+    stop_reward: float | None = None  # stop at this test mean
+
+    def make_world_model(self, encoder: Any, actions: Any, **options: Any) -> WorldModel:
+        return WorldModel(
+            encoder,
+            actions,
+            self.world_size,
+            lr=self.world_lr,
+            momentum=self.momentum,
+            scale=self.bonus_scale,
+            carry_state=self.carry_state,
+            batch_size=self.pretrain_batch_size,
+            window=self.pretrain_window,
+            **options,
+        )
+
+    def make_policy(self, net: RecurrentQ, bonus: WorldModel | None) -> RecurrentDQNPolicy:
+        """On `device`, with its optimiser, and with the ε of tests."""
+        policy = RecurrentDQNPolicy(
+            net,
+            torch.optim.Adam(net.to(self.device).parameters(), self.lr, eps=self.adam_eps),
+            self.gamma,
+            self.n_step,
+            tau=self.tau,
+            burn_in=self.burn_in,
+            unroll=self.unroll,
+            window_stride=self.window_stride,
+            stored_state=self.stored_state,
+            carry_state=self.carry_state,
+            truncation_is_terminal=self.truncation_is_terminal,
+            bonus=bonus,
+        )
+        policy.set_eps(self.eps_test)
+        return policy.to(self.device)
+
+    def make_buffer(self, **options: Any) -> ReplayBuffer:
+        sizes = (self.buffer_size, self.training_num)
+        if not self.alpha:
+            return VectorReplayBuffer(*sizes, **options)
+        return PrioritizedVectorReplayBuffer(*sizes, self.alpha, self.beta, **options)
+
+    def warm_up(self, run: Run, collector: Collector, encoder_updates: int = 0) -> None:
+        """Play at random, and pre-train the policy's world model on that, if it has one."""
+        collector.collect(n_step=self.warmup_steps, random=True)
+        if isinstance(bonus := getattr(collector.policy, "_bonus", None), WorldModel):
+            run.pretrain(bonus.pretrain(collector.buffer, encoder_updates, self.pretrain_updates))
+
+    def trainer_options(self) -> dict[str, Any]:
+        """The counts and the stopping rule of an `OffpolicyTrainer`."""
+        goal = self.stop_reward
+        return dict(
+            max_epoch=self.epoch,
+            step_per_epoch=self.step_per_epoch,
+            step_per_collect=self.step_per_collect,
+            episode_per_test=self.test_num,
+            batch_size=self.batch_size,
+            update_per_step=1 / self.step_per_collect,
+            stop_fn=lambda reward: self.early_stop and goal is not None and reward >= goal,
+            test_in_train=False,
+        )
