@@ -13,19 +13,20 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.fixture(scope="session")
 def train(tmp_path_factory):
-    """Runs an example. Gives its result.json, with its peak memory."""
+    """Runs an example. Gives its result.json, with its time, peak memory and directory."""
 
     def run(script, *flags):
         logdir = tmp_path_factory.mktemp("log")
         command = [sys.executable, ROOT / "examples" / script, "--logdir", logdir, *flags]
-        process, peak = psutil.Popen(list(map(str, command))), 0
+        process, peak, began = psutil.Popen(list(map(str, command))), 0, time.time()
         while process.poll() is None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 peak = max(peak, process.memory_info().rss)
             time.sleep(0.5)
         assert process.returncode == 0
         (file,) = logdir.rglob("result.json")
-        return {**json.loads(file.read_text()), "peak_gb": round(peak / 1e9, 2)}
+        measured = {"seconds": round(time.time() - began, 1), "peak_gb": round(peak / 1e9, 2)}
+        return {**measured, **json.loads(file.read_text()), "directory": str(file.parent)}
 
     return run
 

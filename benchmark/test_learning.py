@@ -1,7 +1,8 @@
 """Reruns each published score from its example. Run `make learning` on an idle machine."""
 
+import json
 import statistics
-from itertools import product
+from pathlib import Path
 
 import pytest
 
@@ -138,8 +139,30 @@ def test_every_bonus_at_equal_steps(rounds, train):
     def run(case):
         return train(*MULTI_ROOM, "--no-early-stop", "--bonus", case[0], "--seed", case[1])
 
-    results = rounds(run, list(product(("none", "count", "e3b", *LEARNED), SEEDS)))
+    cases = [("none", seed) for seed in SEEDS] + [(b, 0) for b in ("count", "e3b", *LEARNED)]
+    results = rounds(run, cases)
     assert all(result["best_reward"] < 0.1 for result in results if result["case"][0] == "none")
+
+
+@pytest.mark.parametrize("agent", ["lwm", "dqn", "random"])
+@pytest.mark.parametrize(("size", "seeds"), [(3, SEEDS), (4, [0])])
+def test_the_labyrinth(over_seeds, agent, size, seeds):
+    flags = ("--agent", agent, "--size", size)
+    results = over_seeds("labyrinth/labyrinth_lwm.py", *flags, seeds=seeds)
+    assert all(result["seconds"] <= 1200 for result in results)
+    median = statistics.median(result["final_reward"] for result in results)
+    assert (median >= {3: -20, 4: -100}[size]) == (agent != "random")
+
+
+def test_half_an_hour_of_freeway(over_seeds):
+    (result,) = over_seeds("atari/atari_lwm.py", "--max-minutes", 30, seeds=[0])
+    assert result["final_reward"] > 22  # always going up scores 21
+
+
+def test_whitening_follows_time_better_than_an_untrained_network(over_seeds):
+    (result,) = over_seeds("atari/atari_encoders.py", seeds=[0])
+    scores = json.loads((Path(result["directory"]) / "encoders.json").read_text())
+    assert scores["wmse"] > scores["untrained"]
 
 
 def test_volumes(rounds, train):

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from scipy.stats import spearmanr
 
 from mylib.core import UsageError
 from mylib.data import Collector, ReplayBuffer, VectorReplayBuffer, to_numpy
@@ -26,9 +27,9 @@ class Settings(RunSettings):
 
     task: str = "MontezumaRevengeNoFrameskip-v4"  # a NoFrameskip-v4 or ALE/...-v5 id
     network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
-    steps: Positive[int] = 48_000  # of random play to learn from
+    steps: Positive[int] = 32_000  # of random play to learn from
     training_num: Positive[int] = 16  # envs that share them
-    updates: NonNegative[int] = 2000  # of each encoder; CPC's are larger, and it gets a quarter
+    updates: NonNegative[int] = 1500  # of each encoder; CPC's are larger, and it gets a quarter
     batch_size: Positive[int] = 128  # pairs of frames in an update
     horizon: Positive[int] = 32  # the most steps between two frames whose distance is judged
     max_test_steps: Positive[int] = 1000  # a test episode is cut off at this length
@@ -61,18 +62,12 @@ def episodes_of(buffer: ReplayBuffer) -> list[np.ndarray]:
     return np.split(rows.obs, np.flatnonzero(rows.done)[:-1] + 1)
 
 
-def ranks(values: np.ndarray) -> np.ndarray:
-    """Equal values share their mean rank."""
-    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (counts.cumsum() - (counts - 1) / 2)[which]
-
-
 def time_correlation(paths: list[np.ndarray], horizon: int) -> float:
     """Spearman's, between how far apart two frames of an episode are in latents and in steps."""
     pairs = [(path, gap) for path in paths for gap in range(1, min(horizon + 1, len(path)))]
     distances = [np.linalg.norm(path[gap:] - path[:-gap], axis=1) for path, gap in pairs]
     gaps = np.repeat([gap for _, gap in pairs], [len(one) for one in distances])
-    return float(np.corrcoef(ranks(np.concatenate(distances)), ranks(gaps))[0, 1])
+    return float(spearmanr(np.concatenate(distances), gaps).statistic)
 
 
 def draw(paths: dict[str, np.ndarray], scores: dict[str, float], file: Path) -> None:

@@ -30,24 +30,25 @@ class Settings(RecurrentSettings):
     encoder_path: str | None = None  # start it from an encoder.pth, or from a policy.pth's
     encoder_batch_size: Positive[int] = 128  # pairs of frames in each of its updates
     encoder_updates: NonNegative[int] = 500  # before the world model's own
-    encoder_interval: NonNegative[int] = 8  # updates of the agent for each later one
+    encoder_interval: NonNegative[int] = 16  # updates of the agent for each later one
+    adam_eps: Positive[float] = 1e-5  # the epsilon of the Q-network's Adam
     n_step: Positive[int] = 5  # steps of real reward in a target
-    burn_in: NonNegative[int] = 4  # steps at a window's start that only set the state
-    unroll: Positive[int] = 16  # steps after them that are learned from
-    window_stride: Positive[int] = 16  # rows between the places at which a window may start
-    batch_size: Positive[int] = 16  # windows per update
+    burn_in: NonNegative[int] = 2  # steps at a window's start that only set the state
+    unroll: Positive[int] = 12  # steps after them that are learned from
+    window_stride: Positive[int] = 12  # rows between the places at which a window may start
+    batch_size: Positive[int] = 12  # windows per update
     stored_state: bool = True  # start windows from the actor's state, and not from zeros
     carry_state: bool = False  # keep both GRUs' states from one episode to the next
     truncation_is_terminal: bool = False  # give no value to a state in which time ran out
     alpha: NonNegative[float] = 0.9  # above 0, draw windows by their priorities to this power
     eps_train: Fraction = 0.4  # the first env's ε; the last env's is its eighth power
     eps_test: Fraction = 0.001  # chance of a random action in tests
-    bonus_scale: NonNegative[float] = 0.01  # the weight of the world model's bonus
-    pretrain_updates: NonNegative[int] = 300  # of the world model, after the encoder's
+    momentum: Fraction = 0.98  # of the averages that standardise the world model's error
+    pretrain_updates: NonNegative[int] = 500  # of the world model, after the encoder's
     pretrain_batch_size: Positive[int] = 16  # windows in each of them
     pretrain_window: Positive[int] = 25  # rows in each of those
     buffer_size: Positive[int] = 200_000  # transitions kept
-    warmup_steps: Positive[int] = 16_000  # random steps before learning starts
+    warmup_steps: Positive[int] = 8000  # random steps before learning starts
     training_num: Positive[int] = 16  # envs to train on
     step_per_collect: Positive[int] = 64  # steps for each update
     step_per_epoch: Positive[int] = 128_000  # steps between tests
@@ -58,25 +59,23 @@ class Settings(RecurrentSettings):
 # fmt: off
 REFERENCE = dict(
     network="nature", threads=None, overlap=False, hidden_size=512, world_size=256, lr=1e-4,
-    tau=0.005, burn_in=40, unroll=80, window_stride=80, momentum=0.999, bonus_scale=1.0,
+    tau=0.005, burn_in=40, unroll=80, window_stride=80, momentum=0.999, adam_eps=1e-3,
     truncation_is_terminal=True, encoder_batch_size=256, encoder_updates=10_000, encoder_interval=1,
     pretrain_updates=5000, pretrain_window=100, buffer_size=1_000_000, warmup_steps=400_000,
     training_num=128, step_per_collect=128, step_per_epoch=121_000, test_num=128,
-    max_test_steps=100_000,
+    max_test_steps=100_000, batch_size=16,
 )
 # fmt: on
-RECIPES: dict = {}
+# A crossing pays only 1, which a full-sized bonus would drown.
+RECIPES = {"FreewayNoFrameskip-v4": dict(bonus_scale=0.002)}
 
 
 def make_features(cfg: Settings, envs: Any, size: int) -> nn.Module:
     """Convolutions and, given a size, a layer after them."""
     frames = envs.observation_space[0]
     if cfg.network == "nature":
-        return (
-            Net(make_encoder(frames), 0, [size], device=cfg.device)
-            if size
-            else make_encoder(frames)
-        )
+        nature = make_encoder(frames)
+        return Net(nature, 0, [size], device=cfg.device) if size else nature
     c, h, w = frames.shape
     net = CompactFeatures(c, h, w, cfg.device, size or 128)
     net.set_background(envs.reset()[0])

@@ -2,6 +2,8 @@
 
 from mylib.env.atari import make_atari_env, wrap_deepmind
 from mylib.env.games import make_game_env
+from mylib.env.gridmap import GridMap, parse_map, read_map
+from mylib.env.gridtext import grid_as_text
 from mylib.env.minigrid import make_minigrid_env
 from mylib.env.pixels import ClipRewards, WarpFrames
 from mylib.env.registry import is_atari, make_env
@@ -18,16 +20,20 @@ __all__ = [
     "BaseVectorEnv",
     "ClipRewards",
     "DummyVectorEnv",
+    "GridMap",
     "MaskFromInfo",
     "ShmemVectorEnv",
     "SubprocVectorEnv",
     "VectorEnvNormObs",
     "VectorEnvWrapper",
     "WarpFrames",
+    "grid_as_text",
     "is_atari",
     "make_atari_env",
     "make_env",
     "make_game_env",
     "make_minigrid_env",
+    "parse_map",
+    "read_map",
     "wrap_deepmind",
 ]

@@ -46,8 +46,7 @@ def make_minigrid_env(
             `mission`, which is text or the numbers of its words.
         kwargs: for the task itself, such as `render_mode`.
     """
-    if not _is_minigrid(task):
-        raise UsageError(f"{task} is not a MiniGrid task. Give one like MiniGrid-DoorKey-5x5-v0.")
+    require_minigrid(task)
     for name, value, kind in (("view", view, View), ("mission", mission, Mission)):
         if value not in get_args(kind):
             raise UsageError(f"The {name} is one of {get_args(kind)}, not {value!r}.")
@@ -89,8 +88,10 @@ def make_minigrid_env(
     return ClipRewards(env) if clip_rewards else env
 
 
-def _is_minigrid(task: str) -> bool:
-    """By its class, so that a user's own tasks count."""
+def require_minigrid(task: str) -> None:
+    """By its class, so that a user's own tasks count. Our grid worlds act and observe otherwise."""
     entry = find_spec(task).entry_point
     creator = gym.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
-    return any(base.__name__ == "MiniGridEnv" for base in getattr(creator, "__mro__", ()))
+    bases = {base.__name__ for base in getattr(creator, "__mro__", ())}
+    if "MiniGridEnv" not in bases or "GridWorldEnv" in bases:
+        raise UsageError(f"{task} is not a MiniGrid task. Give one like MiniGrid-DoorKey-5x5-v0.")

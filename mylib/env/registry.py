@@ -9,6 +9,16 @@ from gymnasium.envs.registration import EnvSpec
 
 from mylib.core.errors import UsageError
 
+GRID_WORLDS = {
+    "mylib/FourRooms-v0": "classic_fourrooms",
+    "mylib/Dayan-v0": "dayan",
+    "mylib/MirroredRooms-v0": "mirrored_rooms",
+    "mylib/FourState-v0": "four_state",
+    "mylib/OpenRoom-v0": "openroom",
+    "mylib/GridWorld-v0": "classic_fourrooms",  # for a `layout=` of your own
+}
+for _id, _map in GRID_WORLDS.items():
+    gym.register(_id, "mylib.env.gridworld:GridWorldEnv", kwargs={"layout": _map})
 gym.register("mylib/Volume-v0", "mylib.env.volume:VolumeEnv", max_episode_steps=30)
 gym.register("mylib/Labyrinth-v0", "mylib.env.labyrinth:LabyrinthEnv", max_episode_steps=1000)
 gym.register(

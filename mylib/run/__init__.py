@@ -1,9 +1,11 @@
 """What training scripts share: settings, and a `Run` that owns everything around the training."""
 
 from mylib.run.bonuses import BonusSettings
+from mylib.run.checks import check_picture_path
+from mylib.run.directory import make_run_directory
 from mylib.run.grids import MiniGridSettings
 from mylib.run.onpolicy import OnPolicySettings
-from mylib.run.parsing import parse_settings
+from mylib.run.parsing import parse_settings, run_script
 from mylib.run.recurrent import RecurrentSettings
 from mylib.run.run import Run
 from mylib.run.settings import (
@@ -14,6 +16,7 @@ from mylib.run.settings import (
     Positive,
     RunSettings,
 )
+from mylib.run.worlds import WorldSettings
 
 __all__ = [
     "BonusSettings",
@@ -27,5 +30,9 @@ __all__ = [
     "RecurrentSettings",
     "Run",
     "RunSettings",
+    "WorldSettings",
+    "check_picture_path",
+    "make_run_directory",
     "parse_settings",
+    "run_script",
 ]

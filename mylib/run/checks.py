@@ -1,13 +1,15 @@
 """Refusing at once what would otherwise fail after the envs are made, or after training."""
 
+from pathlib import Path
+
 import torch
 
 from mylib.core.errors import UsageError
+from mylib.core.files import require_writable
 from mylib.logger.wandb import require_login
 from mylib.run.film import check_film_path
 from mylib.run.grids import MiniGridSettings
 from mylib.run.settings import OfflineSettings, RunSettings
-from mylib.run.visits import check_map_path
 from mylib.run.weights import WEIGHTS_NAME, weights_file
 
 
@@ -23,9 +25,16 @@ def check_before_starting(settings: RunSettings) -> None:
     if settings.record:
         check_film_path(settings.record)
     if isinstance(settings, MiniGridSettings) and settings.visits:
-        check_map_path(settings.visits)
+        check_picture_path(settings.visits, "--visits")
     if settings.logger == "wandb" and not settings.watch:
         require_login()
+
+
+def check_picture_path(path: str, flag: str) -> None:
+    """Refuse a `path` that is not a .png which can be written. The message names `flag`."""
+    if Path(path).suffix.lower() != ".png" or Path(path).is_dir():
+        raise UsageError(f"{flag} draws a PNG, so give a file name that ends in .png: {path}")
+    require_writable(path)
 
 
 def _check_device(name: str) -> None:

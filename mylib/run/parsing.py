@@ -1,8 +1,9 @@
 """Settings from the command line, on top of a recipe, a preset or an earlier run."""
 
 import argparse
+import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from mylib.run.settings import RunSettings, check_ranges
 from mylib.run.weights import weights_file
 
 _Settings = TypeVar("_Settings", bound=RunSettings)
+_Plain = TypeVar("_Plain")
 Recipes = Mapping[Any, Any]  # each value maps the names of settings to their values
 
 # These belong to one machine or one call, so they are never taken from a file.
@@ -52,6 +54,24 @@ def parse_settings(
         return settings
     except MylibError as error:
         sys.exit(f"error: {error}")
+
+
+def run_script(
+    cls: type[_Plain], main: Callable[[_Plain], None], argv: Sequence[str] | None = None
+) -> None:
+    """For a script with no `Run`: give `main` any dataclass, read from the command line.
+
+    A user's mistake ends the process with its message in place of a traceback.
+    """
+    import tyro
+
+    try:
+        check_ranges(settings := tyro.cli(cls, args=argv))
+        main(settings)
+    except (MylibError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
 
 
 def _first_look(argv: Sequence[str]) -> argparse.Namespace:

@@ -96,7 +96,7 @@ class OfflineSettings(RunSettings):
     held_out: Fraction = 0.1  # without a task, the share of episodes to report the loss on
 
 
-def check_ranges(settings: RunSettings) -> None:
+def check_ranges(settings: Any) -> None:
     """Refuse a number that is not finite, or that breaks the rule in its annotation."""
     for name, kind in get_type_hints(type(settings), include_extras=True).items():
         values = getattr(settings, name)

@@ -1,14 +1,12 @@
 """A map of where a policy goes in MiniGrid."""
 
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from mylib.core.errors import UsageError
-from mylib.core.files import atomic_path, require_writable
+from mylib.core.files import atomic_path
 from mylib.data import Collector
 from mylib.env import DummyVectorEnv
 from mylib.run.film import twin
@@ -16,12 +14,6 @@ from mylib.run.grids import MiniGridSettings
 
 _EPISODES = 50
 _TILE = 32
-
-
-def check_map_path(path: str) -> None:
-    if Path(path).suffix.lower() != ".png" or Path(path).is_dir():
-        raise UsageError(f"--visits draws a PNG, so give a file name that ends in .png: {path}")
-    require_writable(path)
 
 
 def draw_visits(like: Collector, settings: MiniGridSettings, seed: int) -> None:

@@ -119,7 +119,7 @@ def test_slow_packages_load_only_on_use():
 import sys, mylib.env
 assert "torch" not in sys.modules
 import mylib.data, mylib.policy, mylib.trainer, mylib.utils, mylib.run
-loaded = {"wandb", "tensorboard", "matplotlib", "ale_py", "ray", "tyro"} & set(sys.modules)
+loaded = {"wandb", "tensorboard", "matplotlib", "ale_py", "ray", "tyro", "scipy"} & set(sys.modules)
 assert not loaded, loaded
 """
     subprocess.run([sys.executable, "-c", code], check=True)

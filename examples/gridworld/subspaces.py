@@ -1,0 +1,99 @@
+"""Learn the principal subspace of a task matrix: python examples/gridworld/subspaces.py"""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from mylib import tabular
+from mylib.run import Fraction, NonNegative, Positive, WorldSettings, make_run_directory, run_script
+
+
+@dataclass(frozen=True)
+class Settings(WorldSettings):
+    """Learns features from sampled entries. --map also takes random and sparse_random MDPs."""
+
+    estimator: Literal["lissa", "oracle", "naive", "naive++", "minibatch", "explicit"] = "lissa"
+    # sr is the successor representation; synthetic uses no world
+    tasks: Literal["sr", "normalized-sr", "random-rewards", "random-policies", "synthetic"] = "sr"
+    task_count: Positive[int] = 50  # columns of the last three
+    gamma: Fraction = 0.99  # discount per step
+    num_states: Positive[int] = 10  # of a random MDP or a synthetic matrix
+    num_actions: Positive[int] = 2  # of a random MDP
+    sparsity: Fraction = 0.75  # sparse_random: the share of states that an action cannot lead to
+    spectrum: Literal["drawn", "linear", "geometric"] = "drawn"  # synthetic: its singular values
+    dimension: Positive[int] = 4  # d, the features to learn
+    main_rows: Positive[int] = 32  # M, the states that a step moves
+    weight_rows: Positive[int] = 32  # N, the states in each estimate of a task's projection
+    inverse_rows: Positive[int] = 32  # J, the states in each estimate of the inverse covariance
+    kappa: Positive[float] = 1.9  # LiSSA's step, under 2
+    l2: NonNegative[float] = 0.0  # weight decay on the drawn states
+    penalty: NonNegative[float] = 0.0  # added to the diagonal of what LiSSA inverts
+    lr: NonNegative[float] | None = None  # by default 0.1, and 0.01 for explicit
+    lr_decay: bool = True  # it falls linearly to 0
+    adam: bool = False  # in place of plain descent
+    steps: NonNegative[int] = 20_000  # of descent
+    interval: Positive[int] = 1000  # steps between measurements
+    seed: NonNegative[int] = 0  # fixes the whole run
+    logdir: str = "log"  # the run directory is made under this
+
+
+def make_mdp(cfg: Settings, rng: np.random.Generator) -> tabular.MDP:
+    if cfg.map == "random":
+        return tabular.random_mdp(cfg.num_states, cfg.num_actions, rng)
+    if cfg.map == "sparse_random":
+        return tabular.sparse_random_mdp(cfg.num_states, cfg.num_actions, cfg.sparsity, seed=rng)
+    return tabular.mdp_of(cfg.make_env(needs_goal=cfg.tasks == "random-policies"))
+
+
+def make_tasks(cfg: Settings, mdp: tabular.MDP | None, rng: np.random.Generator) -> np.ndarray:
+    if mdp is None:
+        return tabular.synthetic_tasks(cfg.num_states, cfg.task_count, cfg.spectrum, rng)
+    if cfg.tasks == "random-rewards":
+        return tabular.random_reward_tasks(mdp, cfg.task_count, cfg.gamma, rng)
+    if cfg.tasks == "random-policies":
+        return tabular.random_policy_tasks(mdp, cfg.task_count, cfg.gamma, rng)
+    return tabular.successor_representation(mdp, cfg.gamma, normalize=cfg.tasks == "normalized-sr")
+
+
+def main(cfg: Settings) -> None:
+    rows = (cfg.main_rows, cfg.weight_rows, cfg.inverse_rows)
+    estimator = tabular.Estimator(cfg.estimator, *rows, cfg.kappa, cfg.l2, cfg.penalty)
+    rng = np.random.default_rng(cfg.seed)
+    mdp = None if cfg.tasks == "synthetic" else make_mdp(cfg, rng)
+    truth = tabular.PrincipalSubspace(make_tasks(cfg, mdp, rng), cfg.dimension)
+
+    lr = (0.01 if cfg.estimator == "explicit" else 0.1) if cfg.lr is None else cfg.lr
+    options: Any = dict(lr_decay=cfg.lr_decay, adam=cfg.adam, interval=cfg.interval, seed=rng)
+    descent = tabular.learn_subspace(truth, estimator, cfg.steps, lr, **options)
+    features, first = next(descent)
+    history, subject = [first], cfg.map if mdp else "synthetic"
+    folder = make_run_directory(cfg.logdir, subject, cfg.estimator, cfg.seed)
+    print(f"Learning by {cfg.estimator} on {subject}, seed {cfg.seed}; results go to {folder}")
+    try:
+        for features, metrics in descent:  # noqa: B007
+            history.append(metrics)
+            print(
+                f"step {metrics['step']:,}: Grassmann distance {metrics['grassmann_distance']:.3f},"
+                f" error {metrics['frobenius_error']:.6g} (least {truth.least_error:.6g})",
+                flush=True,
+            )
+    finally:  # what led up to an overflow or a Ctrl-C is worth keeping
+        curves: Any = {name: [metrics[name] for metrics in history] for name in first}
+        np.savez(
+            folder / "arrays.npz",
+            features=features,
+            singular_vectors=truth.vectors,
+            singular_values=truth.singular_values,
+            **curves,
+        )
+        last = {name: value for name, value in history[-1].items() if np.isfinite(value)}
+        result = {**last, "least_error": truth.least_error, "settings": asdict(cfg) | {"lr": lr}}
+        (folder / "result.json").write_text(json.dumps(result, indent=2) + "\n")
+        tabular.draw_features(truth, features, mdp).savefig(folder / "features.png")
+        tabular.draw_convergence({cfg.estimator: history}, truth).savefig(folder / "curves.png")
+
+
+if __name__ == "__main__":
+    run_script(Settings, main)
