@@ -118,7 +118,7 @@ class BasePolicy(ABC, nn.Module):
         """From now on, find targets and losses through `torch.compile`, given these options.
 
         On a GPU it uses CUDA graphs. The networks are then given tensors, not arrays. This has no
-        effect on a `learn` of your own.
+        effect on a `learn` of your own, or on `RecurrentDQNPolicy`.
         """
         self._compile_options = options
 

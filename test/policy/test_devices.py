@@ -12,13 +12,14 @@ from toys import Counter, row
 from mylib.core import NonFiniteError
 from mylib.data import Collector, ReplayBuffer
 from mylib.env import DummyVectorEnv
-from mylib.exploration import E3B, ICM, RND, VAE
+from mylib.exploration import E3B, ICM, RND, VAE, WMSEEncoder, WorldModel
 from mylib.net import adam, continuous
 from mylib.net.atari import DQN, QRDQN, CompactQRDQN, Rainbow
 from mylib.net.common import ActorCritic, Net
 from mylib.net.discrete import Actor, Critic, ImplicitQuantileNetwork
 from mylib.net.encoders import make_encoder
 from mylib.net.memory import Memory
+from mylib.net.recurrent import RecurrentQ
 from mylib.policy import (
     DDPGPolicy,
     DiscreteBCQPolicy,
@@ -30,6 +31,7 @@ from mylib.policy import (
     PPOPolicy,
     QRDQNPolicy,
     RainbowPolicy,
+    RecurrentDQNPolicy,
     SACPolicy,
     TD3BCPolicy,
 )
@@ -221,3 +223,26 @@ def test_a_nan_on_a_gpu_leaves_the_weights_as_they_were():
     with pytest.raises(NonFiniteError):
         policy.update(8, buffer)
     assert all(map(torch.equal, before, policy.parameters()))
+
+
+def recurrent_parts(device, with_world):
+    _, buffer = parts("dqn")
+    frames, moves = spaces.Box(0, 255, SHAPE, np.uint8), spaces.Discrete(3)
+    net = RecurrentQ(make_encoder(frames), 3, 4).to(device)
+    latents = WMSEEncoder(make_encoder(frames), 2, batch_size=8)
+    bonus = WorldModel(latents, moves, 4, 4) if with_world else None
+    optim = torch.optim.Adam(net.parameters(), 1e-4, eps=1e-3)
+    return RecurrentDQNPolicy(net, optim, burn_in=2, unroll=3, bonus=bonus).to(device), buffer
+
+
+def test_a_windows_loss_and_gradient_stay_on_the_device():
+    policy, buffer = recurrent_parts("meta", False)
+    batch, indices = buffer.sample_windows(2, 6)
+    policy._losses(policy.process_fn(batch, buffer, indices))["loss"].backward()
+    assert policy.model.gru.weight_hh.grad.is_meta
+
+
+@needs_gpu
+def test_a_world_model_on_a_gpu_equals_one_on_the_cpu():
+    on_gpu = losses(*recurrent_parts("cuda", True))
+    assert on_gpu == pytest.approx(losses(*recurrent_parts("cpu", True)), rel=5e-2, abs=1e-3)
