@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("mylib", description="Look into and convert recorded buffers.")
+    parser = argparse.ArgumentParser("mylib", description="Look into buffers, and compare runs.")
     parser.add_argument("--version", action="version", version=mylib.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -42,7 +42,19 @@ def _parser() -> argparse.ArgumentParser:
     convert.add_argument("destination", metavar="DEST", help="the file to write")
     convert.add_argument("--task", help="the env that the rows came from, to check and record")
     convert.add_argument("--force", action="store_true", help="replace DEST if it exists")
+
+    report = commands.add_parser("report", help="compare runs across seeds, at equal steps")
+    report.set_defaults(command=_report)
+    report.add_argument("folders", metavar="LOGDIR", nargs="+", help="a run, or a folder of runs")
+    report.add_argument("--out", metavar="FOLDER", default="report", help="where to write")
+    report.add_argument("--at-step", type=int, help="compare here, and leave out shorter runs")
     return parser
+
+
+def _report(args: argparse.Namespace) -> None:
+    from mylib.cli.report.output import write_report
+
+    print(*write_report(args.folders, Path(args.out), args.at_step), sep="\n")
 
 
 def _inspect(args: argparse.Namespace) -> None:

@@ -41,19 +41,26 @@ def write_config(directory: Path, settings: RunSettings, algorithm: str) -> None
     )
 
 
-def read_settings(path: Path, cls: type[RunSettings]) -> dict[str, Any]:
-    """The settings in a config.json, or in the one in a run directory, checked against `cls`."""
-    path = path / CONFIG_NAME if path.is_dir() else path
+def read_json(path: Path) -> dict[str, Any]:
+    """A run's config.json or result.json, if it has a format that this version knows."""
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError("it is larger than 1 MiB")
-        config = json.loads(path.read_bytes(), object_pairs_hook=_unique_keys)
+        content = json.loads(path.read_bytes(), object_pairs_hook=_unique_keys)
     except (OSError, ValueError, RecursionError) as error:
-        raise UsageError(f"Cannot read {path} as a run's config.json: {error}") from error
-    if not isinstance(config, dict) or not isinstance(config.get("settings"), dict):
+        raise UsageError(f"Cannot read {path} as a run's file: {error}") from error
+    if not isinstance(content, dict):
+        raise UsageError(f"{path} is not a run's file: it has no named fields.")
+    if content.get("format", FORMAT) not in range(1, FORMAT + 1):
+        raise UsageError(f"{path} has format {content['format']!r}; upgrade mylib to read it.")
+    return content
+
+
+def read_settings(path: Path, cls: type[RunSettings]) -> dict[str, Any]:
+    """The settings in a config.json, or in the one in a run directory, checked against `cls`."""
+    path = path / CONFIG_NAME if path.is_dir() else path
+    if not isinstance((config := read_json(path)).get("settings"), dict):
         raise UsageError(f'{path} is not a run\'s config.json: it has no "settings".')
-    if config.get("format", FORMAT) not in range(1, FORMAT + 1):
-        raise UsageError(f"{path} has format {config['format']!r}; upgrade mylib to read it.")
     types, settings = get_type_hints(cls), {}
     for name, value in config["settings"].items():
         if name not in types:
@@ -70,8 +77,9 @@ def read_settings(path: Path, cls: type[RunSettings]) -> dict[str, Any]:
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     content: dict[str, Any] = {}
     for key, value in pairs:
-        if content.setdefault(key, value) != value:
+        if key in content and content[key] != value:
             raise ValueError(f"{key!r} is given twice, with different values")
+        content[key] = value
     return content
 
 

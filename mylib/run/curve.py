@@ -26,7 +26,7 @@ def draw_curve(episodes: Path, picture: Path, title: str, unit: str) -> None:
             window = max(10, len(returns) // 50)
             axes.plot(steps, returns, ".", color=_TRAIN_COLOUR, alpha=0.3, markersize=4, mew=0)
             label = f"training, mean of last {window}"
-            axes.plot(steps, _trailing_mean(returns, window), color=_TRAIN_COLOUR, label=label)
+            axes.plot(steps, trailing_mean(returns, window), color=_TRAIN_COLOUR, label=label)
         for kind, style, colour, label in (
             ("test", "o-", _TEST_COLOUR, "tests"),
             ("final", "*", _FINAL_COLOUR, "saved policy, fresh episodes"),
@@ -68,7 +68,7 @@ def _chart(picture: Path, title: str, across: str, up: str) -> Iterator[Any]:
         figure.savefig(partial)
 
 
-def _trailing_mean(values: np.ndarray, window: int) -> np.ndarray:
+def trailing_mean(values: np.ndarray, window: int) -> np.ndarray:
     sums = np.concatenate([[0], values.cumsum()])
     ends = np.arange(1, len(sums))
     starts = np.maximum(ends - window, 0)

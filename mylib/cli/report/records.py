@@ -1,0 +1,142 @@
+"""Finding run directories and reading them. One that cannot be used says why."""
+
+import csv
+import math
+import os
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mylib.core.errors import UsageError
+from mylib.run.config_file import CONFIG_NAME, read_json
+from mylib.run.curve import trailing_mean
+from mylib.run.episodes import EPISODES_NAME
+
+TRAINING_WINDOW = 10  # episodes
+
+_RESULT_NAME = "result.json"
+_MOST_EPISODES_BYTES = 2**30
+_COLUMNS = ("env_step", "seconds", "return")
+_EARLY_ENDINGS = {"goal": "it reached its goal", "time": "its time ran out"}
+
+
+class Curve(NamedTuple):
+    steps: np.ndarray
+    seconds: np.ndarray
+    returns: np.ndarray
+
+
+@dataclass
+class Record:
+    """A run. Its `status` is finished, stopped early, unfinished, damaged or left out."""
+
+    directory: Path
+    status: str = "finished"
+    note: str = ""
+    task: str = ""
+    algorithm: str = ""
+    seed: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    env_step: float = math.nan
+    seconds: float = math.nan
+    final_reward: float = math.nan
+    curves: dict[str, Curve] = field(default_factory=dict)  # train and test, if it has them
+
+    @property
+    def counts(self) -> bool:
+        return self.status in ("finished", "stopped early")
+
+
+def find_runs(folders: Iterable[str]) -> Iterator[Path]:
+    """In order of name, and each once, however the folders overlap."""
+    seen = set()
+    for folder in folders:
+        if not Path(folder).is_dir():
+            raise UsageError(f"There is no folder {folder}. Give a run, or a folder that has runs.")
+        for parent, children, files in os.walk(folder):
+            children.sort()
+            is_run = EPISODES_NAME in files or {CONFIG_NAME, _RESULT_NAME} <= set(files)
+            if is_run and (real := Path(parent).resolve()) not in seen:
+                seen.add(real)
+                yield Path(parent)
+
+
+def read_run(directory: Path) -> Record:
+    record = Record(directory)
+    try:
+        _read_config(record)
+        _read_result(record)
+        if record.counts:
+            record.curves = _read_curves(directory / EPISODES_NAME)
+    except UsageError as error:
+        record.status, record.note = "damaged", str(error).replace(f"{directory}{os.sep}", "")
+    return record
+
+
+def _read_config(record: Record) -> None:
+    config = read_json(file := record.directory / CONFIG_NAME)
+    record.settings = _field(config, "settings", dict, file)
+    record.algorithm = _field(config, "algorithm", str, file)
+    record.seed = _field(record.settings, "seed", int, file)
+    offline = str(record.settings.get("load_buffer_name", ""))
+    record.task = _field(record.settings, "task", str, file) or offline
+
+
+def _read_result(record: Record) -> None:
+    if not (file := record.directory / _RESULT_NAME).exists():
+        record.status, record.note = "unfinished", "it is still running, or was killed"
+        return
+    result = read_json(file)
+    record.env_step = _field(result, "env_step", int | float, file)
+    record.seconds = _field(result, "seconds", int | float, file)
+    if result.get("final_reward") is not None:
+        record.final_reward = _field(result, "final_reward", int | float, file)
+    if (ending := _field(result, "ended_by", str, file)) in _EARLY_ENDINGS:
+        record.status, record.note = "stopped early", _EARLY_ENDINGS[ending]
+    elif ending != "epochs":
+        record.status, record.note = "unfinished", f"{ending} {result.get('error', '')}".strip()
+
+
+def _field(content: dict[str, Any], name: str, kind: Any, file: Path) -> Any:
+    value: Any = content.get(name)
+    if not isinstance(value, kind) or (isinstance(value, int | float) and not abs(value) < 1e300):
+        raise UsageError(f"{file} has no usable {name}.")
+    return value
+
+
+def _read_curves(file: Path) -> dict[str, Curve]:
+    numbers, line = {"train": array("d"), "test": array("d")}, 0
+    try:
+        if not file.is_file() or file.stat().st_size > _MOST_EPISODES_BYTES:
+            raise UsageError(f"{file} is missing, or is over 1 GiB.")
+        with file.open(newline="", encoding="utf-8-sig") as text:
+            rows = csv.DictReader(text)
+            if missing := {"kind", *_COLUMNS} - set(rows.fieldnames or ()):
+                raise UsageError(f"{file} has no column {min(missing)}; commas must part them.")
+            for row in rows:
+                line, values = rows.line_num, list(row.values())
+                if None in row or None in values:
+                    raise ValueError("it has too few or too many values")
+                if any(values) and row["kind"] != "final":
+                    numbers[row["kind"]].extend(float(row[name]) for name in _COLUMNS)
+    except (OSError, ValueError, KeyError, csv.Error) as error:
+        if isinstance(error, UsageError):
+            raise
+        raise UsageError(f"Cannot read {file} near line {line}: {error!s:.100}") from None
+    return {kind: _curve(kind, found, file) for kind, found in numbers.items() if found}
+
+
+def _curve(kind: str, numbers: Any, file: Path) -> Curve:
+    """One point for each step: a test's mean, or the mean of the latest training episodes."""
+    steps, seconds, returns = table = np.reshape(numbers, (-1, len(_COLUMNS))).T
+    if not np.isfinite(table).all() or (np.diff(steps) < 0).any():
+        raise UsageError(f"{file} has numbers that are not finite, or steps out of order.")
+    _, first, counts = np.unique(steps, return_index=True, return_counts=True)
+    last = first + counts - 1
+    if kind == "test":
+        return Curve(steps[last], seconds[last], np.add.reduceat(returns, first) / counts)
+    return Curve(steps[last], seconds[last], trailing_mean(returns, TRAINING_WINDOW)[last])

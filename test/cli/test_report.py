@@ -1,0 +1,167 @@
+import csv
+import json
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from toys import ROOT
+
+from mylib.cli import main
+from mylib.cli.report.comparison import across_games, compare
+from mylib.cli.report.human import random_and_human
+from mylib.cli.report.intervals import estimate, interquartile_mean
+from mylib.cli.report.records import find_runs, read_run
+
+PONG = "PongNoFrameskip-v4"
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write_run(name, tests=(), train=(), ended_by="epochs", algorithm="dqn", **settings):
+    """`tests` and `train` are pairs of a step and a return."""
+    (folder := Path("log", name)).mkdir(parents=True)
+    config = {"algorithm": algorithm, "settings": {"task": "Maze-v0", "seed": 0, **settings}}
+    steps = max([step for step, _ in (*tests, *train)], default=0)
+    result = {"ended_by": ended_by, "env_step": steps, "seconds": 60, "final_reward": 7}
+    for file, content in (("config.json", config), ("result.json", result)):
+        (folder / file).write_text(json.dumps({"format": 1, **content}))
+    rows = [("test", *row) for row in tests] + [("train", *row) for row in train]
+    lines = [f"{kind},{step},{step / 10},{value},5" for kind, step, value in rows]
+    (folder / "episodes.csv").write_text("\n".join(["kind,env_step,seconds,return,length", *lines]))
+    return folder
+
+
+def compared(at_step=None):
+    records = [read_run(folder) for folder in find_runs(["log"])]
+    return compare(records, at_step), {run.directory.name: run for run in records}
+
+
+def table(name):
+    with Path("report", name).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_statistics_by_hand():
+    assert interquartile_mean(np.array([100.0, 1, 2, 3, 4, 5, 6, -100])) == 3.5
+    assert interquartile_mean(np.array([1.0, 2, 9])) == 4
+    # Of the 27 resamples of three, one is all lowest and one all highest, and 1 / 27 > 2.5%.
+    assert estimate([[0, 3, 9]]) == (4, 0, 9)
+    # Of 256, the means 0 and 1 have 1 and 16, and the means 4 and 3 likewise.
+    assert estimate([[0, 0, 4, 4]]) == (2, 0, 4) and estimate([[0, 0, 0, 4]]) == (1, 0, 3)
+    assert estimate([[0, 0], [8, 8]]) == (4, 4, 4)  # a task's runs stay its own
+    assert estimate([[5]])[0] == 5 and np.isnan(estimate([[5]])[1:]).all()
+
+
+def test_groups_are_compared_at_the_last_test_that_all_made(capsys):
+    for seed, score in enumerate([-20.7, 14.6, 49.9]):
+        tests = [(0, -21), (1000 + seed, score - 1), (1000 + seed, score + 1), (2000, 21)]
+        write_run(f"a{seed}", tests, task=PONG, seed=seed, lr=1, logdir=str(seed))
+    write_run("b", [(0, -21), (1000, 14.6), (1500, 20)], ended_by="goal", task=PONG, lr=2)
+    main(["report", "log", "log/a0"])
+    first, second = table("groups.csv")
+    assert [first[key] for key in ("group", "seeds", "measure")] == ["dqn lr=1", "3", "test"]
+    keys = ("step", "mean", "mean_low", "mean_high", "human_normalized_iqm", "final_mean")
+    assert [float(first[key]) for key in keys] == pytest.approx([1000, 14.6, -20.7, 49.9, 1, 7])
+    assert (second["mean"], second["mean_low"], second["stopped_early"]) == ("14.6", "", "1")
+    assert "dqn lr=2: 14.6 (seeds: 1, 1 stopped early)" in capsys.readouterr().out
+    assert len(table("runs.csv")) == 4 and Path("report/curves-pongnoframeskip-v4.png").exists()
+
+
+def test_without_a_late_common_test_the_last_training_episodes_count():
+    write_run("long", [(10, 0), (300, 9)], [(10 * k, k) for k in range(1, 31)])
+    write_run("short", [(10, 0), (155, 9)], [(150, 4)], seed=1)
+    (comparison,), _ = compared()
+    assert (comparison.kind, comparison.step) == ("train", 155)
+    assert comparison.groups[0].scores == [10.5, 4]  # the mean of 6 to 15
+    (comparison,), runs = compared(at_step=300)
+    assert (comparison.kind, comparison.groups[0].scores) == ("test", [9])
+    assert runs["short"].note == "it ended before step 300"
+    write_run("offline", [(77, 1)], algorithm="cql")
+    assert compared()[0][0].step is None
+
+
+def test_a_seed_counts_once():
+    write_run("a", [(10, 1)], ended_by="time")
+    write_run("b", [(10, 1), (20, 2)], max_minutes=5)
+    (comparison,), runs = compared()
+    assert comparison.groups[0].scores == [2] and runs["a"].status == "left out"
+
+
+def test_games_are_pooled_after_normalising():
+    assert random_and_human("ALE/MsPacman-v5") == (307.3, 6951.6)
+    assert random_and_human("CartPole-v0") is None
+    for seed in range(2):
+        write_run(f"p{seed}", [(10, 14.6)], task=PONG, seed=seed)
+        write_run(f"b{seed}", [(10, 1.7 + seed * 57.6)], task="BreakoutNoFrameskip-v4", seed=seed)
+    ((label, games, found),) = across_games(compared()[0])
+    assert (label, len(games)) == ("dqn", 2)
+    assert [*found["mean"], *found["iqm"]] == pytest.approx([1, 0.5, 1.5] * 2)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "status", "note"),
+    [
+        ("result.json", None, None, "unfinished", "still running"),
+        ("result.json", '"epochs"', '"error", "error": "a NaN"', "unfinished", "error a NaN"),
+        ("result.json", "60", "NaN", "damaged", "no usable seconds"),
+        ("config.json", None, None, "damaged", "config.json"),
+        ("config.json", "}}", "", "damaged", "Cannot read config.json"),
+        ("config.json", '"format": 1', '"format": 9', "damaged", "upgrade mylib"),
+        ("episodes.csv", None, None, "damaged", "missing"),
+        ("episodes.csv", ",", ";", "damaged", "commas"),
+        ("episodes.csv", "2.0,3,5", "2.0,3", "damaged", "line 3"),
+        ("episodes.csv", "2.0,3,5", "2.0,inf,5", "damaged", "not finite"),
+        ("episodes.csv", "test,20", "test,2", "damaged", "out of order"),
+        ("episodes.csv", "\n", "\r\n\r\n,,,,\r\n", "finished", ""),
+        ("episodes.csv", "kind", "\ufeffkind", "finished", ""),
+    ],
+)
+def test_a_spoiled_run_is_listed_and_the_rest_are_compared(file, old, new, status, note):
+    write_run("good", [(10, 1), (20, 1)])
+    path = write_run("other", [(10, 3), (20, 3)], seed=1) / file
+    path.unlink() if old is None else path.write_bytes(path.read_text().replace(old, new).encode())
+    (comparison,), runs = compared()
+    assert runs["other"].status == status and note in runs["other"].note
+    assert comparison.groups[0].scores == ([1, 3] if status == "finished" else [1])
+
+
+def test_names_stay_text_and_the_page_loads_nothing():
+    class Page(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.add(tag)
+            assert dict(attributes).get("src", "data:").startswith("data:")
+
+        def handle_data(self, data):
+            texts.append(data)
+
+    task, algorithm = "=1+1<script>$\\no{$</script>", '@x,"\n<b>'
+    write_run("a&amp;b", [(10, -1)], task=task, algorithm=algorithm)
+    shutil.copytree(ROOT / "test/files/run-format-1", "log/-old")
+    main(["report", "log"])
+    tags, texts = set(), []
+    Page().feed(Path("report/report.html").read_text("utf-8"))
+    assert "img" in tags and not tags & {"script", "b", "link"}
+    assert {task, f"1. {algorithm}", str(Path("log/a&amp;b"))} <= set(texts)
+    (row,) = table("groups.csv")
+    assert (row["task"], row["group"], row["mean"]) == (f"'{task}", f"'{algorithm}", "-1.0")
+    assert table("runs.csv")[0]["final_reward"] == "324.8"
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        ("nowhere", "no folder nowhere"),
+        ("log/a/empty", "no runs in"),
+        ("log --at-step 0", "above 0"),
+        ("log --out log/a/config.json", "Cannot write"),
+    ],
+)
+def test_mistakes(argv, message):
+    (write_run("a", [(10, 1)]) / "empty").mkdir()
+    with pytest.raises(SystemExit, match=message):
+        main(["report", *argv.split()])
