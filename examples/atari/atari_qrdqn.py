@@ -122,7 +122,7 @@ def main(cfg: Settings) -> None:
 
         buffer = VectorReplayBuffer(cfg.buffer_size, cfg.training_num, **layout)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
-        if cfg.warmup_steps:
+        if cfg.warmup_steps and not run.resumes:
             train_collector.collect(n_step=cfg.warmup_steps, random=True)
 
         eps = LinearSchedule(cfg.eps_train, cfg.eps_train_final, cfg.eps_decay_steps)

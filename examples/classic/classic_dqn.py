@@ -146,7 +146,7 @@ def main(cfg: Settings) -> None:
         prioritized = partial(PrioritizedVectorReplayBuffer, alpha=cfg.alpha, beta=cfg.beta)
         buffer = prioritized(*size) if cfg.prioritized else VectorReplayBuffer(*size)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
-        if cfg.warmup_steps:
+        if cfg.warmup_steps and not run.resumes:
             train_collector.collect(n_step=cfg.warmup_steps, random=True)
 
         eps = LinearSchedule(cfg.eps_train, cfg.eps_train_final, cfg.eps_decay_steps)

@@ -118,7 +118,7 @@ def main(cfg: Settings) -> None:
 
         buffer = VectorReplayBuffer(cfg.buffer_size, cfg.training_num)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
-        if cfg.warmup_steps:
+        if cfg.warmup_steps and not run.resumes:
             train_collector.collect(n_step=cfg.warmup_steps, random=True)
 
         goal = train_envs.spec[0].reward_threshold if cfg.stop_reward is None else cfg.stop_reward

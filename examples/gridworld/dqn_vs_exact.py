@@ -10,6 +10,7 @@ import torch
 import tyro
 from matplotlib.figure import Figure
 
+from mylib.core import LinearSchedule
 from mylib.data import Batch, Collector, VectorReplayBuffer, to_numpy
 from mylib.env import DummyVectorEnv
 from mylib.net.common import Net
@@ -91,10 +92,9 @@ def main(cfg: Settings) -> None:
         encoder = make_encoder(env.observation_space)
         net = Net(encoder, mdp.num_actions, cfg.hidden_sizes, device=cfg.device).to(cfg.device)
         optim = torch.optim.Adam(net.parameters(), cfg.lr)
-        updates = cfg.epoch * -(-cfg.step_per_epoch // cfg.training_num)
-        decay = torch.optim.lr_scheduler.LinearLR(optim, 1, 0, max(1, updates))
+        lr = LinearSchedule(cfg.lr, 0, cfg.epoch * cfg.step_per_epoch)
         # One-step targets: longer ones would mix in the values of the random actions.
-        policy = DQNPolicy(net, optim, cfg.gamma, 1, cfg.target_update_freq, lr_scheduler=decay)
+        policy = DQNPolicy(net, optim, cfg.gamma, 1, cfg.target_update_freq)
         policy.set_eps(cfg.eps_train)
         run.start(policy, env_fn)
 
@@ -113,6 +113,7 @@ def main(cfg: Settings) -> None:
                 episode_per_test=cfg.test_num,
                 batch_size=cfg.batch_size,
                 update_per_step=1 / cfg.training_num,
+                train_fn=lambda epoch, env_step: optim.param_groups[0].update(lr=lr(env_step)),
                 # Values go on improving after play is perfect, so the last weights are kept.
                 test_fn=lambda epoch, env_step: run.save_best(policy),
                 logger=run.logger,

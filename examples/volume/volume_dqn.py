@@ -102,7 +102,7 @@ def main(cfg: Settings) -> None:
         kind = prioritized if cfg.prioritized else VectorReplayBuffer
         buffer = kind(cfg.buffer_size, cfg.training_num, ignore_obs_next=True)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
-        if cfg.warmup_steps:
+        if cfg.warmup_steps and not run.resumes:
             train_collector.collect(n_step=cfg.warmup_steps, random=True)
 
         def save_best(policy: BasePolicy) -> None:

@@ -71,6 +71,14 @@ class ClassicBackend(Backend):
     def render(self) -> Any:
         return self._env.render()
 
+    def journals(self) -> list[Any]:
+        is_ours = hasattr(self._env, "_call")
+        return self._env._call(None, "journal") if is_ours else super().journals()
+
+    def replay(self, journals: list[Any]) -> np.ndarray:
+        replays = (one and self._env._call(k, "replay", one)[0] for k, one in enumerate(journals))
+        return np.fromiter(map(bool, replays), bool)
+
     def describe(self) -> tuple[str | None, dict[str, Any]]:
         task, preprocessing = describe_spec(self._per_env(getattr(self._env, "spec", None))[0])
         if hasattr(self._env, "obs_rms"):

@@ -70,6 +70,14 @@ class Backend(ABC):
     def describe(self) -> tuple[str | None, dict[str, Any]]:
         """The task's id, if it has one, and what is done to its observations and rewards."""
 
+    def journals(self) -> list[Any]:
+        """Each env's open episode as data, or None where it cannot be played again."""
+        return [None] * len(self.action_spaces)
+
+    def replay(self, journals: list[Any]) -> np.ndarray:
+        """Play those episodes again. Says which envs have come to where they were."""
+        return np.zeros(len(journals), bool)
+
 
 def describe_spec(spec: Any) -> tuple[str | None, dict[str, Any]]:
     """`Backend.describe` for envs whose `spec` attribute is this."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from mylib.core.arrays import owned
 from mylib.env.backend import Info
+from mylib.env.journal import Journal, rewind_generator
 
 
 class EnvHost:
@@ -12,22 +13,45 @@ class EnvHost:
 
     def __init__(self, env_fn: Callable[[], Any]) -> None:
         self.env = env_fn()
+        self._journal: Journal | None = None
 
     def reset(self, kwargs: dict[str, Any]) -> tuple[Any, Info]:
+        self._journal = Journal(self.env, kwargs)
         result = self.env.reset(**kwargs)
         obs, info = result if self._has_info(result) else (result, {})
-        return owned(obs), owned(info)
+        self._journal.latest = obs = owned(obs)
+        return obs, owned(info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, Info]:
+        if journal := self._journal:
+            journal.add(action)
         result = self.env.step(action)
         if len(result) == 4:  # Gym before 0.26 had a single `done`
             obs, rew, done, info = result
             cut = bool(info.get("TimeLimit.truncated", False))
             result = obs, rew, done and not cut, done and cut, info
         obs, rew, terminated, truncated, info = result
-        return owned(obs), owned(rew), bool(terminated), bool(truncated), owned(info)
+        outcome = owned(obs), owned(rew), bool(terminated), bool(truncated)
+        if journal:
+            journal.latest = outcome
+        return *outcome, owned(info)
+
+    def journal(self) -> dict[str, Any] | None:
+        return self._journal and self._journal.entry()  # type: ignore[return-value]
+
+    def replay(self, entry: dict[str, Any] | None) -> bool:
+        """Play the episode that `journal` gave again, and say if it has come to the same point."""
+        if entry is None:
+            return False
+        rewind_generator(self.env, entry)
+        self.reset(entry["reset_kwargs"])
+        for action in entry["actions"]:
+            if any(self.step(action)[2:4]):  # the episode was open, so this one is another
+                return False
+        return self._journal is not None and self._journal.digest() == entry["digest"]
 
     def seed(self, seed: int | None) -> Any:
+        self._journal = None
         self.env.action_space.seed(seed)
         if callable(getattr(self.env, "seed", None)):
             return self.env.seed(seed)

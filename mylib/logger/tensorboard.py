@@ -33,9 +33,10 @@ class TensorboardLogger(BaseLogger):
         self.save_interval = save_interval
         self.write_flush = write_flush
         self.last_save_step = -1
+        self._logged_before: dict[str, int] = {}  # each tag's last step in an earlier process
 
     def write(self, step_type: str, step: int, data: Any) -> None:
-        for tag, value in tagged(step_type, data).items():
+        for tag, value in self._unlogged(step_type, step, data).items():
             self.writer.add_scalar(tag, value, global_step=step)
         if self.write_flush:
             self.flush()
@@ -74,6 +75,16 @@ class TensorboardLogger(BaseLogger):
         self.last_log_test_step = max(env_step, latest.get("test/reward", 0))
         self.last_save_step = epoch
         return epoch, env_step, gradient_step
+
+    def _continue(self) -> None:
+        self._logged_before = {tag: events[-1].step for tag, events in self._series().items()}
+
+    def _unlogged(self, step_type: str, step: int, data: Any) -> dict[str, Any]:
+        """What would not make its series run backwards."""
+        before, values = self._logged_before, tagged(step_type, data)
+        return {
+            tag: value for tag, value in values.items() if tag not in before or step > before[tag]
+        }
 
     def _saved_counters(self, latest: dict[str, int]) -> list[int] | None:
         return [latest[tag] for tag in COUNTERS] if latest.keys() >= set(COUNTERS) else None

@@ -67,9 +67,10 @@ class WandbLogger(TensorboardLogger):
         if self.writer is None:
             raise UsageError("call WandbLogger.load(writer) before anything is written")
         super().write(step_type, step, data)
-        values = tagged(step_type, data)
+        if not (values := self._unlogged(step_type, step, data)):
+            return
         # wandb has one step of its own, so ours are logged as values and declared as axes.
-        axis = step_type if values is data else f"{step_type}_step"
+        axis = step_type if tagged(step_type, data) is data else f"{step_type}_step"
         for tag in values.keys() - self._tags_with_axis - {axis}:
             self.wandb_run.define_metric(tag, step_metric=axis)
             self._tags_with_axis.add(tag)

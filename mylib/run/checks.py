@@ -13,9 +13,11 @@ from mylib.run.settings import OfflineSettings, RunSettings
 from mylib.run.weights import WEIGHTS_NAME, weights_file
 
 
-def check_before_starting(settings: RunSettings) -> None:
+def check_before_starting(settings: RunSettings, resumes: bool = False) -> None:
     _check_device(settings.device)
-    if settings.resume_path:
+    if settings.watch and settings.run_dir:
+        raise UsageError("--run-dir trains. To watch that run, give it as --resume-path.")
+    if settings.resume_path and not resumes:
         weights_file(settings.resume_path)
     elif settings.watch:
         raise UsageError(f"--watch needs a policy: add --resume-path RUN/{WEIGHTS_NAME}.")

@@ -16,6 +16,7 @@ from mylib.core.files import atomic_path
 from mylib.run.settings import RunSettings
 
 CONFIG_NAME = "config.json"
+RESULT_NAME = "result.json"
 FORMAT = 1  # of the run directory
 
 _MAX_BYTES = 2**20

@@ -15,12 +15,15 @@ _UPDATES_PER_MEAN = 1000
 class EpisodeLogger:
     """Stands in for `logger`, and also writes down every episode that it is told of."""
 
-    def __init__(self, logger: BaseLogger, path: Path, seconds: Callable[[], float]) -> None:
+    def __init__(
+        self, logger: BaseLogger, path: Path, seconds: Callable[[], float], append: bool = False
+    ) -> None:
         self._logger = logger
         self._seconds = seconds
-        self._file = path.open("w", newline="", encoding="utf-8", buffering=1)
+        self._file = path.open("a" if append else "w", newline="", encoding="utf-8", buffering=1)
         self._csv = csv.writer(self._file, lineterminator="\n")
-        self._csv.writerow(["kind", "env_step", "seconds", "return", "length"])
+        if not self._file.tell():
+            self._csv.writerow(["kind", "env_step", "seconds", "return", "length"])
         self.recent_length = MovAvg(10)
         self._last_hundred = {"rews": MovAvg(100), "lens": MovAvg(100)}
         self._trained_games, self._next_mean = 0, _UPDATES_PER_MEAN
@@ -52,6 +55,20 @@ class EpisodeLogger:
         for reward, length in zip(collect_result["rews"], collect_result["lens"]):
             self._csv.writerow([kind, step, f"{self._seconds():.1f}", float(reward), int(length)])
             self.recent_length.add(length)
+
+    def position(self) -> dict[str, Any]:
+        """What `rewind` needs."""
+        averages = [one.get_state() for one in (self.recent_length, *self._last_hundred.values())]
+        counts = [self._trained_games, self._next_mean]
+        return {"bytes": self._file.tell(), "averages": averages, "counts": counts}
+
+    def rewind(self, position: dict[str, Any]) -> None:
+        """Forget the episodes since then."""
+        self._file.seek(self._file.truncate(min(position["bytes"], self._file.tell())))
+        self._trained_games, self._next_mean = position["counts"]
+        averages = (self.recent_length, *self._last_hundred.values())
+        for average, state in zip(averages, position["averages"]):
+            average.set_state(state)
 
     def close(self) -> None:
         self._file.close()

@@ -19,10 +19,11 @@ Recipes = Mapping[Any, Any]  # each value maps the names of settings to their va
 
 # These belong to one machine or one call, so they are never taken from a file.
 _NOT_REPEATED = {
-    *("config", "device", "logdir", "logger", "resume_id"),
+    *("config", "device", "logdir", "run_dir", "logger", "resume_id"),
     *("record", "render", "save_buffer_name", "visits", "watch"),
 }
 _NOT_RESUMED = {*_NOT_REPEATED, "max_minutes", "resume_path"}
+_NOT_CONTINUED = {"config", "max_minutes", "render", "run_dir"}
 
 
 def parse_settings(
@@ -35,8 +36,8 @@ def parse_settings(
 ) -> _Settings:
     """Read `cls` from the command line, or exit with the reason.
 
-    A flag overrides the first of these that applies: `--config`, `--preset`, the config.json
-    beside `--resume-path`, the task's recipe, and the defaults of `cls`.
+    A flag overrides the first of these that applies: the config.json in `--run-dir`, `--config`,
+    `--preset`, the one beside `--resume-path`, the task's recipe, and the defaults of `cls`.
 
     Args:
         recipes: for each task that has been tuned, the settings that differ from the defaults.
@@ -80,6 +81,7 @@ def _first_look(argv: Sequence[str]) -> argparse.Namespace:
     for flag in ("--task", "--algo", "--preset", "--config"):
         parser.add_argument(flag, nargs="?")
     parser.add_argument("--resume-path", "--resume_path", nargs="?")
+    parser.add_argument("--run-dir", "--run_dir", nargs="?")
     return parser.parse_known_args(argv)[0]
 
 
@@ -99,6 +101,8 @@ def _defaults(
         raise UsageError(f"Unknown preset {given.preset!r}. Choose from: {names}.")
     if given.config and given.preset:
         raise UsageError("--config and --preset each set every default; give only one.")
+    if given.run_dir and (own := Path(given.run_dir, CONFIG_NAME)).is_file():
+        return _without(read_settings(own, cls), _NOT_CONTINUED)
     if given.config:
         return _without(read_settings(Path(given.config), cls), _NOT_REPEATED)
     if given.preset:

@@ -88,6 +88,8 @@ class RecurrentSettings(RunSettings):
 
     def warm_up(self, run: Run, collector: Collector, encoder_updates: int = 0) -> None:
         """Play at random, and pre-train the policy's world model on that, if it has one."""
+        if run.resumes:
+            return
         collector.collect(n_step=self.warmup_steps, random=True)
         if isinstance(bonus := getattr(collector.policy, "_bonus", None), WorldModel):
             run.pretrain(bonus.pretrain(collector.buffer, encoder_updates, self.pretrain_updates))

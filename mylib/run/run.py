@@ -5,16 +5,15 @@ import pprint
 import random
 import signal
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
-import psutil
 import torch
 
 from mylib.core.errors import MylibError, UsageError
@@ -23,23 +22,26 @@ from mylib.core.rng import derive_seeds
 from mylib.core.statistics import MovAvg
 from mylib.data import Collector, Origin, ReplayBuffer, hold_out
 from mylib.env import DummyVectorEnv
-from mylib.logger import BaseLogger, LazyLogger, TensorboardLogger, WandbLogger
+from mylib.logger import BaseLogger, LazyLogger
 from mylib.policy import BasePolicy
 from mylib.run.checks import check_before_starting
-from mylib.run.config_file import FORMAT, write_config, write_json
+from mylib.run.clock import Clock
+from mylib.run.config_file import FORMAT, RESULT_NAME, write_config, write_json
+from mylib.run.continuing import RunState, check_can_go_on, open_checkpoints
 from mylib.run.curve import draw_curve, draw_losses
 from mylib.run.datasets import load_for
 from mylib.run.directory import make_run_directory
 from mylib.run.episodes import EPISODES_NAME, EpisodeLogger
 from mylib.run.film import EnvFn, film, twin
 from mylib.run.grids import MiniGridSettings
-from mylib.run.interrupts import Interrupts
+from mylib.run.logs import open_logger
 from mylib.run.recording import Recording
 from mylib.run.settings import OfflineSettings, RunSettings
 from mylib.run.visits import draw_visits
 from mylib.run.weights import WEIGHTS_NAME, load_weights, save_weights
-from mylib.trainer import test_episode
+from mylib.trainer import Checkpoints, test_episode
 from mylib.trainer.base import Trainer
+from mylib.trainer.interrupts import Interrupts
 
 _FINAL_EPISODES = 10  # at least
 _SECONDS_TO_WRITE_OUTPUTS = 3.0
@@ -55,26 +57,23 @@ class Run:
     Attributes:
         directory: where results go, from `start` on. None when watching.
         logger: for the trainer, from `start` on.
+        resumes: whether `train` will go on from a checkpoint, so that a warm-up can be skipped.
         result: the content of result.json, once the block has ended.
     """
-
-    _first_in_process = True
 
     def __init__(self, settings: RunSettings, algorithm: str) -> None:
         self.directory: Path | None = None
         self.logger: BaseLogger = LazyLogger()
         self.result: dict[str, Any] = {}
+        self.resumes = False
         self._settings, self._algorithm = settings, algorithm
-        self._began = time.time()
-        in_main = type(settings).__module__ == "__main__"
-        if Run._first_in_process and in_main and hasattr(sys.modules["__main__"], "__file__"):
-            self._began = psutil.Process().create_time()  # a script's imports count too
-        Run._first_in_process = False
+        self._clock = Clock(settings)
         self._cleanup = ExitStack()
         self._interrupts = Interrupts()
         self._trainer: Trainer | None = None
         self._subject = settings.task
-        self._epochs: list[dict[str, Any]] = []  # the stats of each
+        self._checkpoints: Checkpoints | None = None
+        self._state: RunState | None = None
         self._recording: Recording | None = None
         self._final: dict[str, Any] | None = None
         self._out_of_time = False
@@ -82,8 +81,11 @@ class Run:
     def __enter__(self) -> Self:
         settings = self._settings
         try:
-            check_before_starting(settings)
+            if settings.run_dir and not settings.watch:
+                self._lock(Path(settings.run_dir))
+            check_before_starting(settings, self.resumes)
         except MylibError as error:
+            self._cleanup.close()
             sys.exit(f"error: {error}")
         reuse_freed_memory()
         random.seed(settings.seed)
@@ -148,7 +150,7 @@ class Run:
         `env_fn(render_mode=...)` makes one test env, for `--render` and `--record`.
         """
         settings, self._env_fn = self._settings, env_fn
-        if settings.resume_path:
+        if settings.resume_path and not self.resumes:
             load_weights(policy, settings.resume_path)
         if settings.compile:
             policy.compile_updates()
@@ -156,12 +158,23 @@ class Run:
         if settings.watch:
             print(f"Watching {where}; weights from {settings.resume_path}", flush=True)
             return
-        self.directory = make_run_directory(
-            settings.logdir, self._subject, self._algorithm, settings.seed
-        )
-        print(f"Training {where}; results go to {self.directory}", flush=True)
-        write_config(self.directory, settings, self._algorithm)
-        self._open_logger(self.directory)
+        parts = (self._subject, self._algorithm, settings.seed)
+        checkpoints = self._checkpoints or self._lock(make_run_directory(settings.logdir, *parts))
+        self.directory = folder = checkpoints.folder
+        print(f"Training {where}; results go to {folder}", flush=True)
+        describe = partial(write_config, folder, settings, self._algorithm)
+        if not self.resumes:
+            describe()
+        name = "__".join(map(str, (*parts, folder.name)))
+        logger = open_logger(folder, settings, name, self._cleanup)
+        if settings.run_dir and not self.resumes:  # an earlier try may have logged its warm-up
+            logger._continue()
+        file = folder / EPISODES_NAME
+        self._episodes = EpisodeLogger(logger, file, self._clock.total, append=self.resumes)
+        self._cleanup.callback(self._episodes.close)
+        self.logger = self._episodes  # type: ignore[assignment]
+        self._state = RunState(folder, self._episodes, self._clock, describe)
+        checkpoints._extras["run"] = self._state
 
     def save_best(self, policy: BasePolicy) -> None:
         """A trainer's `save_best_fn`."""
@@ -170,7 +183,7 @@ class Run:
     def should_halt(self) -> bool:
         """A trainer's `halt_fn`: true after Ctrl-C, or when `--max-minutes` is nearly up."""
         if (minutes := self._settings.max_minutes) is not None:
-            self._out_of_time = self._seconds() + self._seconds_to_finish() >= 60 * minutes
+            self._out_of_time = self._clock.here() + self._seconds_to_finish() >= 60 * minutes
         return self._out_of_time or self._interrupts.received is not None
 
     def pretrain(self, updates: Iterable[dict[str, float]]) -> None:
@@ -193,10 +206,9 @@ class Run:
 
     def train(self, trainer: Trainer) -> None:
         """Run `trainer`, then evaluate the saved policy on episodes that did not choose it."""
-        self._trainer = trainer
+        self._trainer, trainer.checkpoints = trainer, self._checkpoints
         self._cleanup.enter_context(self._interrupts.deferred())
-        for _, stats, _ in trainer:
-            self._epochs.append(stats)
+        for _ in trainer:
             if trainer.test_collector is None:
                 self.save_best(trainer.policy)
         pprint.pprint(trainer.run())
@@ -224,6 +236,13 @@ class Run:
             self._evaluate(collector, self._settings.test_num)
         self._film(collector)
         self._map_visits(collector)
+
+    def _lock(self, folder: Path) -> Checkpoints:
+        checkpoints = self._cleanup.enter_context(open_checkpoints(folder, self._settings))
+        check_can_go_on(checkpoints, self._settings)
+        checkpoints._interrupts = self._interrupts
+        self._checkpoints, self.resumes = checkpoints, checkpoints.resumes
+        return checkpoints
 
     def _evaluate(self, collector: Collector, count: int) -> None:
         settings, policy = self._settings, collector.policy
@@ -253,31 +272,11 @@ class Run:
             draw_visits(collector, settings, *self.seeds("visits", 1))
             print(f"Drew the visited cells to {settings.visits}", flush=True)
 
-    def _open_logger(self, directory: Path) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
-        settings = self._settings
-        writer = self._cleanup.enter_context(SummaryWriter(str(directory)))
-        logger = TensorboardLogger(writer, update_interval=100)
-        if settings.logger == "wandb":
-            logger = WandbLogger(
-                update_interval=100,
-                project=settings.wandb_project,
-                name=f"{self._subject}__{self._algorithm}__{settings.seed}__{directory.name}",
-                run_id=settings.resume_id,
-                config=vars(settings),
-                directory=directory,
-            )
-            logger.load(writer)
-            self._cleanup.callback(logger.wandb_run.finish)
-        self._episodes = EpisodeLogger(logger, directory / EPISODES_NAME, self._seconds)
-        self._cleanup.callback(self._episodes.close)
-        self.logger = self._episodes  # type: ignore[assignment]
-
     def _write_results(self, error: BaseException | None) -> None:
         trainer, final = self._trainer, self._final
         tested = trainer is not None and math.isfinite(trainer.best_reward)
-        latest = {key: value for stats in self._epochs for key, value in stats.items()}
+        epochs = trainer._history if trainer else []
+        latest = {key: value for stats in epochs for key, value in stats.items()}
         self.result = {
             "format": FORMAT,
             "ended_by": self._ending(error),
@@ -290,12 +289,12 @@ class Run:
             "epoch": trainer.epoch if trainer else 0,
             "env_step": trainer.env_step if trainer else 0,
             "gradient_step": trainer.gradient_step if trainer else 0,
-            "seconds": round(self._seconds(), 1),
+            "seconds": round(self._clock.total(), 1),
             **({"error": str(error)} if isinstance(error, Exception) else {}),
         }
-        if self.directory is None:
+        if self._state is None or (self.resumes and not self._state.is_restored):
             return
-        write_json(self._file("result.json"), self.result)
+        write_json(self._file(RESULT_NAME), self.result)
         if trainer is None:
             return
         if not tested:  # with nothing to choose by, the latest weights are the best guess
@@ -307,9 +306,9 @@ class Run:
             unit = "environment steps" if trainer.train_collector else "rows trained on"
             draw_curve(self._file(EPISODES_NAME), self._file("curve.png"), title, unit)
         else:
-            draw_losses(self._epochs, self._file("curve.png"), title)
-        self.result["seconds"] = round(self._seconds(), 1)
-        write_json(self._file("result.json"), self.result)
+            draw_losses(epochs, self._file("curve.png"), title)
+        self.result["seconds"] = round(self._clock.total(), 1)
+        write_json(self._file(RESULT_NAME), self.result)
 
     def _ending(self, error: BaseException | None) -> str:
         trainer = self._trainer
@@ -321,9 +320,6 @@ class Run:
         if trainer and reached and max(1, trainer._tests_passed) >= trainer.stop_count:
             return "goal"
         return "time" if self._out_of_time else "epochs"
-
-    def _seconds(self) -> float:
-        return time.time() - self._began
 
     def _seconds_to_finish(self) -> float:
         """An estimate for the last test and the final evaluation, from the games seen so far."""

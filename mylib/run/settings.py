@@ -28,6 +28,13 @@ NonNegative = Annotated[_Number, _Rule("0 or more", lambda x: x >= 0)]
 Fraction = Annotated[float, _Rule("from 0 to 1", lambda x: 0 <= x <= 1)]
 _Seed = Annotated[int, _Rule("from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
 
+# These say where a run goes, what it writes or when it gives up, and not how it learns.
+INCIDENTAL = {
+    *("preset", "config", "logdir", "run_dir", "logger", "wandb_project", "resume_id"),
+    *("checkpoint_seconds", "checkpoint_buffer", "snapshot_epochs", "early_stop", "max_minutes"),
+    *("watch", "render", "record", "record_steps", "visits", "save_buffer_name"),
+}
+
 
 def _default_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
@@ -45,6 +52,10 @@ class RunSettings:
     compile: bool = False  # run updates through torch.compile, and its CUDA graphs on a GPU
     threads: Positive[int] | None = None  # for torch; by default, one per usable core
     logdir: str = "log"  # the run directory is made under this
+    run_dir: str | None = None  # or else is this one; a run that is already there goes on
+    checkpoint_seconds: NonNegative[float] | None = 60.0  # between checkpoints
+    checkpoint_buffer: bool = False  # save a large buffer in each, and not only when stopped
+    snapshot_epochs: NonNegative[int] = 0  # above 0, keep the weights after every so many epochs
     logger: Literal["tensorboard", "wandb"] = "tensorboard"  # wandb also writes TensorBoard's files
     wandb_project: str | None = None  # the project to log to
     resume_id: str | None = None  # the wandb run to log to

@@ -12,11 +12,13 @@ from itertools import islice
 from typing import Any, Self
 
 from mylib.core import MovAvg, UsageError
-from mylib.data import Collector
+from mylib.core.plain import from_plain, to_plain
+from mylib.data import Collector, resuming
 from mylib.data.outcome import summarize
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
+from mylib.trainer.checkpoints import Checkpoints
 from mylib.trainer.progress import Progress
 from mylib.trainer.testing import RewardMetric, pooled, test_episode, with_metric
 
@@ -60,6 +62,7 @@ class Trainer(ABC):
     test_from_reward: float | None
     confirm_episodes: int
     halt_fn: Callable[[], bool] | None
+    checkpoints: Checkpoints | None
     stop_count: int = 1
 
     def __post_init__(self) -> None:
@@ -74,6 +77,8 @@ class Trainer(ABC):
         self._latest: dict[str, Any] = {"rew": 0.0, "len": 0, "n/ep": 0, "n/st": 0}
         self._games = self._tests_passed = 0
         self._started = self._finished = False
+        self._steps_in_epoch: int | None = None  # None between epochs
+        self._history: list[dict[str, Any]] = []  # each epoch's stats
         self._began = time.perf_counter()
         self._progress = Progress(self.show_progress, self._describe)
 
@@ -99,25 +104,32 @@ class Trainer(ABC):
         return self
 
     def __next__(self) -> Epoch:
+        checkpoints = self.checkpoints
         try:
-            if not self._started:
+            if not self._started and not (checkpoints and checkpoints._restore(self)):
                 self._start()
-            if self._finished or self.epoch >= self.max_epoch:
+                if checkpoints:
+                    checkpoints._save(self)
+            if not self._has_work():
                 raise StopIteration
-            return self._run_epoch()
+            with checkpoints._interrupts.deferred() if checkpoints else nullcontext():
+                return self._run_epoch()
         finally:
             self.logger.flush()
 
     def get_state(self) -> dict[str, Any]:
-        """The loop's own counters and averages, between epochs. Its parts each hold their own."""
+        """The loop's own counters and averages. Its parts each hold their own."""
         return {
-            "counters": [self.epoch, self.env_step, self.gradient_step, self._games],
-            "best": asdict(self._best),
+            "counters": to_plain([self.epoch, self.env_step, self.gradient_step, self._games]),
+            "best": to_plain(asdict(self._best)),
             "losses": {key: average.get_state() for key, average in self._losses.items()},
             "recent_reward": self._recent_reward.get_state(),
-            "latest": dict(self._latest),
+            "latest": to_plain(self._latest),
+            "history": to_plain(self._history),
             "started": self._started,
             "tests_passed": self._tests_passed,
+            "steps_in_epoch": self._steps_in_epoch,
+            "reached_goal": self._reached_goal(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -127,8 +139,10 @@ class Trainer(ABC):
         for key, average in state["losses"].items():
             self._losses[key].set_state(average)
         self._recent_reward.set_state(state["recent_reward"])
-        self._latest, self._started = dict(state["latest"]), state["started"]
-        self._tests_passed = state["tests_passed"]
+        self._latest, self._history = from_plain(state["latest"]), from_plain(state["history"])
+        self._started = state["started"]
+        self._tests_passed, self._steps_in_epoch = state["tests_passed"], state["steps_in_epoch"]
+        self._finished = state["reached_goal"] and self._reached_goal()  # it may have been raised
 
     @abstractmethod
     def _step(self) -> int:
@@ -141,6 +155,42 @@ class Trainer(ABC):
     def _validate(self) -> dict[str, float]:
         """More figures for the stats of the epoch that has just ended."""
         return {}
+
+    def _has_work(self) -> bool:
+        is_midway = self._steps_in_epoch is not None
+        return not self._finished and (is_midway or self.epoch < self.max_epoch)
+
+    def _reached_goal(self) -> bool:
+        is_enough = self._tests_passed >= self.stop_count
+        return bool(is_enough and self.stop_fn and self.stop_fn(self.best_reward))
+
+    def _data_state(self, even_if_large: bool) -> dict[str, Any]:
+        """What a checkpoint keeps of the rows that are learned from."""
+        assert self.train_collector is not None
+        buffer = self.train_collector.buffer
+        rows, generator = (
+            resuming.rows_state(buffer, even_if_large),
+            buffer._rng.bit_generator.state,
+        )
+        return {"rows": rows, "length": len(buffer), "generator": generator}
+
+    def _set_data_state(self, state: dict[str, Any]) -> bool:
+        """Says if the rows were there."""
+        assert self.train_collector is not None
+        buffer = self.train_collector.buffer
+        if state["rows"] is None:
+            buffer.reset()
+        else:
+            buffer.set_state(state["rows"])
+        buffer._rng.bit_generator.state = state["generator"]
+        return state["rows"] is not None
+
+    def _refill(self, steps: int) -> None:
+        """Play as in training, but learn, count and log nothing."""
+        if steps and (collector := self.train_collector) is not None:
+            self.policy.train()
+            self._before_collect()
+            collector.collect(n_step=-(-steps // collector.env_num) * collector.env_num)
 
     def _start(self) -> None:
         self._began = time.perf_counter()
@@ -167,18 +217,7 @@ class Trainer(ABC):
         self._started = True
 
     def _run_epoch(self) -> Epoch:
-        self.epoch += 1
-        self.policy.train()
-        steps, halted = 0, False
-        self._progress.begin(f"Epoch #{self.epoch}", self.step_per_epoch)
-        try:
-            with self._epoch_scope():
-                while steps < self.step_per_epoch and not (self._finished or halted):
-                    steps += (covered := self._step())
-                    self._progress.advance(covered)
-                    halted = bool(self.halt_fn and self.halt_fn())
-        finally:
-            self._progress.end()
+        halted = self._run_steps()
         stats = {key: average.get() for key, average in self._losses.items()} | self._validate()
         stats |= {"gradient_step": self.gradient_step, "env_step": self.env_step, **self._latest}
         if not self._finished:
@@ -188,7 +227,33 @@ class Trainer(ABC):
             self._finished = halted
             if self._test_is_due(last_chance=halted or self.epoch >= self.max_epoch):
                 stats |= self._test_after_epoch()
+        self._history.append(stats)
+        if self.checkpoints and not halted:  # or else it has saved the place to go on from
+            self.checkpoints._after_epoch(self, is_last=not self._has_work())
         return self.epoch, stats, self._result()
+
+    def _run_steps(self) -> bool:
+        """Those of a new epoch, or the rest of a resumed one's. Says if they were halted."""
+        if self._steps_in_epoch is None:
+            self.epoch, self._steps_in_epoch = self.epoch + 1, 0
+        self.policy.train()
+        halted, checkpoints = False, self.checkpoints
+        self._progress.begin(f"Epoch #{self.epoch}", self.step_per_epoch - self._steps_in_epoch)
+        try:
+            with self._epoch_scope():
+                while self._steps_in_epoch < self.step_per_epoch and not halted:
+                    self._steps_in_epoch += (covered := self._step())
+                    self._progress.advance(covered)
+                    if self._finished:
+                        break
+                    received = checkpoints._interrupts.received if checkpoints else None
+                    halted = bool(self.halt_fn and self.halt_fn())
+                    if checkpoints:
+                        checkpoints._after_step(self, halted, received)
+        finally:
+            self._progress.end()
+        self._steps_in_epoch = None
+        return halted
 
     def _test_is_due(self, last_chance: bool = False) -> bool:
         if self.test_collector is None:
@@ -313,6 +378,8 @@ class Trainer(ABC):
                 "train_time/acting": f"{player._acting.seconds:.2f}s",
                 "train_speed": _speed(player.collect_step, training),
             }
+        if self.checkpoints:
+            result["checkpoint_time"] = f"{self.checkpoints._seconds_saving:.2f}s"
         learning = self.policy._learning.seconds + self.policy._learning_ahead.seconds
         return result | {
             "train_time/model": f"{max(model, 0):.2f}s",

@@ -11,11 +11,14 @@ import numpy as np
 import torch
 
 from mylib.core.errors import UsageError
+from mylib.core.plain import from_plain, to_plain
 from mylib.data import Collector, ReplayBuffer
+from mylib.data.priorities import Priorities
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
 from mylib.trainer.base import Trainer, require_positive
+from mylib.trainer.checkpoints import Checkpoints
 from mylib.trainer.helper import helper_thread
 from mylib.trainer.spellings import accepts_older_keywords
 from mylib.trainer.testing import RewardMetric
@@ -59,6 +62,7 @@ class OfflineTrainer(Trainer):
         held_out: ReplayBuffer | None = None,
         confirm_episodes: int = 0,
         halt_fn: Callable[[], bool] | None = None,
+        checkpoints: Checkpoints | None = None,
         overlap: bool = False,
     ) -> None:
         require_positive(update_per_epoch=update_per_epoch)
@@ -85,12 +89,37 @@ class OfflineTrainer(Trainer):
             test_from_reward=None,
             confirm_episodes=confirm_episodes,
             halt_fn=halt_fn,
+            checkpoints=checkpoints,
         )
         self.buffer, self.held_out, self.batch_size = buffer, held_out, batch_size
         self._overlap = overlap
         self._helper: ThreadPoolExecutor | None = None
         self._prepared: list[Callable[[], dict[str, Any]]] = []
         self._undrawn = 0  # of this epoch's updates
+        self._generator_before_drawing: Any = None
+
+    def _data_state(self, even_if_large: bool) -> dict[str, Any]:
+        """The rows never change, and so are not saved. Prepared batches will be drawn again."""
+        generator, priorities = (
+            self.buffer._rng.bit_generator.state,
+            vars(self.buffer).get("_priorities"),
+        )
+        return {
+            "length": len(self.buffer),
+            "generator": self._generator_before_drawing if self._prepared else generator,
+            "priorities": priorities and to_plain([priorities.settings(), priorities.masses]),
+        }
+
+    def _set_data_state(self, state: dict[str, Any]) -> bool:
+        if state["length"] != len(buffer := self.buffer):
+            raise UsageError(f"it learned from {state['length']:,} rows, and not {len(buffer):,}")
+        buffer._rng.bit_generator.state = state["generator"]
+        if state["priorities"]:
+            settings, masses = from_plain(state["priorities"])
+            full_stacks, masses = buffer.options["sample_avail"], masses[buffer._stored_rows()]
+            restored = Priorities.restored(buffer._store, full_stacks, settings, masses)
+            vars(buffer)["_priorities"] = restored
+        return True
 
     def _step(self) -> int:
         """Make the updates that are prepared, while the helper prepares the next ones."""
@@ -99,6 +128,7 @@ class OfflineTrainer(Trainer):
         if self._helper and prepare:
             count = min(_UPDATES_PER_ROUND, self._undrawn)
             self._undrawn -= count
+            self._generator_before_drawing = self.buffer._rng.bit_generator.state
             job = self._helper.submit(prepare, count, self.batch_size, awaited := Event())
             try:
                 results = [update() for update in updates]
@@ -116,7 +146,7 @@ class OfflineTrainer(Trainer):
 
     @contextmanager
     def _epoch_scope(self) -> Iterator[None]:
-        self._prepared, self._undrawn = [], self.step_per_epoch
+        self._prepared, self._undrawn = [], self.step_per_epoch - (self._steps_in_epoch or 0)
         helps = self._overlap and self.policy._plan_updates(self.buffer, 0)
         with helper_thread() if helps else nullcontext() as self._helper:
             yield

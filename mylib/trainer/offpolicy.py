@@ -9,6 +9,7 @@ from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
 from mylib.trainer.base import Trainer, require_positive
+from mylib.trainer.checkpoints import Checkpoints
 from mylib.trainer.overlap import Overlap
 from mylib.trainer.spellings import accepts_older_keywords
 from mylib.trainer.testing import RewardMetric
@@ -32,6 +33,7 @@ class OffpolicyTrainer(Trainer):
         confirm_episodes: a test that satisfies `stop_fn` goes on for this many more episodes, and
             they all count. A few lucky episodes then cannot end training.
         halt_fn: asked after each collect. True ends training, after a checkpoint and a test.
+        checkpoints: where to save the whole of training, and to go on from.
         overlap: collect on a second thread, from weights one collect old, while this one learns.
             Runs still repeat from a seed, and hooks are called while neither thread is working.
     """
@@ -65,6 +67,7 @@ class OffpolicyTrainer(Trainer):
         test_from_reward: float | None = None,
         confirm_episodes: int = 0,
         halt_fn: Callable[[], bool] | None = None,
+        checkpoints: Checkpoints | None = None,
         overlap: bool = False,
     ) -> None:
         require_positive(step_per_collect=step_per_collect)
@@ -89,6 +92,7 @@ class OffpolicyTrainer(Trainer):
             test_from_reward=test_from_reward,
             confirm_episodes=confirm_episodes,
             halt_fn=halt_fn,
+            checkpoints=checkpoints,
         )
         self.step_per_collect = step_per_collect
         self.batch_size = batch_size
@@ -102,6 +106,14 @@ class OffpolicyTrainer(Trainer):
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self._update_credit = state["update_credit"]
+
+    def _data_state(self, even_if_large: bool) -> dict[str, Any]:
+        return super()._data_state(even_if_large) | (self._overlap.owed() if self._overlap else {})
+
+    def _set_data_state(self, state: dict[str, Any]) -> bool:
+        if self._overlap:
+            self._overlap.owe(state.get("owed_updates", 0))
+        return super()._set_data_state(state)
 
     def _step(self) -> int:
         self._before_collect()

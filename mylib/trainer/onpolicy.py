@@ -12,6 +12,7 @@ from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
 from mylib.trainer.base import Trainer, require_positive
+from mylib.trainer.checkpoints import Checkpoints
 from mylib.trainer.spellings import accepts_older_keywords
 from mylib.trainer.testing import RewardMetric
 
@@ -61,6 +62,7 @@ class OnpolicyTrainer(Trainer):
         test_from_reward: float | None = None,
         confirm_episodes: int = 0,
         halt_fn: Callable[[], bool] | None = None,
+        checkpoints: Checkpoints | None = None,
         stop_count: int = 1,
         bonus_warmup: int = 0,
     ) -> None:
@@ -90,6 +92,7 @@ class OnpolicyTrainer(Trainer):
             test_from_reward=test_from_reward,
             confirm_episodes=confirm_episodes,
             halt_fn=halt_fn,
+            checkpoints=checkpoints,
             stop_count=stop_count,
         )
         self.step_per_collect, self.episode_per_collect = step_per_collect, episode_per_collect

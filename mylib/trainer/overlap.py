@@ -37,6 +37,7 @@ class Overlap:
         self._policy, self._collector, self._batch_size = policy, collector, batch_size
         self._updates: list[Callable[[], dict[str, Any]]] = []
         self._reads_buffer = False
+        self._generator_before_drawing: Any = None
         self.seconds_overlapped = 0.0
 
     @contextmanager
@@ -63,11 +64,10 @@ class Overlap:
             with torch.no_grad():
                 outcome = collector._play(actor, n_step)
             count = updates_for(outcome.steps)
-            if prepare:
-                return outcome, prepare(count, self._batch_size)
-            return outcome, [
-                partial(self._policy.update, self._batch_size, collector.buffer)
-            ] * count
+            if not prepare:
+                return outcome, self._plain_updates(count)
+            self._generator_before_drawing = collector.buffer._rng.bit_generator.state
+            return outcome, prepare(count, self._batch_size)
 
         collected_before, began = collector.collect_time, time.perf_counter()
         with self._snapshot.acting() as actor:
@@ -88,3 +88,15 @@ class Overlap:
     def finish_updates(self) -> Losses:
         updates, self._updates = self._updates, []
         return [update() for update in updates]
+
+    def owed(self) -> dict[str, Any]:
+        """The pending updates, for a checkpoint. Those that are drawn will be drawn again alike."""
+        are_drawn = self._updates and not self._reads_buffer
+        rewound = {"generator": self._generator_before_drawing} if are_drawn else {}
+        return {"owed_updates": len(self._updates), **rewound}
+
+    def owe(self, count: int) -> None:
+        self._updates, self._reads_buffer = self._plain_updates(count), True
+
+    def _plain_updates(self, count: int) -> list[Callable[[], dict[str, Any]]]:
+        return [partial(self._policy.update, self._batch_size, self._collector.buffer)] * count

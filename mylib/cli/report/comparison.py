@@ -11,15 +11,10 @@ import numpy as np
 from mylib.cli.report.human import random_and_human
 from mylib.cli.report.intervals import Estimate, estimate, interquartile_mean
 from mylib.cli.report.records import Record
+from mylib.run.settings import INCIDENTAL
 
 _SAME_STEP = 0.01  # a collect may overshoot an epoch's end
-
-# These say where a run went, what it wrote or when it gave up, and not how it learned.
-_IGNORED = {
-    *("seed", "task", "preset", "config", "logdir", "logger", "wandb_project", "resume_id"),
-    *("watch", "render", "record", "record_steps", "visits", "save_buffer_name"),
-    *("early_stop", "max_minutes"),
-}
+_IGNORED = {*INCIDENTAL, "seed", "task"}
 
 
 @dataclass

@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mylib.core.errors import UsageError
-from mylib.run.config_file import CONFIG_NAME, read_json
+from mylib.run.config_file import CONFIG_NAME, RESULT_NAME, read_json
 from mylib.run.curve import trailing_mean
 from mylib.run.episodes import EPISODES_NAME
 
 TRAINING_WINDOW = 10  # episodes
 
-_RESULT_NAME = "result.json"
 _MOST_EPISODES_BYTES = 2**30
 _COLUMNS = ("env_step", "seconds", "return")
 _EARLY_ENDINGS = {"goal": "it reached its goal", "time": "its time ran out"}
@@ -59,7 +58,7 @@ def find_runs(folders: Iterable[str]) -> Iterator[Path]:
             raise UsageError(f"There is no folder {folder}. Give a run, or a folder that has runs.")
         for parent, children, files in os.walk(folder):
             children.sort()
-            is_run = EPISODES_NAME in files or {CONFIG_NAME, _RESULT_NAME} <= set(files)
+            is_run = EPISODES_NAME in files or {CONFIG_NAME, RESULT_NAME} <= set(files)
             if is_run and (real := Path(parent).resolve()) not in seen:
                 seen.add(real)
                 yield Path(parent)
@@ -87,7 +86,7 @@ def _read_config(record: Record) -> None:
 
 
 def _read_result(record: Record) -> None:
-    if not (file := record.directory / _RESULT_NAME).exists():
+    if not (file := record.directory / RESULT_NAME).exists():
         record.status, record.note = "unfinished", "it is still running, or was killed"
         return
     result = read_json(file)

@@ -30,4 +30,4 @@ class Interrupts:
             raise KeyboardInterrupt
         self.received = number
         # Not `print`, which fails if the signal arrived in the middle of another.
-        os.write(2, b"\nStopping after a last test. Press Ctrl-C again to skip it.\n")
+        os.write(2, b"\nStopping after a checkpoint. Press Ctrl-C again to stop at once.\n")
