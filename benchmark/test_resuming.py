@@ -83,7 +83,8 @@ def test_twenty_kills(rounds, tmp_path):
 
     def kill(during_a_save):
         before = newest(folder)
-        assert before.name in wait_for(process := start(f"{command} 99", folder), "Going on")
+        process = start(f"{command} 99", folder)
+        assert before.name in wait_for(process, "Going on")
         time.sleep(2 * period + rng.random() / 2)
         while during_a_save and not any(folder.glob(f".checkpoint*.{process.pid}.partial.*")):
             assert process.poll() is None

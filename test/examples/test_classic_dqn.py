@@ -74,8 +74,9 @@ def test_what_a_run_leaves_behind(tmp_path, capsys):
     run = train(tmp_path, "--record", tmp_path / "film.GIF")
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == f"Training dqn on CartPole-v1, seed 0, cpu; results go to {run}"
-    assert {path.name.split(".")[0] for path in run.iterdir()} == {
-        *("config", "curve", "episodes", "events", "policy", "result")
+    assert {path.name.split(".")[0] for path in run.glob("[!.]*")} == {
+        *("config", "curve", "episodes", "events", "policy", "result"),
+        *("checkpoint-000001", "checkpoint-000002"),
     }
     result, finals = result_of(run), [float(row["return"]) for row in episodes_of(run, "final")]
     assert (result["env_step"], result["ended_by"], len(finals)) == (200, "epochs", 10)
