@@ -38,7 +38,7 @@ class Settings(WorldSettings, RunSettings):
     task: tyro.conf.Suppress[str] = ""
     threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
     hidden_sizes: tuple[Positive[int], ...] = (128,)  # with none, the network is a table
-    lr: NonNegative[float] = 1e-3  # Adam's learning rate, which falls linearly to 0
+    lr: NonNegative[float] = 3e-4  # Adam's learning rate, which falls linearly to 0
     gamma: Fraction = 0.9  # discount per step
     target_update_freq: NonNegative[int] = 50  # updates between copies to the target network
     eps_train: Fraction = 1.0  # chance of a random action; every action's value is wanted
