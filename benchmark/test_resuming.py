@@ -76,7 +76,8 @@ def test_sigterm_and_a_new_process_change_nothing(tmp_path, command):
 
 def test_twenty_kills(rounds, tmp_path):
     period, folder, rng = 0.2, tmp_path / "broken", random.Random(0)
-    command = f"{DQN} --checkpoint-seconds {period} --epoch"
+    # No save is made during a test, so the tests are kept far shorter than the period.
+    command = f"{DQN} --max-test-steps 5 --checkpoint-seconds {period} --epoch"
     wait_for(first := start(f"{command} 99", folder), "Epoch #1")
     first.kill()
     first.communicate()
@@ -96,7 +97,7 @@ def test_twenty_kills(rounds, tmp_path):
 
     kills = rounds(kill, [True, False] * 10)
     assert any(one["left_a_part"] for one in kills)
-    assert max(one["seconds_lost"] for one in kills) < period + 0.3  # a save, or a test, takes that
+    assert max(one["seconds_lost"] for one in kills) < period + 0.3  # for the save itself
     epochs = torch.load(newest(folder))["parts"]["trainer"]["counters"][0] + 1
     for each in (folder, tmp_path / "whole"):
         finish(f"{command} {epochs}", each)

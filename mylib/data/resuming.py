@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from mylib.core.plain import from_plain, to_plain
 from mylib.data import tree
@@ -50,7 +51,7 @@ def restore_episodes(collector: Collector, state: dict[str, Any], device: Any) -
         vars(collector).update(parts["shown"])
         collector._tally.returns, collector._tally.lengths = parts["tally"]
         collector._state = parts["memory"] and Batch(
-            tree.map_leaves(lambda x: x.to(device) if hasattr(x, "to") else x, parts["memory"])
+            tree.map_leaves(lambda x: _owned(x, device), parts["memory"])
         )
         collector._moves_seen = backend.moves
         if len(lost):
@@ -72,6 +73,11 @@ def rows_state(buffer: ReplayBuffer, even_if_large: bool) -> dict[str, Any] | No
         return to_plain(snapshot)
     except TypeError:
         return None
+
+
+def _owned(leaf: Any, device: Any) -> Any:
+    """A loaded tensor is backed by the checkpoint's file, which will be pruned."""
+    return leaf.to(device, copy=True) if isinstance(leaf, Tensor) else leaf
 
 
 def _as_dicts(value: Any) -> Any:

@@ -168,11 +168,11 @@ class Trainer(ABC):
         """What a checkpoint keeps of the rows that are learned from."""
         assert self.train_collector is not None
         buffer = self.train_collector.buffer
-        rows, generator = (
-            resuming.rows_state(buffer, even_if_large),
-            buffer._rng.bit_generator.state,
-        )
-        return {"rows": rows, "length": len(buffer), "generator": generator}
+        return {
+            "rows": resuming.rows_state(buffer, even_if_large),
+            "length": len(buffer),
+            "generator": buffer._rng.bit_generator.state,
+        }
 
     def _set_data_state(self, state: dict[str, Any]) -> bool:
         """Says if the rows were there."""

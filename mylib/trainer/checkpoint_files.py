@@ -44,10 +44,8 @@ def write(folder: Path, content: dict[str, Any], keep: int) -> None:
         partial.open("wb") as file,
     ):
         torch.save({"format": FORMAT, **content}, file)
-    for stale in [
-        *list(older.values())[: max(0, len(older) + 1 - keep)],
-        *folder.glob(".*.partial.*"),
-    ]:
+    surplus = list(older.values())[: max(0, len(older) + 1 - keep)]
+    for stale in (*surplus, *folder.glob(".checkpoint-*.partial.pt")):  # which a kill leaves
         stale.unlink(missing_ok=True)
 
 

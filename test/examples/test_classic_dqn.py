@@ -166,6 +166,9 @@ def test_logging_to_wandb(tmp_path):
 
     run = train(tmp_path, "--logger", "wandb")
     assert wandb.run is None and list(run.glob("wandb/offline-run-*/*.wandb"))
+    main("--run-dir", run, "--epoch", 3, "--device", "cpu")
+    ids = [folder.name.rpartition("-")[2] for folder in run.glob("wandb/offline-run-*")]
+    assert set(ids) == {(run / "wandb-id.txt").read_text().strip()} and result_of(run)["epoch"] == 3
     wandb.teardown()
 
 

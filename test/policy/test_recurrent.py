@@ -84,7 +84,7 @@ def test_learning_sees_the_values_that_were_acted_on(carry, with_world):
     buffer, through, seen = played(policy).buffer, policy._through, []
     hook.remove()
     policy._through = lambda *args: seen.append(through(*args)) or seen[-1]
-    policy._sample = lambda *_: seen.append(buffer.sample_windows(6, 20)) or seen[-1]
+    policy._draw_batch = lambda *_: seen.append(buffer.sample_windows(6, 20)) or seen[-1]
     policy.update(6, buffer)
     (_, indices), (q, _), _ = seen
     torch.testing.assert_close(q, torch.stack(acted[3:], 1)[indices[:, 0] // 30])
