@@ -161,15 +161,12 @@ def test_an_env_of_your_own_with_keywords(tmp_path, monkeypatch):
     assert result_of(run)["final_reward"] == 10
 
 
-def test_logging_to_wandb(tmp_path):
-    import wandb
-
+def test_logging_to_wandb(wandb, tmp_path):
     run = train(tmp_path, "--logger", "wandb")
     assert wandb.run is None and list(run.glob("wandb/offline-run-*/*.wandb"))
     main("--run-dir", run, "--epoch", 3, "--device", "cpu")
-    ids = [folder.name.rpartition("-")[2] for folder in run.glob("wandb/offline-run-*")]
-    assert set(ids) == {(run / "wandb-id.txt").read_text().strip()} and result_of(run)["epoch"] == 3
-    wandb.teardown()
+    ids = [file.stem.removeprefix("run-") for file in run.glob("wandb/offline-run-*/*.wandb")]
+    assert ids == [(run / "wandb-id.txt").read_text().strip()] * 2 and result_of(run)["epoch"] == 3
 
 
 @pytest.mark.parametrize(

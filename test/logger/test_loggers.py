@@ -57,16 +57,6 @@ def test_the_lazy_logger_still_calls_the_checkpoint_hook():
     assert saved == [(1, 2, 3)]
 
 
-@pytest.fixture
-def wandb(tmp_path, monkeypatch):
-    import wandb
-
-    for name in ("DIR", "DATA_DIR", "CACHE_DIR", "CONFIG_DIR"):
-        monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))
-    yield wandb
-    wandb.teardown()
-
-
 def wandb_records(directory):
     from wandb.proto.wandb_internal_pb2 import Record
 
