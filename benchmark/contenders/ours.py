@@ -20,7 +20,7 @@ def network():
 
 def reference(overlap=0):
     threads = 1 if overlap else None
-    _, envs, _ = make_atari_env(work.PONG, 0, work.ENVS, 1, training_threads=threads)
+    _, envs, _ = make_atari_env(work.PONG, 0, work.ENVS, 1, env_threads=threads)
     return script.reference(network(), envs, overlap=bool(overlap))
 
 

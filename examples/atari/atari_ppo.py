@@ -85,9 +85,7 @@ def make_envs(cfg: Settings) -> tuple[Any, Any, Any]:
     if games.is_atari(cfg.task):
         frames: dict = dict(frame_stack=cfg.frames_stack, frame_size=cfg.frame_size)
         counts = (cfg.seed, cfg.training_num, cfg.test_num)
-        env, *envs = games.make_atari_env(
-            cfg.task, *counts, training_threads=cfg.env_threads, **frames
-        )
+        env, *envs = games.make_atari_env(cfg.task, *counts, env_threads=cfg.env_threads, **frames)
         env.close()
         return partial(games.wrap_deepmind, cfg.task, False, False, **frames), envs[0], envs[1]
 

@@ -7,19 +7,19 @@ from typing import Any, Literal
 import gymnasium as gym
 import torch
 
-from mylib.core import LinearSchedule, UsageError
-from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
+from mylib.core import UsageError
+from mylib.data import Collector
 from mylib.env import DummyVectorEnv
 from mylib.net.common import Net
 from mylib.net.discrete import ImplicitQuantileNetwork, NoisyLinear
 from mylib.net.encoders import make_encoder
 from mylib.policy import C51Policy, DQNPolicy, IQNPolicy, QRDQNPolicy
-from mylib.run import Fraction, GymSettings, NonNegative, Positive, Run, parse_settings
+from mylib.run import DQNSettings, GymSettings, NonNegative, Positive, Run, parse_settings
 from mylib.trainer import OffpolicyTrainer
 
 
 @dataclass(frozen=True)
-class Settings(GymSettings):
+class Settings(DQNSettings, GymSettings):
     """Q-learning on a gymnasium task with discrete actions. Steps are summed over envs."""
 
     task: str = "CartPole-v1"  # a gymnasium id, or module:Id for an env of your own
@@ -34,29 +34,8 @@ class Settings(GymSettings):
     num_cosines: Positive[int] = 4  # iqn: per fraction; many make its values rough
     v_min: float = -100.0  # c51: the lowest return
     v_max: float = 100.0  # and the highest
-    huber: bool = False  # use the Huber form of the loss; c51's has none
-    lr: NonNegative[float] = 1e-3  # Adam's learning rate
-    gamma: Fraction = 0.99  # discount per step
-    n_step: Positive[int] = 5  # steps of real reward in a target
-    double: bool = True  # use a double-Q target
-    target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
-    tau: Fraction = 1.0  # the fraction of the way that a copy moves it
     average_updates: NonNegative[int] = 25  # tests use the weights averaged over this many; or 0
-    eps_train: Fraction = 1.0  # chance of a random action at first
-    eps_train_final: Fraction = 0.05  # the same from --eps-decay-steps on
-    eps_decay_steps: NonNegative[int] = 10_000  # steps over which it falls
-    eps_test: Fraction = 0.0  # the same in tests
-    buffer_size: Positive[int] = 100_000  # transitions kept
-    prioritized: bool = False  # draw rows with large errors more often
-    alpha: NonNegative[float] = 0.5  # how much more often
-    beta: Fraction = 0.5  # how much of that bias the loss undoes
-    warmup_steps: NonNegative[int] = 1000  # random steps before learning starts
     batch_size: Positive[int] = 128  # transitions per update
-    training_num: Positive[int] = 10  # envs to train on
-    step_per_collect: Positive[int] = 10  # steps between rounds of updates
-    update_per_step: NonNegative[float] = 0.1  # updates for each step
-    step_per_epoch: Positive[int] = 5000  # steps between tests
-    stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
     save_buffer_name: str | None = None  # at the end, record --buffer-size steps to this file
 
 
@@ -109,18 +88,8 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> DQNPolicy:
     else:
         net = q_net(num_atoms=cfg.num_atoms, softmax=True)
         kind = partial(C51Policy, num_atoms=cfg.num_atoms, v_min=cfg.v_min, v_max=cfg.v_max)
-    return kind(
-        net,
-        torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True),
-        cfg.gamma,
-        estimation_step=cfg.n_step,
-        target_update_freq=cfg.target_update_freq,
-        is_double=cfg.double,
-        clip_loss_grad=cfg.huber,
-        tau=cfg.tau,
-        average_updates=cfg.average_updates,
-        action_space=actions,
-    ).to(cfg.device)
+    optim = torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
+    return kind(net, optim, action_space=actions, **cfg.policy_options()).to(cfg.device)
 
 
 def main(cfg: Settings) -> None:
@@ -142,32 +111,20 @@ def main(cfg: Settings) -> None:
             policy.set_eps(cfg.eps_test)
             return run.watch(test_collector)
 
-        size = (cfg.buffer_size, cfg.training_num)
-        prioritized = partial(PrioritizedVectorReplayBuffer, alpha=cfg.alpha, beta=cfg.beta)
-        buffer = prioritized(*size) if cfg.prioritized else VectorReplayBuffer(*size)
+        buffer = cfg.make_buffer()
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
-        if cfg.warmup_steps and not run.resumes:
-            train_collector.collect(n_step=cfg.warmup_steps, random=True)
+        cfg.warm_up(run, train_collector)
 
-        eps = LinearSchedule(cfg.eps_train, cfg.eps_train_final, cfg.eps_decay_steps)
-        goal = train_envs.spec[0].reward_threshold if cfg.stop_reward is None else cfg.stop_reward
         trainer = OffpolicyTrainer(
             policy,
             train_collector,
             test_collector,
-            max_epoch=cfg.epoch,
-            step_per_epoch=cfg.step_per_epoch,
-            step_per_collect=cfg.step_per_collect,
-            episode_per_test=cfg.test_num,
-            batch_size=cfg.batch_size,
-            update_per_step=cfg.update_per_step,
-            train_fn=lambda epoch, env_step: policy.set_eps(eps(env_step)),
+            train_fn=lambda epoch, env_step: cfg.anneal(policy, buffer, env_step),
             test_fn=lambda epoch, env_step: policy.set_eps(cfg.eps_test),
-            stop_fn=lambda reward: cfg.early_stop and goal is not None and reward >= goal,
             save_best_fn=run.save_best,
             logger=run.logger,
-            test_in_train=False,
             halt_fn=run.should_halt,
+            **cfg.trainer_options(train_envs.spec[0].reward_threshold),
         )
         run.train(trainer)
 

@@ -114,7 +114,7 @@ def main(cfg: Settings) -> None:
             observation_space=observations,
             action_space=actions,
             action_scaling=isinstance(actions, gym.spaces.Box) and actions.is_bounded(),
-            observation_normalization=cfg.norm_obs and is_vector,
+            norm_obs=cfg.norm_obs and is_vector,
         )
         run.start(policy, cfg.make_env)
 

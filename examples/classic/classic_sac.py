@@ -14,12 +14,20 @@ from mylib.net.common import Net
 from mylib.net.continuous import Actor, ActorProb, Critic
 from mylib.net.encoders import make_encoder
 from mylib.policy import DDPGPolicy, SACPolicy, TD3Policy
-from mylib.run import Fraction, GymSettings, NonNegative, Positive, Run, parse_settings
+from mylib.run import (
+    Fraction,
+    GymSettings,
+    NonNegative,
+    OffPolicySettings,
+    Positive,
+    Run,
+    parse_settings,
+)
 from mylib.trainer import OffpolicyTrainer
 
 
 @dataclass(frozen=True)
-class Settings(GymSettings):
+class Settings(OffPolicySettings, GymSettings):
     """An actor-critic on a gymnasium task with continuous actions. Steps are summed over envs."""
 
     task: str = "Pendulum-v1"  # a gymnasium id, or module:Id for an env of your own
@@ -27,7 +35,6 @@ class Settings(GymSettings):
     threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
     hidden_sizes: tuple[Positive[int], ...] = (256, 256)  # widths of each network's layers
     lr: NonNegative[float] = 3e-4  # Adam's learning rate
-    gamma: Fraction = 0.99  # discount per step
     n_step: Positive[int] = 1  # steps of real reward in a target
     tau: Fraction = 0.005  # the fraction of the way that an update moves the target networks
     alpha: Positive[float] = 1.0  # sac: the temperature, at first
@@ -44,7 +51,6 @@ class Settings(GymSettings):
     step_per_collect: Positive[int] = 4  # steps between rounds of updates
     update_per_step: NonNegative[float] = 1.0  # updates for each step
     step_per_epoch: Positive[int] = 10_000  # steps between tests
-    stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
     save_buffer_name: str | None = None  # at the end, record --buffer-size steps to this file
     random_share: Fraction = 0.0  # of which this share takes random actions
 
@@ -118,25 +124,16 @@ def main(cfg: Settings) -> None:
 
         buffer = VectorReplayBuffer(cfg.buffer_size, cfg.training_num)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
-        if cfg.warmup_steps and not run.resumes:
-            train_collector.collect(n_step=cfg.warmup_steps, random=True)
+        cfg.warm_up(run, train_collector)
 
-        goal = train_envs.spec[0].reward_threshold if cfg.stop_reward is None else cfg.stop_reward
         trainer = OffpolicyTrainer(
             policy,
             train_collector,
             test_collector,
-            max_epoch=cfg.epoch,
-            step_per_epoch=cfg.step_per_epoch,
-            step_per_collect=cfg.step_per_collect,
-            episode_per_test=cfg.test_num,
-            batch_size=cfg.batch_size,
-            update_per_step=cfg.update_per_step,
-            stop_fn=lambda reward: cfg.early_stop and goal is not None and reward >= goal,
             save_best_fn=run.save_best,
             logger=run.logger,
-            test_in_train=False,
             halt_fn=run.should_halt,
+            **cfg.trainer_options(train_envs.spec[0].reward_threshold),
         )
         run.train(trainer)
 

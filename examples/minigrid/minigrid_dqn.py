@@ -5,8 +5,8 @@ from typing import Literal
 
 import torch
 
-from mylib.core import LinearSchedule, UsageError
-from mylib.data import Collector, VectorReplayBuffer
+from mylib.core import UsageError
+from mylib.data import Collector
 from mylib.env import DummyVectorEnv
 from mylib.net.atari import CompactDQN
 from mylib.net.common import Net
@@ -14,6 +14,7 @@ from mylib.net.encoders import make_encoder
 from mylib.policy import DQNPolicy
 from mylib.run import (
     BonusSettings,
+    DQNSettings,
     Fraction,
     MiniGridSettings,
     NonNegative,
@@ -25,7 +26,7 @@ from mylib.trainer import OffpolicyTrainer
 
 
 @dataclass(frozen=True)
-class Settings(BonusSettings, MiniGridSettings):
+class Settings(DQNSettings, BonusSettings, MiniGridSettings):
     """Dueling double DQN on a MiniGrid or BabyAI task. Steps are summed over envs."""
 
     task: str = "MiniGrid-Empty-8x8-v0"  # a MiniGrid or BabyAI id
@@ -39,13 +40,11 @@ class Settings(BonusSettings, MiniGridSettings):
     gamma: Fraction = 0.9  # discount per step
     n_step: Positive[int] = 3  # steps of real reward in a target
     target_update_freq: NonNegative[int] = 50  # updates between copies to the target network
-    eps_train: Fraction = 1.0  # chance of a random action at first
-    eps_train_final: Fraction = 0.1  # the same from --eps-decay-steps on
+    eps_train_final: Fraction = 0.1  # chance of a random action from --eps-decay-steps on
     eps_decay_steps: NonNegative[int] = 20_000  # steps over which it falls
     eps_test: Fraction = 0.01  # the same in tests
     buffer_size: Positive[int] = 50_000  # transitions kept
     warmup_steps: NonNegative[int] = 4000  # random steps before learning starts
-    batch_size: Positive[int] = 64  # transitions per update
     training_num: Positive[int] = 8  # envs to train on
     step_per_collect: Positive[int] = 8  # steps between rounds of updates
     update_per_step: NonNegative[float] = 0.125  # updates for each step
@@ -81,10 +80,8 @@ def main(cfg: Settings) -> None:
         policy = DQNPolicy(
             net,
             torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr),
-            cfg.gamma,
-            cfg.n_step,
-            cfg.target_update_freq,
             bonus=cfg.make_bonus(observations, actions, cfg.frame_channels()),
+            **cfg.policy_options(),
         ).to(cfg.device)
         run.start(policy, cfg.make_env)
 
@@ -95,30 +92,20 @@ def main(cfg: Settings) -> None:
             policy.set_eps(cfg.eps_test)
             return run.watch(test_collector)
 
-        buffer = VectorReplayBuffer(cfg.buffer_size, cfg.training_num, ignore_obs_next=True)
+        buffer = cfg.make_buffer(ignore_obs_next=True)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
-        if cfg.warmup_steps and not run.resumes:
-            train_collector.collect(n_step=cfg.warmup_steps, random=True)
+        cfg.warm_up(run, train_collector)
 
-        eps = LinearSchedule(cfg.eps_train, cfg.eps_train_final, cfg.eps_decay_steps)
-        goal = cfg.stop_reward
         trainer = OffpolicyTrainer(
             policy,
             train_collector,
             test_collector,
-            max_epoch=cfg.epoch,
-            step_per_epoch=cfg.step_per_epoch,
-            step_per_collect=cfg.step_per_collect,
-            episode_per_test=cfg.test_num,
-            batch_size=cfg.batch_size,
-            update_per_step=cfg.update_per_step,
-            train_fn=lambda epoch, env_step: policy.set_eps(eps(env_step)),
+            train_fn=lambda epoch, env_step: cfg.anneal(policy, buffer, env_step),
             test_fn=lambda epoch, env_step: policy.set_eps(cfg.eps_test),
-            stop_fn=lambda reward: cfg.early_stop and goal is not None and reward >= goal,
             save_best_fn=run.save_best,
             logger=run.logger,
-            test_in_train=False,
             halt_fn=run.should_halt,
+            **cfg.trainer_options(),
         )
         run.train(trainer)
 

@@ -1,23 +1,22 @@
 """Train DQN with 3-D convolutions on volumes: python examples/volume/volume_dqn.py"""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 import gymnasium as gym
 import torch
 
-from mylib.core import LinearSchedule, UsageError
-from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
+from mylib.core import UsageError
+from mylib.data import Collector
 from mylib.env import DummyVectorEnv
 from mylib.net.volume import VolumeDQN, save_pack
 from mylib.policy import BasePolicy, DQNPolicy
-from mylib.run import Fraction, GymSettings, NonNegative, Positive, Run, parse_settings
+from mylib.run import DQNSettings, Fraction, GymSettings, NonNegative, Positive, Run, parse_settings
 from mylib.trainer import OffpolicyTrainer
 
 
 @dataclass(frozen=True)
-class Settings(GymSettings):
+class Settings(DQNSettings, GymSettings):
     """DQN on a task whose observations are (C, D, H, W). Steps are summed over envs."""
 
     task: str = "mylib/Volume-v0"  # a gymnasium id, or module:Id for an env of your own
@@ -29,16 +28,15 @@ class Settings(GymSettings):
     hidden_sizes: tuple[Positive[int], ...] = (512,)  # widths of the layers that follow
     white: Positive[float] = 255.0  # voxels are divided by this
     lr: NonNegative[float] = 2.5e-4  # Adam's learning rate
-    gamma: Fraction = 0.99  # discount per step
     n_step: Positive[int] = 3  # steps of real reward in a target
-    double: bool = True  # use a double-Q target
+    huber: bool = True  # use the Huber form of the loss
     target_update_freq: NonNegative[int] = 500  # updates between copies to the target network
-    eps_train: Fraction = 1.0  # chance of a random action at first
-    eps_train_final: Fraction = 0.1  # the same from --eps-decay-steps on
+    eps_train_final: Fraction = 0.1  # chance of a random action from --eps-decay-steps on
     eps_decay_steps: NonNegative[int] = 100_000  # steps over which it falls
-    eps_test: Fraction = 0.0  # the same in tests
     buffer_size: Positive[int] = 20_000  # transitions kept, at 47 kB each for 36 × 36 × 36 bytes
     prioritized: bool = True  # draw rows with large errors, such as rare rewards, more often
+    alpha: NonNegative[float] = 0.6  # how much more often
+    beta: Fraction = 0.4  # how much of that bias the loss undoes
     warmup_steps: NonNegative[int] = 4000  # random steps before learning starts
     batch_size: Positive[int] = 32  # transitions per update
     training_num: Positive[int] = 16  # envs to train on
@@ -46,7 +44,6 @@ class Settings(GymSettings):
     update_per_step: NonNegative[float] = 0.125  # updates for each step
     step_per_epoch: Positive[int] = 8000  # steps between tests, and between checkpoints
     overlap: bool = True  # collect on a second core while learning
-    stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
 
 
 # fmt: off
@@ -79,16 +76,8 @@ def main(cfg: Settings) -> None:
         volumes = observations["obs"] if cfg.mask_key else observations
         layers = (cfg.channels, cfg.kernels, cfg.strides, cfg.hidden_sizes, cfg.white, cfg.pooling)
         net = VolumeDQN(volumes.shape or (), int(actions.n), cfg.device, *layers).to(cfg.device)
-        policy = DQNPolicy(
-            net,
-            torch.optim.Adam(net.parameters(), lr=cfg.lr, fused=True),
-            cfg.gamma,
-            cfg.n_step,
-            cfg.target_update_freq,
-            is_double=cfg.double,
-            clip_loss_grad=True,
-            action_space=actions,
-        )
+        optim = torch.optim.Adam(net.parameters(), lr=cfg.lr, fused=True)
+        policy = DQNPolicy(net, optim, action_space=actions, **cfg.policy_options())
         run.start(policy, cfg.make_env)
 
         test_collector = Collector(
@@ -98,12 +87,9 @@ def main(cfg: Settings) -> None:
             policy.set_eps(cfg.eps_test)
             return run.watch(test_collector)
 
-        prioritized = partial(PrioritizedVectorReplayBuffer, alpha=0.6, beta=0.4)
-        kind = prioritized if cfg.prioritized else VectorReplayBuffer
-        buffer = kind(cfg.buffer_size, cfg.training_num, ignore_obs_next=True)
+        buffer = cfg.make_buffer(ignore_obs_next=True)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
-        if cfg.warmup_steps and not run.resumes:
-            train_collector.collect(n_step=cfg.warmup_steps, random=True)
+        cfg.warm_up(run, train_collector)
 
         def save_best(policy: BasePolicy) -> None:
             run.save_best(policy)
@@ -113,27 +99,17 @@ def main(cfg: Settings) -> None:
             save_pack(net.state_dict(), path := f"{run.directory}/last.pack")
             return path
 
-        eps = LinearSchedule(cfg.eps_train, cfg.eps_train_final, cfg.eps_decay_steps)
-        goal = train_envs.spec[0].reward_threshold if cfg.stop_reward is None else cfg.stop_reward
         trainer = OffpolicyTrainer(
             policy,
             train_collector,
             test_collector,
-            max_epoch=cfg.epoch,
-            step_per_epoch=cfg.step_per_epoch,
-            step_per_collect=cfg.step_per_collect,
-            episode_per_test=cfg.test_num,
-            batch_size=cfg.batch_size,
-            update_per_step=cfg.update_per_step,
-            train_fn=lambda epoch, env_step: policy.set_eps(eps(env_step)),
+            train_fn=lambda epoch, env_step: cfg.anneal(policy, buffer, env_step),
             test_fn=lambda epoch, env_step: policy.set_eps(cfg.eps_test),
-            stop_fn=lambda reward: cfg.early_stop and goal is not None and reward >= goal,
             save_best_fn=save_best,
             save_checkpoint_fn=save_checkpoint,
             logger=run.logger,
-            test_in_train=False,
             halt_fn=run.should_halt,
-            overlap=cfg.overlap,
+            **cfg.trainer_options(train_envs.spec[0].reward_threshold),
         )
         run.train(trainer)
 

@@ -12,8 +12,8 @@ import torch
 
 from mylib.core.arrays import owned
 from mylib.core.errors import UsageError
-from mylib.core.stopwatch import Stopwatch
 from mylib.data import columns, intake, tree
+from mylib.data.base_collector import BaseCollector
 from mylib.data.batch import Batch, wrap
 from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
 from mylib.data.convert import to_numpy
@@ -37,7 +37,7 @@ class Actor(Protocol):
     def map_action_inverse(self, act: Any) -> Any: ...
 
 
-class Collector:
+class Collector(BaseCollector):
     """Plays `policy` in `env` and adds each transition to `buffer`.
 
     Args:
@@ -108,13 +108,6 @@ class Collector:
             self._last_step = {"last_act": self._ids * 0, "last_rew": np.zeros(self.env_num)}
         self._restart(self._ids, gym_reset_kwargs or {})
 
-    def reset_buffer(self, keep_statistics: bool = False) -> None:
-        self.buffer.reset(keep_statistics=keep_statistics)
-
-    def reset_stat(self) -> None:
-        self.collect_step, self.collect_episode, self.collect_time = 0, 0, 0.0
-        self._acting, self._emulating = Stopwatch(), Stopwatch()
-
     def collect(
         self,
         n_step: int | None = None,
@@ -144,20 +137,6 @@ class Collector:
         with torch.set_grad_enabled(not no_grad):
             outcome = self._play(self.policy, n_step, n_episode, random, render, gym_reset_kwargs)
         return outcome.result()
-
-    def get_state(self) -> dict[str, Any]:
-        """The counters. The envs' own state is not included."""
-        return {
-            "step": self.collect_step,
-            "episode": self.collect_episode,
-            "time": self.collect_time,
-        }
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        """Restore the counters and start new episodes."""
-        self.collect_step, self.collect_episode = state["step"], state["episode"]
-        self.collect_time = state["time"]
-        self.reset_env()
 
     def _origin(self) -> Origin:
         task, preprocessing = self._backend.describe()
@@ -209,9 +188,7 @@ class Collector:
                 time.sleep(render)
         if n_episode:
             self._refresh(reset_kwargs)
-        self.collect_step += outcome.steps
-        self.collect_episode += len(outcome.lengths)
-        self.collect_time += time.perf_counter() - began
+        self._count(outcome.steps, len(outcome.lengths), time.perf_counter() - began)
         return outcome
 
     def _choose(

@@ -30,6 +30,12 @@ class Outcome:
         self.game_scores.append(total)
         self.game_lengths.append(length)
 
+    def include(self, other: "Outcome") -> None:
+        """Add another's steps, episodes and games, but not its rows, which are another buffer's."""
+        self.steps += other.steps
+        for name in ("returns", "lengths", "game_scores", "game_lengths"):
+            getattr(self, name).extend(getattr(other, name))
+
     def result(self) -> dict[str, Any]:
         return {
             "n/st": self.steps,

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mylib.core.plain import from_plain, to_plain
 from mylib.data import tree
+from mylib.data.base_collector import BaseCollector
 from mylib.data.batch import Batch
 from mylib.data.buffer import ReplayBuffer
 from mylib.data.collector import Collector
@@ -16,7 +17,9 @@ _LARGE_BYTES = 2**25
 _SHOWN = ("_obs", "_info", "_last_step", "_fresh")
 
 
-def episodes_state(collector: Collector) -> dict[str, Any]:
+def episodes_state(collector: BaseCollector) -> dict[str, Any]:
+    if not isinstance(collector, Collector):  # its envs are elsewhere, and are some steps ahead
+        return collector.get_state()
     env, backend, tally = collector.env, collector._backend, collector._tally
     has_own = isinstance(env, VectorEnvWrapper) and hasattr(env, "get_state")
     state = {
@@ -38,8 +41,12 @@ def episodes_state(collector: Collector) -> dict[str, Any]:
         return state
 
 
-def restore_episodes(collector: Collector, state: dict[str, Any], device: Any) -> int:
+def restore_episodes(collector: BaseCollector, state: dict[str, Any], device: Any) -> int:
     """Call it once the buffer is restored. Returns how many envs had to start a new episode."""
+    if not isinstance(collector, Collector):
+        collector.set_state(state)
+        collector.reset_stat()
+        return collector.env_num
     backend, lost = collector._backend, collector._ids
     if state["wrapper"] is not None:
         collector.env.set_state(state["wrapper"])

@@ -45,7 +45,7 @@ def make_atari_env(
     training_num: int,
     test_num: int,
     *,
-    training_threads: int | None = None,
+    env_threads: int | None = None,
     **kwargs: Any,
 ) -> tuple[Any, AtariVectorEnv, AtariVectorEnv]:
     """A single env, then training and test envs on ALE's native vector env, all seeded.
@@ -54,7 +54,7 @@ def make_atari_env(
     for raw scores.
 
     Args:
-        training_threads: emulator threads for the training envs; by default, one per core.
+        env_threads: emulator threads for the training envs; by default, one per core.
         kwargs: options of `wrap_deepmind`. `episode_life` and `clip_rewards` spare the test envs.
     """
     spec = _atari_spec(task)
@@ -65,7 +65,7 @@ def make_atari_env(
     kwargs.pop("render_mode", None)  # only the single env can draw the screen
     training = Preprocessing(**kwargs)
     testing = Preprocessing(**{**kwargs, "episode_life": False, "clip_rewards": False})
-    train_envs = AtariVectorEnv(spec, training_num, training, env.action_space, training_threads)
+    train_envs = AtariVectorEnv(spec, training_num, training, env.action_space, env_threads)
     test_envs = AtariVectorEnv(spec, test_num, testing, env.action_space)
     train_envs.seed(derive_seeds(seed, "train", training_num))
     test_envs.seed(derive_seeds(seed, "test", test_num))

@@ -20,8 +20,8 @@ from mylib.core.errors import WorkerError
 from mylib.env.host import EnvHost
 
 _POLL_SECONDS = 0.25
-_CLOSE_SECONDS = 3.0
-_START_SECONDS = 60.0  # a spawned worker imports the user's script first
+CLOSE_SECONDS = 3.0
+START_SECONDS = 60.0  # a spawned worker imports the user's script first
 
 
 class LocalWorker:
@@ -86,12 +86,7 @@ class ProcessWorker:
         self._owed += 1
 
     def receive(self) -> Any:
-        error, result = self._read()
-        if error is None:
-            return result
-        # `hasattr`-style probing of an env should not look like a broken worker.
-        kind = AttributeError if error == "missing attribute" else WorkerError
-        raise kind(f"env {self._index} raised in its worker:\n{result}")
+        return result_of(self._index, *self._read())
 
     def poll(self) -> bool:
         return bool(self._pipe.poll()) or not self._process.is_alive()
@@ -101,7 +96,7 @@ class ProcessWorker:
         for worker in workers:
             with contextlib.suppress(OSError):
                 worker._pipe.send_bytes(pickle.dumps(("close", ())))
-        deadline = time.monotonic() + _CLOSE_SECONDS
+        deadline = time.monotonic() + CLOSE_SECONDS
         for worker in workers:
             worker._process.join(max(0.0, deadline - time.monotonic()))
             worker._process.kill()
@@ -125,7 +120,7 @@ class ProcessWorker:
     def _wait_for_answer(self) -> None:
         limit = self.max_silence or float("inf")
         if not self._started:
-            limit = max(limit, _START_SECONDS)
+            limit = max(limit, START_SECONDS)
         waited = 0.0  # counted in polls, so that time spent suspended does not count
         while not self._pipe.poll(min(_POLL_SECONDS, limit)):
             waited += _POLL_SECONDS
@@ -142,6 +137,22 @@ class ProcessWorker:
     def _fail(self, cause: str) -> NoReturn:
         self._failure = f"the worker of env {self._index} {cause}"
         raise WorkerError(self._failure) from None
+
+
+class MessageHost(EnvHost):
+    """For a worker whose transport is another's: it takes and gives pickles."""
+
+    def answer(self, message: bytes) -> bytes:
+        return _answer(self, pickle.loads(message), None)[0]
+
+
+def result_of(index: int, error: str | None, result: Any) -> Any:
+    """What an answer from the worker of env `index` holds, unless that is a traceback."""
+    if error is None:
+        return result
+    # `hasattr`-style probing of an env should not look like a broken worker.
+    kind = AttributeError if error == "missing attribute" else WorkerError
+    raise kind(f"env {index} raised in its worker:\n{result}")
 
 
 class _ByValue:

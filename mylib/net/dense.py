@@ -1,4 +1,4 @@
-"""Plain stacks of linear layers and ReLUs, run without torch's modules or its autograd.
+"""Plain stacks of linear layers, ReLUs and tanhs, run without torch's modules or its autograd.
 
 On a small network, the bookkeeping of those two takes longer than the arithmetic.
 """
@@ -14,7 +14,7 @@ from mylib.core.overrides import has_hooks
 class Dense(NamedTuple):
     weight: Tensor
     bias: Tensor
-    relu: bool
+    activation: type[nn.Module] | None
 
 
 def plain_layers(stack: nn.Module) -> list[Dense] | None:
@@ -27,9 +27,9 @@ def plain_layers(stack: nn.Module) -> list[Dense] | None:
             return None
         weight, bias = module._parameters.get("weight"), module._parameters.get("bias")
         if type(module) is nn.Linear and weight is not None and bias is not None:
-            layers.append(Dense(weight, bias, False))
-        elif type(module) is nn.ReLU and layers:
-            layers[-1] = Dense(layers[-1].weight, layers[-1].bias, True)
+            layers.append(Dense(weight, bias, None))
+        elif type(module) in (nn.ReLU, nn.Tanh) and layers and not layers[-1].activation:
+            layers[-1] = Dense(layers[-1].weight, layers[-1].bias, type(module))
         else:
             return None
     return layers
@@ -38,9 +38,11 @@ def plain_layers(stack: nn.Module) -> list[Dense] | None:
 def activations(layers: list[Dense], x: Tensor) -> list[Tensor]:
     """`x`, then each layer's output."""
     values = [x]
-    for weight, bias, relu in layers:
+    for weight, bias, activation in layers:
         x = nn.functional.linear(x, weight, bias)
-        values.append(x.relu_() if relu else x)
+        if activation:
+            x = x.relu_() if activation is nn.ReLU else x.tanh_()
+        values.append(x)
     return values
 
 
@@ -50,9 +52,11 @@ def backpropagate(layers: list[Dense], values: list[Tensor], gradient: Tensor) -
     Returns the gradient of the first layer's sums. Call it with autograd off.
     """
     for depth in reversed(range(len(layers))):
-        weight, bias, relu = layers[depth]
-        if relu:
+        weight, bias, activation = layers[depth]
+        if activation is nn.ReLU:
             gradient = torch.ops.aten.threshold_backward.default(gradient, values[depth + 1], 0)
+        elif activation:
+            gradient = torch.ops.aten.tanh_backward.default(gradient, values[depth + 1])
         for leaf, part in ((weight, gradient.t().mm(values[depth])), (bias, gradient.sum(0))):
             leaf.grad = part if leaf.grad is None else leaf.grad + part
         if depth:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,11 +41,7 @@ def descend(
     clear_gradients(optim)
     own = [weight for weight in _weights(optim) if weight.requires_grad] if own_only else None
     next(iter(losses.values())).backward(inputs=own)
-    if not max_norm:
-        return step_if_finite(optim, losses, batch)
-    parts = [group["params"] for group in optim.param_groups] if each_group else [_weights(optim)]
-    gradients = ([w.grad for w in part if w.grad is not None] for part in parts)
-    return step_if_finite(optim, losses, batch, [_clip(g, max_norm) for g in gradients if g])
+    return step_if_finite(optim, losses, batch, max_norm, each_group)
 
 
 def clear_gradients(optim: torch.optim.Optimizer) -> None:
@@ -56,17 +53,22 @@ def clear_gradients(optim: torch.optim.Optimizer) -> None:
 
 def step_if_finite(
     optim: torch.optim.Optimizer,
-    losses: dict[str, Tensor],
+    losses: dict[str, Any],
     batch: Batch,
-    norms: list[Tensor] | None = None,
+    max_norm: float | None = None,
+    each_group: bool = False,
 ) -> Report:
-    """The rest of `descend`, once the gradients are in place and perhaps their `norms` known."""
+    """The rest of `descend`, once the gradients are in place. Losses may be NumPy's numbers."""
     adam.fuse_if_left_open(optim)
     loss = next(iter(losses.values()))
-    # A sum is finite only if every term is, and it is the cheapest pass over them.
-    sums = norms or (w.grad.sum() for w in _weights(optim) if w.grad is not None)
-    terms = [*losses.values(), *sums]
-    if loss.is_cpu:
+    parts = [group["params"] for group in optim.param_groups] if each_group else [_weights(optim)]
+    gradients = [[w.grad for w in part if w.grad is not None] for part in parts]
+    # A norm or a sum is finite only if every term is, and a sum is the cheapest pass over them.
+    if max_norm:
+        terms = [*losses.values(), *(_clip(part, max_norm) for part in gradients if part)]
+    else:
+        terms = [*losses.values(), *(one.sum() for part in gradients for one in part)]
+    if not isinstance(loss, Tensor) or loss.is_cpu:
         numbers = [term.item() for term in terms]
     else:
         checked = torch.stack([term.detach().to(loss) for term in terms])

@@ -275,6 +275,10 @@ class BasePolicy(ABC, nn.Module):
         for own, theirs in zip(target.buffers(), source.buffers(), strict=True):
             own.copy_(theirs)
 
+    def _idle_modules(self) -> tuple[str, ...]:
+        """The attributes whose weights play no part in acting during training."""
+        return self._target_networks + (() if self._acts_with_bonus else ("_bonus",))
+
     def _extra_inputs(self) -> tuple[str, ...]:
         """The fields besides the observation that the networks may look at. Ours look at none."""
         ours = all(

@@ -1,9 +1,11 @@
 """What training scripts share: settings, and a `Run` that owns everything around the training."""
 
+from mylib.run.atari import AtariDQNSettings
 from mylib.run.bonuses import BonusSettings
 from mylib.run.checks import check_picture_path
 from mylib.run.directory import make_run_directory
 from mylib.run.grids import MiniGridSettings
+from mylib.run.offpolicy import DQNSettings, OffPolicySettings
 from mylib.run.onpolicy import OnPolicySettings
 from mylib.run.parsing import parse_settings, run_script
 from mylib.run.recurrent import RecurrentSettings
@@ -19,11 +21,14 @@ from mylib.run.settings import (
 from mylib.run.worlds import WorldSettings
 
 __all__ = [
+    "AtariDQNSettings",
     "BonusSettings",
+    "DQNSettings",
     "Fraction",
     "GymSettings",
     "MiniGridSettings",
     "NonNegative",
+    "OffPolicySettings",
     "OfflineSettings",
     "OnPolicySettings",
     "Positive",

@@ -25,7 +25,7 @@ def open_checkpoints(folder: Path, settings: RunSettings) -> Checkpoints:
     return Checkpoints(
         folder,
         settings.checkpoint_seconds,
-        always_save_buffer=settings.checkpoint_buffer,
+        always_save_buffer=settings.always_save_buffer,
         snapshot_epochs=settings.snapshot_epochs,
     )
 

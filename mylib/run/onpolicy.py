@@ -8,7 +8,7 @@ from torch import nn
 
 from mylib.core import LinearSchedule
 from mylib.policy import A2CPolicy, PPOPolicy
-from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings
+from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings, stop_fn_for
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class OnPolicySettings(RunSettings):
             vf_coef=self.vf_coef,
             ent_coef=self.ent_coef,
             max_grad_norm=self.max_grad_norm,
-            clip_each_group=self.clip_apart,
-            reward_scaling=self.scale_rewards,
+            clip_apart=self.clip_apart,
+            scale_rewards=self.scale_rewards,
             truncation_is_terminal=self.truncation_is_terminal,
             sequence_length=self.sequence_length,
             deterministic_eval=self.greedy_test,
@@ -90,7 +90,6 @@ class OnPolicySettings(RunSettings):
 
     def trainer_options(self, threshold: float | None) -> dict[str, Any]:
         """The counts and the stopping rule of an `OnpolicyTrainer`, given the env's own goal."""
-        goal = threshold if self.stop_reward is None else self.stop_reward
         return dict(
             max_epoch=self.epoch,
             step_per_epoch=self.step_per_epoch,
@@ -98,7 +97,7 @@ class OnPolicySettings(RunSettings):
             repeat_per_collect=self.repeat_per_collect,
             batch_size=self.batch_size,
             episode_per_test=self.test_num,
-            stop_fn=lambda reward: self.early_stop and goal is not None and reward >= goal,
+            stop_fn=stop_fn_for(self, self.stop_reward, threshold),
             stop_count=self.stop_count,
             test_in_train=False,
             test_from_reward=self.test_from_reward if self.early_stop else None,

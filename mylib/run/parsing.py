@@ -20,10 +20,10 @@ Recipes = Mapping[Any, Any]  # each value maps the names of settings to their va
 # These belong to one machine or one call, so they are never taken from a file.
 _NOT_REPEATED = {
     *("config", "device", "logdir", "run_dir", "logger", "resume_id"),
-    *("record", "render", "save_buffer_name", "visits", "watch"),
+    *("record", "render", "save_buffer_name", "visits", "watch", "ray_address"),
 }
 _NOT_RESUMED = {*_NOT_REPEATED, "max_minutes", "resume_path"}
-_NOT_CONTINUED = {"config", "max_minutes", "render", "run_dir"}
+_NOT_CONTINUED = {"config", "max_minutes", "render", "run_dir", "ray_address"}
 
 
 def parse_settings(

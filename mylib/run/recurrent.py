@@ -10,7 +10,7 @@ from mylib.exploration import WorldModel
 from mylib.net.recurrent import RecurrentQ
 from mylib.policy import RecurrentDQNPolicy
 from mylib.run.run import Run
-from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings
+from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings, stop_fn_for
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,6 @@ class RecurrentSettings(RunSettings):
 
     def trainer_options(self) -> dict[str, Any]:
         """The counts and the stopping rule of an `OffpolicyTrainer`."""
-        goal = self.stop_reward
         return dict(
             max_epoch=self.epoch,
             step_per_epoch=self.step_per_epoch,
@@ -104,6 +103,6 @@ class RecurrentSettings(RunSettings):
             episode_per_test=self.test_num,
             batch_size=self.batch_size,
             update_per_step=1 / self.step_per_collect,
-            stop_fn=lambda reward: self.early_stop and goal is not None and reward >= goal,
+            stop_fn=stop_fn_for(self, self.stop_reward),
             test_in_train=False,
         )

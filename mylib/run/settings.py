@@ -31,8 +31,8 @@ _Seed = Annotated[int, _Rule("from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
 # These say where a run goes, what it writes or when it gives up, and not how it learns.
 INCIDENTAL = {
     *("preset", "config", "logdir", "run_dir", "logger", "wandb_project", "resume_id"),
-    *("checkpoint_seconds", "checkpoint_buffer", "snapshot_epochs", "early_stop", "max_minutes"),
-    *("watch", "render", "record", "record_steps", "visits", "save_buffer_name"),
+    *("checkpoint_seconds", "always_save_buffer", "snapshot_epochs", "early_stop", "max_minutes"),
+    *("watch", "render", "record", "record_steps", "visits", "save_buffer_name", "ray_address"),
 }
 
 
@@ -54,7 +54,7 @@ class RunSettings:
     logdir: str = "log"  # the run directory is made under this
     run_dir: str | None = None  # or else is this one; a run that is already there goes on
     checkpoint_seconds: NonNegative[float] | None = 60.0  # between checkpoints
-    checkpoint_buffer: bool = False  # save a large buffer in each, and not only when stopped
+    always_save_buffer: bool = False  # save a large buffer in each, and not only when stopped
     snapshot_epochs: NonNegative[int] = 0  # above 0, keep the weights after every so many epochs
     logger: Literal["tensorboard", "wandb"] = "tensorboard"  # wandb also writes TensorBoard's files
     wandb_project: str | None = None  # the project to log to
@@ -105,6 +105,12 @@ class OfflineSettings(RunSettings):
     load_buffer_name: str = ""  # an HDF5 file, a .pkl of your own, or a Minari dataset
     lazy: bool = False  # sample from the file even if it would fit in memory
     held_out: Fraction = 0.1  # without a task, the share of episodes to report the loss on
+
+
+def stop_fn_for(settings: RunSettings, *goals: float | None) -> Callable[[float], bool]:
+    """A trainer's `stop_fn` for the first of `goals` that is set, unless `--no-early-stop`."""
+    goal = next((one for one in goals if one is not None), None)
+    return lambda reward: settings.early_stop and goal is not None and reward >= goal
 
 
 def check_ranges(settings: Any) -> None:

@@ -14,6 +14,7 @@ from typing import Any, Self
 from mylib.core import MovAvg, UsageError
 from mylib.core.plain import from_plain, to_plain
 from mylib.data import Collector, resuming
+from mylib.data.base_collector import BaseCollector
 from mylib.data.outcome import summarize
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
@@ -43,7 +44,7 @@ class Trainer(ABC):
     """
 
     policy: BasePolicy
-    train_collector: Collector | None
+    train_collector: BaseCollector | None
     test_collector: Collector | None
     max_epoch: int
     step_per_epoch: int

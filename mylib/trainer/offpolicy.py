@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mylib.data import Collector
+from mylib.data.base_collector import BaseCollector
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
@@ -19,6 +20,7 @@ class OffpolicyTrainer(Trainer):
     """Collects `step_per_collect` steps, makes `update_per_step` updates for each, and repeats.
 
     Args:
+        train_collector: a `Collector` or a `RayCollector`.
         test_collector: None skips all testing.
         train_fn: called with the epoch and env step before each collect.
         test_fn: called likewise before each test.
@@ -38,13 +40,13 @@ class OffpolicyTrainer(Trainer):
             Runs still repeat from a seed, and hooks are called while neither thread is working.
     """
 
-    train_collector: Collector
+    train_collector: BaseCollector
 
     @accepts_older_keywords
     def __init__(
         self,
         policy: BasePolicy,
-        train_collector: Collector,
+        train_collector: BaseCollector,
         test_collector: Collector | None,
         max_epoch: int,
         step_per_epoch: int,

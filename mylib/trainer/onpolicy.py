@@ -8,6 +8,7 @@ import numpy as np
 
 from mylib.core import UsageError
 from mylib.data import Collector
+from mylib.data.base_collector import BaseCollector
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
@@ -66,6 +67,8 @@ class OnpolicyTrainer(Trainer):
         stop_count: int = 1,
         bonus_warmup: int = 0,
     ) -> None:
+        if isinstance(train_collector, BaseCollector) and not hasattr(train_collector, "env"):
+            raise UsageError("remote workers play with old weights: use a RayVectorEnv instead")
         counts = {"step_per_collect": step_per_collect, "episode_per_collect": episode_per_collect}
         if len(given := {name: n for name, n in counts.items() if n is not None}) != 1:
             raise UsageError("give either step_per_collect or episode_per_collect")

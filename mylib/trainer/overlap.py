@@ -22,6 +22,7 @@ import torch
 from mylib.core.errors import UsageError
 from mylib.core.overrides import is_stock
 from mylib.data import Collector
+from mylib.data.base_collector import BaseCollector
 from mylib.data.outcome import Outcome
 from mylib.policy import BasePolicy
 from mylib.trainer.helper import helper_thread
@@ -31,7 +32,9 @@ Losses = list[dict[str, Any]]
 
 
 class Overlap:
-    def __init__(self, policy: BasePolicy, collector: Collector, batch_size: int) -> None:
+    def __init__(self, policy: BasePolicy, collector: BaseCollector, batch_size: int) -> None:
+        if not isinstance(collector, Collector):
+            raise UsageError("remote workers already play during learning: leave overlap off")
         if collector.policy is not policy or not is_stock(collector, "collect"):
             raise UsageError("overlap needs the library's own collect, playing the trained policy")
         self._policy, self._collector, self._batch_size = policy, collector, batch_size

@@ -19,8 +19,7 @@ class Snapshot:
     def __init__(self, policy: BasePolicy) -> None:
         self._policy = policy
         # What does not act in training is shared and not copied.
-        idle = [policy._modules.get(name) for name in policy._target_networks]
-        idle += [] if policy._acts_with_bonus else [policy._bonus]
+        idle = [policy._modules.get(name) for name in policy._idle_modules()]
         twins: dict[int, Any] = {id(module): module for module in idle if module is not None}
         self._holders = copy.deepcopy({key: vars(policy)[key] for key in _WEIGHT_HOLDERS}, twins)
         self._sources = [t for t in (*policy.parameters(), *policy.buffers()) if id(t) in twins]

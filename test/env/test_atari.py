@@ -91,7 +91,7 @@ def test_a_seed_repeats_and_training_and_test_games_differ():
 
     _, train_envs, test_envs = make_atari_env("ALE/Pong-v5", 1, 2, 2)
     first = rows(train_envs)
-    assert_same(first, rows(make_atari_env("ALE/Pong-v5", 1, 2, 2, training_threads=1)[1]))
+    assert_same(first, rows(make_atari_env("ALE/Pong-v5", 1, 2, 2, env_threads=1)[1]))
     assert not np.array_equal(first.info.frame_number, rows(test_envs).info.frame_number)
 
 

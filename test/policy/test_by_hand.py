@@ -3,12 +3,14 @@ import copy
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch import nn
 
 from mylib.core import NonFiniteError
-from mylib.data import Batch
+from mylib.data import Batch, ReplayBuffer
 from mylib.net.common import MLP, Net
-from mylib.policy import DQNPolicy
+from mylib.net.discrete import Actor, Critic
+from mylib.policy import DQNPolicy, PPOPolicy
 
 HEADS = [None, ({}, {}), ({"hidden_sizes": [5]}, {"hidden_sizes": [4, 3]})]
 
@@ -46,7 +48,7 @@ def test_the_gradient_by_hand_equals_autograds(heads, huber, backward_calls):
 
 
 CHANGES = {
-    "another activation": lambda net: net.model.model.__setitem__(1, nn.Tanh()),
+    "another activation": lambda net: net.model.model.__setitem__(1, nn.ELU()),
     "a frozen weight": lambda net: net.model.model[0].weight.requires_grad_(False),
     "a gradient hook": lambda net: net.model.model[0].bias.register_hook(torch.sign),
     "a layer hook": lambda net: net.model.model[1].register_forward_hook(lambda *_: None),
@@ -86,3 +88,64 @@ def test_a_hook_on_all_modules_sees_the_layers():
     with nn.modules.module.register_module_forward_hook(lambda one, *_: seen.append(type(one))):
         policy.learn(batch())
     assert seen.count(nn.Linear) == 2
+
+
+def ppo(shared=False, **options):
+    trunks = [Net(3, 0, [7, 5], activation=[nn.Tanh, nn.ReLU]) for _ in range(2)]
+    nets = nn.ModuleList([Actor(trunks[0], 4, softmax_output=False), Critic(trunks[not shared])])
+    optim = torch.optim.SGD(nets.parameters(), 0.3)
+    return PPOPolicy(*nets, optim, action_space=spaces.Discrete(4), eps_clip=0.05, **options)
+
+
+def rollout(masked=False):
+    obs, act, ends = np.random.randn(25, 3), np.random.randint(4, size=24), np.arange(24) % 8 == 7
+    if masked:
+        mask = np.random.rand(25, 4) < 0.5
+        mask[np.arange(25), np.r_[act, 0]] = True
+        obs = Batch(obs=obs, mask=mask)
+    rew = np.random.randn(24)
+    return ReplayBuffer.from_data(obs[:-1], act, rew, ends, ends & False, ends, obs[1:])
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        dict(ent_coef=0.3, vf_coef=0.7),
+        dict(ent_coef=0, advantage_normalization=False, max_grad_norm=0.1),
+        dict(shared=True, recompute_advantage=True),
+        dict(target_kl=1e-3),
+    ],
+)
+def test_ppos_steps_by_hand_equal_autograds(options, masked, backward_calls):
+    plain, rows = copy.deepcopy(ours := ppo(**options)), rollout(masked)
+    plain.critic.register_forward_hook(lambda *_: None)  # which takes autograd
+    found = ours.update(0, rows, batch_size=8, repeat=3)
+    assert not backward_calls
+    wanted = plain.update(0, rows, batch_size=8, repeat=3)
+    assert len(backward_calls) == len(found["loss"]) and list(found) == list(wanted)
+    assert len(found["loss"]) < 9 if "target_kl" in options else max(found["clip_fraction"]) > 0
+    for key, values in wanted.items():
+        assert found[key] == pytest.approx(values, abs=1e-5)
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        dict(dual_clip=2),
+        dict(value_clip=True),
+        dict(dist_fn=lambda logits: torch.distributions.Categorical(logits=logits)),
+    ],
+)
+def test_other_forms_of_ppos_loss_bring_autograd_back(options, backward_calls):
+    ppo(**options).update(0, rollout(), batch_size=8, repeat=1)
+    assert len(backward_calls) == 3
+
+
+def test_a_nan_changes_none_of_ppos_weights():
+    before, rows = copy.deepcopy((policy := ppo()).state_dict()), rollout()
+    rows.rew[:] = np.nan
+    with pytest.raises(NonFiniteError):
+        policy.update(0, rows, batch_size=8, repeat=1)
+    torch.testing.assert_close(policy.state_dict(), before, rtol=0, atol=0)

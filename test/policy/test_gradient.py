@@ -145,11 +145,11 @@ VARIANTS = {
     "plain": {},
     "shared": {"shared": True},
     "continuous": {"task": "Pendulum-v1"},
-    "normalised": {"observation_normalization": True, "reward_scaling": True},
+    "normalised": {"norm_obs": True, "scale_rewards": True},
     "noisy": {"linear": NoisyLinear},
     "recurrent": {"memory": 5},
     "recurrent in stretches": {"memory": 5, "sequence_length": 4, "task": "Pendulum-v1"},
-    "all at once": {"memory": 5, "linear": NoisyLinear, "observation_normalization": True},
+    "all at once": {"memory": 5, "linear": NoisyLinear, "norm_obs": True},
 }
 
 
@@ -278,18 +278,18 @@ def test_the_unclipped_action_is_stored_and_the_likeliest_is_tested():
 
 
 def test_statistics_count_training_observations_and_travel_with_the_weights():
-    policy, collector = parts(observation_normalization=True)
+    policy, collector = parts(norm_obs=True)
     collector.collect(n_step=60)
     rows = collector.buffer[:]
     policy.update(0, collector.buffer, batch_size=60, repeat=1)
     Collector(policy.eval(), collector.env).collect(n_episode=3)
-    (fresh := parts(observation_normalization=True)[0]).load_state_dict(policy.state_dict())
+    (fresh := parts(norm_obs=True)[0]).load_state_dict(policy.state_dict())
     scores = (rows.obs - rows.obs.mean(0)) / np.sqrt(rows.obs.var(0) + 1e-8)
     torch.testing.assert_close(fresh(rows).logits, policy.actor(scores)[0], atol=1e-4, rtol=0)
 
 
 def test_rewards_are_scaled_by_each_envs_own_discounted_sums():
-    policy, sums = parts(reward_scaling=True, discount_factor=0.5)[0], []
+    policy, sums = parts(scale_rewards=True, discount_factor=0.5)[0], []
     collector = Collector(policy, counters([3], [4, 2]), VectorReplayBuffer(10, 2))
     policy.forward = lambda batch, state: Batch(act=np.zeros(len(batch.obs), int))
     running = [0.0, 0.0]
@@ -306,7 +306,7 @@ def test_rewards_are_scaled_by_each_envs_own_discounted_sums():
 
 @pytest.mark.parametrize("apart", [False, True])
 def test_the_gradient_is_really_clipped(apart):
-    policy = tabular(VALUES, max_grad_norm=0.01, clip_each_group=apart)
+    policy = tabular(VALUES, max_grad_norm=0.01, clip_apart=apart)
     weights = [policy.actor.rows, policy.critic.rows]
     policy.optim = torch.optim.SGD([{"params": [one]} for one in weights], 1.0)
     before = copy.deepcopy(weights)
@@ -335,9 +335,7 @@ def test_each_pass_takes_every_row_once():
 def test_a_saved_state_continues_exactly(tmp_path):
     def build():
         bonus = RND(spaces.Box(-9, 9, (4,)), 4, episodic="gate")
-        return parts(
-            **VARIANTS["all at once"], reward_scaling=True, bonus=bonus, bonus_discount=0.9
-        )
+        return parts(**VARIANTS["all at once"], scale_rewards=True, bonus=bonus, bonus_discount=0.9)
 
     (policy, collector), (other, _) = build(), build()
     rollout_and_update(policy, collector)
@@ -387,7 +385,7 @@ def learning_from_random_play():
         (partial(tabular, VALUES, bonus_discount=0.9), "give bonus="),
         (partial(tabular, VALUES, PPOPolicy, dual_clip=0.5), "above 1"),
         (partial(tabular, VALUES, gae_lambda=95), "from 0 to 1"),
-        (partial(tabular, VALUES, observation_normalization=True), "to be a Box"),
+        (partial(tabular, VALUES, norm_obs=True), "to be a Box"),
         (lambda: processed(tabular([[0, 0]] * 5), three_steps()), r"\[batch, 1\], but gave"),
         (lambda: processed(tabular(VALUES), ReplayBuffer(3)), "empty"),
         (lambda: tabular(VALUES, action_space=spaces.Discrete(3))(Batch(obs=[0])), "3] logits"),

@@ -28,7 +28,7 @@ class A2CPolicy(PGPolicy):
         vf_coef, ent_coef: the weights of the critic's squared error and of the entropy.
         max_grad_norm: the longest gradient.
         max_batchsize: the most rows to value at once.
-        clip_each_group: apply `max_grad_norm` to each of the optimiser's groups by itself.
+        clip_apart: apply `max_grad_norm` to each of the optimiser's groups by itself.
         truncation_is_terminal: give no value to a state in which time ran out.
         bonus_discount: if given, the critic gives [B, 2]. Its second value is that of the bonus
             alone, at this discount, and runs on across episodes.
@@ -52,7 +52,7 @@ class A2CPolicy(PGPolicy):
         gae_lambda: float = 0.95,
         max_batchsize: int = 256,
         *,
-        clip_each_group: bool = False,
+        clip_apart: bool = False,
         truncation_is_terminal: bool = False,
         bonus_discount: float | None = None,
         head_weights: tuple[float, float] = (2.0, 1.0),
@@ -74,7 +74,7 @@ class A2CPolicy(PGPolicy):
         # Subclasses written for Tianshou use these names.
         self._weight_vf, self._weight_ent, self._grad_norm = vf_coef, ent_coef, max_grad_norm
         self._lambda, self._batch = gae_lambda, max_batchsize
-        self._clip_each_group = clip_each_group
+        self._clip_apart = clip_apart
         self._truncation_is_terminal = truncation_is_terminal
         self._bonus_discount, self._head_weights = bonus_discount, head_weights
         self._sequence_length, self._steps_per_env = sequence_length, 1
@@ -194,7 +194,7 @@ class A2CPolicy(PGPolicy):
         return {"loss": loss, name: actor, "loss/vf": critic, "loss/ent": entropy}
 
     def _step(self, losses: dict[str, Tensor], batch: Batch) -> Report:
-        return descend(self.optim, losses, batch, False, self._grad_norm, self._clip_each_group)
+        return descend(self.optim, losses, batch, False, self._grad_norm, self._clip_apart)
 
     def _add_bonus(
         self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray

@@ -52,7 +52,7 @@ class RewardScale(nn.Module):
     def forward(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> np.ndarray:
         """Count a rollout's rewards, and give them scaled."""
         if batch.rew.ndim > 1:
-            raise UsageError("reward_scaling needs each reward to be one number")
+            raise UsageError("scale_rewards needs each reward to be one number")
         if len(self._open_sums) != buffer.buffer_num:
             self._open_sums = np.zeros(buffer.buffer_num)
         env = indices // (buffer.maxsize // buffer.buffer_num)

@@ -40,9 +40,9 @@ class PGPolicy(BasePolicy):
             for which the model gives logits, or `(mu, sigma)` if actions are continuous.
         reward_normalization: standardise returns by their running statistics.
         deterministic_eval: in eval mode, take the likeliest action.
-        observation_normalization: standardise observations, which must be from the Box
+        norm_obs: standardise observations, which must be from the Box
             `observation_space`. The statistics move only between an update and the next rollout.
-        reward_scaling: divide rewards by the running deviation of their discounted sum.
+        scale_rewards: divide rewards by the running deviation of their discounted sum.
     """
 
     #: What `_losses` reads of a batch, beside the observation and action.
@@ -60,8 +60,8 @@ class PGPolicy(BasePolicy):
         action_bound_method: str = "clip",
         deterministic_eval: bool = False,
         *,
-        observation_normalization: bool = False,
-        reward_scaling: bool = False,
+        norm_obs: bool = False,
+        scale_rewards: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -81,8 +81,8 @@ class PGPolicy(BasePolicy):
         self._gamma, self._rew_norm, self._eps = discount_factor, reward_normalization, 1e-8
         self._deterministic_eval = deterministic_eval
         self.ret_rms = RunningMeanStd()
-        self._obs_moments = Moments(self._obs_shape()) if observation_normalization else None
-        self._reward_scale = RewardScale(discount_factor) if reward_scaling else None
+        self._obs_moments = Moments(self._obs_shape()) if norm_obs else None
+        self._reward_scale = RewardScale(discount_factor) if scale_rewards else None
         self._draws = Draws()
 
     def forward(self, batch: Batch, state: Any = None, **kwargs: Any) -> Batch:
@@ -113,13 +113,7 @@ class PGPolicy(BasePolicy):
         self, batch: Batch, batch_size: int, repeat: int, **kwargs: Any
     ) -> dict[str, Any]:
         """`repeat` shuffled passes. Returns lists, with an entry for each gradient step."""
-        reports: list[Report] = []
-        for part in self._passes(batch, batch_size, repeat):
-            losses = compiled(self, self._losses)(part)
-            if reports and self._has_moved_too_far(losses):
-                break
-            reports.append(self._step(losses, part))
-        steps = [report() for report in reports]
+        steps = self._descend_all(self._passes(batch, batch_size, repeat))
         return {key: [step[key] for step in steps] for key in steps[0]}
 
     def post_process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
@@ -128,6 +122,16 @@ class PGPolicy(BasePolicy):
             self._obs_moments.update(features_and_mask(batch)[0])
         for layer in noisy_layers(self):
             layer.sample(self._draws.stream(self))
+
+    def _descend_all(self, parts: Iterator[Batch]) -> list[dict[str, float]]:
+        """A gradient step on each part, and the losses of each step."""
+        reports: list[Report] = []
+        for part in parts:
+            losses = compiled(self, self._losses)(part)
+            if reports and self._has_moved_too_far(losses):
+                break
+            reports.append(self._step(losses, part))
+        return [report() for report in reports]
 
     def _passes(self, batch: Batch, batch_size: int, repeat: int) -> Iterator[Batch]:
         rows = self._rows(batch, *self._learned_fields)
@@ -145,7 +149,7 @@ class PGPolicy(BasePolicy):
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         return {"loss": -(log_prob(self._dist(batch), batch.act) * batch.returns).mean()}
 
-    def _has_moved_too_far(self, losses: dict[str, Tensor]) -> bool:
+    def _has_moved_too_far(self, losses: dict[str, Any]) -> bool:
         return False
 
     def _step(self, losses: dict[str, Tensor], batch: Batch) -> Report:
@@ -199,8 +203,7 @@ class PGPolicy(BasePolicy):
         space = space.get("obs") if isinstance(space, spaces.Dict) else space
         if not isinstance(space, spaces.Box):
             raise UsageError(
-                "observation_normalization needs observation_space= to be a Box, "
-                f"not {self.observation_space}"
+                f"norm_obs needs observation_space= to be a Box, not {self.observation_space}"
             )
         return space.shape
 

@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from mylib.core.errors import UsageError
 from mylib.data import Batch, ReplayBuffer
 from mylib.losses import clipped_surrogate, clipped_value_error
+from mylib.policy.gradient import by_hand
 from mylib.policy.gradient.a2c import A2CPolicy
 from mylib.policy.gradient.pg import log_prob
 
@@ -69,6 +70,11 @@ class PPOPolicy(A2CPolicy):
             batch = self._compute_returns(batch, *self._rollout)
             rows.update(returns=batch.returns, adv=batch.adv, v_s=batch.v_s)
 
+    def _descend_all(self, parts: Iterator[Batch]) -> list[dict[str, float]]:
+        if (nets := by_hand.networks_of(self)) is None:
+            return super()._descend_all(parts)
+        return by_hand.descend_all(self, *nets, parts)
+
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         dist, values = self._dist_and_values(batch)
         advantage, values = batch.adv, values.view_as(batch.returns)
@@ -88,5 +94,5 @@ class PPOPolicy(A2CPolicy):
             "clip_fraction": (change.abs() > self._eps_clip).mean(dtype=change.dtype),
         }
 
-    def _has_moved_too_far(self, losses: dict[str, Tensor]) -> bool:
+    def _has_moved_too_far(self, losses: dict[str, Any]) -> bool:
         return self._target_kl is not None and losses["kl"].item() > _KL_MARGIN * self._target_kl

@@ -1,34 +1,13 @@
 """DQN's loss and its gradient for a plain `Net` on the CPU, found without autograd."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mylib.core.overrides import has_hooks, is_stock
 from mylib.data import Batch
-from mylib.net.common import MLP, Net
-from mylib.net.dense import Dense, activations, backpropagate, plain_layers
+from mylib.net.dense import Dense, activations, backpropagate
 from mylib.net.heads import dueling
-
-
-def parts_of(net: nn.Module) -> list[list[Dense]] | None:
-    """The layers of the trunk, then of any value and advantage heads, if all are plain."""
-    if type(net) is not Net or has_hooks(net):
-        return None
-    if net.softmax or net.num_atoms > 1 or net._encoder is not None:
-        return None
-    parts = []
-    for name in ("model", "V", "Q") if net.use_dueling else ("model",):
-        mlp: Any = net._modules[name]
-        is_plain = type(mlp) is MLP and mlp.flatten_input and not has_hooks(mlp)
-        if not (layers := is_plain and plain_layers(mlp.model)):
-            return None
-        if not all(_is_plain(layer.weight) and _is_plain(layer.bias) for layer in layers):
-            return None
-        parts.append(layers)
-    return parts
 
 
 def suits(policy: nn.Module, batch: Batch) -> bool:
@@ -48,7 +27,7 @@ def suits(policy: nn.Module, batch: Batch) -> bool:
 
 
 @torch.no_grad()
-def backward(parts: list[list[Dense]], batch: Batch, huber: bool) -> Tensor:
+def backward(parts: list[list[Dense]], batch: Batch, huber: bool) -> np.floating:
     """Add the mean loss's gradient to each `grad`, set `batch.weight`, and return the loss."""
     (trunk, *heads), count = parts, len(batch.obs)
     hidden = activations(trunk, torch.as_tensor(batch.obs.reshape(count, -1), dtype=torch.float32))
@@ -74,9 +53,4 @@ def backward(parts: list[list[Dense]], batch: Batch, huber: bool) -> Tensor:
         gradient = value + advantage
     backpropagate(trunk, hidden, gradient)
     batch.weight = torch.from_numpy(-error)
-    return torch.from_numpy(np.asarray(loss / count))
-
-
-def _is_plain(leaf: Tensor) -> bool:
-    is_hooked = leaf._backward_hooks or leaf._post_accumulate_grad_hooks
-    return leaf.requires_grad and leaf.is_cpu and leaf.dtype is torch.float32 and not is_hooked
+    return loss / count

@@ -17,6 +17,7 @@ from mylib.data.batch import wrap
 from mylib.env.actions import require_legal_action
 from mylib.net.noisy import noisy_layers
 from mylib.net.optimize import clear_gradients, step_if_finite, weighted_mean
+from mylib.net.plain import parts_of
 from mylib.policy.base import BasePolicy
 from mylib.policy.choices import (
     at_actions,
@@ -204,7 +205,7 @@ class DQNPolicy(BasePolicy):
     def _descend(self, optim: torch.optim.Optimizer, batch: Batch) -> dict[str, float]:
         ours = all(getattr(type(self), name) is getattr(DQNPolicy, name) for name in _LOSS_METHODS)
         plain = ours and self._compile_options is None and by_hand.suits(self, batch)
-        if not (parts := plain and by_hand.parts_of(self.model)):
+        if not (parts := plain and parts_of(self.model)):
             return super()._descend(optim, batch)
         clear_gradients(optim)
         loss = by_hand.backward(parts, batch, self._clip_loss_grad)

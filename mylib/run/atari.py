@@ -1,0 +1,69 @@
+"""The settings of scripts that play Atari games from stacks of frames."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import gymnasium as gym
+
+from mylib.env import make_atari_env, wrap_deepmind
+from mylib.run.bonuses import BonusSettings
+from mylib.run.offpolicy import DQNSettings
+from mylib.run.settings import Fraction, NonNegative, Positive
+
+
+@dataclass(frozen=True)
+class AtariDQNSettings(DQNSettings, BonusSettings):
+    """A recipe for any game. Steps are the agent's, summed over envs; each is 4 frames."""
+
+    task: str = "PongNoFrameskip-v4"  # a NoFrameskip-v4 or ALE/...-v5 id
+    threads: Positive[int] | None = 1  # for torch; the compact network gains little from more
+    wandb_project: str | None = "atari.benchmark"  # the project to log to
+    network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
+    gains: tuple[float, float] = (0.2, 2.0)  # compact: on what is still, and on what moves
+    frames_stack: Positive[int] = 4  # frames in an observation
+    scale_obs: int = 0  # 1 gives pixels from 0 to 1, which take four times the memory
+    lr_final: NonNegative[float] | None = 1e-4  # the learning rate at the end, if it is to fall
+    adam_eps: Positive[float] = 1e-4  # added to Adam's denominator
+    double: bool = False  # use a double-Q target
+    huber: bool = True  # use the Huber form of the loss; c51's has none
+    average_updates: NonNegative[int] = 100  # above 0, tests use weights averaged over this many
+    eps_train_final: Fraction = 0.01  # chance of a random action from --eps-decay-steps on
+    eps_decay_steps: NonNegative[int] = 100_000  # steps over which it falls
+    eps_test: Fraction = 0.005  # the same in tests
+    buffer_size: Positive[int] = 300_000  # transitions kept, at 7 kB each
+    beta: Fraction = 0.4  # how much of the priorities' bias the loss undoes at first
+    beta_steps: NonNegative[int] | None = 1_000_000  # steps until it undoes all
+    warmup_steps: NonNegative[int] = 3200  # random steps before learning starts
+    training_num: Positive[int] = 16  # envs to train on
+    env_threads: Positive[int] = 2  # to emulate them; this changes only the speed
+    step_per_collect: Positive[int] = 64  # steps between rounds of updates
+    update_per_step: NonNegative[float] = 0.0625  # updates for each step
+    step_per_epoch: Positive[int] = 50_000  # steps between tests
+    overlap: bool = True  # collect on a second core while learning
+    stop_reward: float | None = None  # stop at this test mean; by default 20 for Pong
+    bonus_scale: NonNegative[float] | None = 0.01  # the bonus's weight
+    save_buffer_name: str | None = None  # at the end, record --buffer-size steps to this file
+
+    def make_envs(self, training_num: int | None = None) -> tuple[Any, Any, Any]:
+        """What `make_atari_env` gives: a single env, the training envs and the test envs."""
+        counts = (self.seed, training_num or self.training_num, self.test_num)
+        return make_atari_env(self.task, *counts, env_threads=self.env_threads, **self._frames())
+
+    def make_env(self, **options: Any) -> gym.Env[Any, Any]:
+        """One env that plays whole games for raw scores. `options` are for `wrap_deepmind`."""
+        return wrap_deepmind(self.task, False, False, **self._frames(), **options)
+
+    def layout(self) -> dict[str, Any]:
+        """The options with which a buffer keeps each frame once."""
+        return dict(stack_num=self.frames_stack, ignore_obs_next=True, save_only_last_obs=True)
+
+    def pixels(self) -> dict[str, Any]:
+        """The keywords that tell a compact network how to read frames."""
+        return dict(white=1.0 if self.scale_obs else 255.0, gains=self.gains)
+
+    def trainer_options(self, threshold: float | None = None) -> dict[str, Any]:
+        """Pong's goal is 20. Other games have none of their own."""
+        return super().trainer_options(20 if "Pong" in self.task else threshold)
+
+    def _frames(self) -> dict[str, Any]:
+        return {"frame_stack": self.frames_stack, "scale": bool(self.scale_obs)}
