@@ -1,0 +1,105 @@
+"""What a remote collector's worker runs, and the copies of the policy that it is sent."""
+
+import copy
+import io
+import pickle
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+import ray
+import torch
+
+from mylib.core.rng import derive_seeds, new_generator
+from mylib.data import Collector, Origin
+from mylib.data.outcome import Outcome
+from mylib.distributed.parcels import Outbox
+from mylib.policy import BasePolicy
+
+
+@dataclass
+class Delivery:
+    parcel: bytes
+    outcome: Outcome
+    acting_seconds: float
+    emulating_seconds: float
+
+
+class Player:
+    """A Ray actor. It is empty until `start`, and again after Ray has restarted it."""
+
+    def __init__(self) -> None:
+        self._collector: Collector | None = None
+        self._weights: Any = None
+
+    def start(
+        self, pickled: bytes, envs_fn: Callable[[], Any], noise: bool, seed: int
+    ) -> tuple[int, Origin]:
+        """Make the envs and the policy anew. Returns how many envs there are, and of what kind."""
+        self.close()
+        torch.set_num_threads(1)
+        for seed_fn in (random.seed, np.random.seed, torch.manual_seed):
+            seed_fn(seed)
+        policy, envs = pickle.loads(pickled).train(), envs_fn()
+        if isinstance(envs, gym.vector.VectorEnv):
+            envs.reset(seed=seed)
+        else:
+            envs.seed(derive_seeds(seed, "train", len(envs)))
+        self._outbox = Outbox(envs.num_envs if hasattr(envs, "num_envs") else len(envs))
+        self._collector = Collector(policy, envs, self._outbox, None, noise)  # type: ignore[arg-type]
+        self._collector._annotates = False  # the learner's bonus sees every worker's steps
+        self._weights = None
+        return self._collector.env_num, self._outbox.origin
+
+    def play(self, steps: int, weights: list[Any], eps: Any, at_random: bool) -> Delivery | None:
+        """`weights` holds a reference, so that they are fetched only if they are new."""
+        if (collector := self._collector) is None:
+            return None
+        policy: Any = collector.policy
+        if weights != self._weights:
+            arrays = ray.get(weights[0]).items()
+            policy.load_state_dict({key: torch.tensor(one) for key, one in arrays}, strict=False)
+            self._weights = weights
+        if eps is not None:
+            policy.set_eps(eps)
+        collector.reset_stat()
+        with torch.no_grad():
+            outcome = collector._play(policy, steps, random=at_random)
+        seconds = collector._acting.seconds, collector._emulating.seconds
+        return Delivery(self._outbox.take(), outcome, *seconds)
+
+    def close(self) -> None:
+        if self._collector is not None:
+            self._collector.env.close()
+        self._collector = None
+
+
+def acting_weights(policy: BasePolicy) -> dict[str, np.ndarray]:
+    idle = tuple(f"{name}." for name in policy._idle_modules())
+    weights = policy.state_dict().items()
+    return {key: one.cpu().numpy() for key, one in weights if not key.startswith(idle)}
+
+
+def pickled_for_workers(policy: BasePolicy) -> bytes:
+    """A copy for the CPU without optimisers, whose generators are seeded where it is loaded."""
+    twin = copy.deepcopy(policy).cpu()
+    for module in twin.modules():
+        if vars(module).get("device") is not None:
+            vars(module)["device"] = "cpu"
+    _Pickler(file := io.BytesIO()).dump(twin)
+    return file.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, np.random.Generator):  # or every worker would explore alike
+            return new_generator, ()
+        if isinstance(obj, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler):
+            return type(None), ()
+        if isinstance(obj, torch.Tensor) and not obj.is_cpu:
+            return obj.detach().cpu().__reduce_ex__(self.proto)
+        return super().reducer_override(obj)

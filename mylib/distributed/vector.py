@@ -1,0 +1,69 @@
+"""A vector env whose envs are Ray actors."""
+
+import pickle
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import ray
+from ray.exceptions import GetTimeoutError, RayError
+
+from mylib.core.errors import WorkerError
+from mylib.distributed.cluster import start_actor
+from mylib.env.vector import BaseVectorEnv, EnvFn
+from mylib.env.worker import CLOSE_SECONDS, START_SECONDS, MessageHost, result_of
+
+
+class RayVectorEnv(BaseVectorEnv):
+    """`SubprocVectorEnv` on a cluster. It calls `connect`, if you have not.
+
+    Args:
+        max_silence: the seconds that an env may take to answer, or None for no limit.
+        ray_options: for each actor, such as `{"num_cpus": 1}`.
+    """
+
+    def __init__(
+        self,
+        env_fns: Sequence[EnvFn],
+        wait_num: int | None = None,
+        timeout: float | None = None,
+        *,
+        max_silence: float | None = 300.0,
+        ray_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        def worker_fn(env_fn: EnvFn, index: int) -> _RayWorker:
+            return _RayWorker(start_actor(MessageHost, ray_options, env_fn), index, max_silence)
+
+        super().__init__(env_fns, worker_fn, wait_num, timeout)
+
+
+class _RayWorker:
+    def __init__(self, actor: Any, index: int, max_silence: float | None) -> None:
+        self._actor, self._index, self.max_silence = actor, index, max_silence
+        self.send("journal")  # its answer says that the env was made
+        self._limit = max_silence and max(max_silence, START_SECONDS)
+
+    def send(self, command: str, *args: Any) -> None:
+        self._answer: Any = self._actor.answer.remote(cloudpickle.dumps((command, args)))
+        self._limit = self.max_silence
+
+    def receive(self) -> Any:
+        try:
+            return result_of(self._index, *pickle.loads(ray.get(self._answer, timeout=self._limit)))
+        except GetTimeoutError:
+            ray.kill(self._actor)
+            cause = f"was silent for {self._limit:g} s; raise max_silence if it is only slow"
+        except RayError as error:
+            cause = f"died: {error}"
+        raise WorkerError(f"the worker of env {self._index} {cause}")
+
+    def poll(self) -> bool:
+        return bool(ray.wait([self._answer], timeout=0)[0])
+
+    @staticmethod
+    def close_all(workers: Sequence["_RayWorker"]) -> None:
+        if ray.is_initialized():
+            closing = [worker._actor.close.remote() for worker in workers]
+            ray.wait(closing, num_returns=len(closing), timeout=CLOSE_SECONDS)
+            for worker in workers:
+                ray.kill(worker._actor)
