@@ -14,7 +14,7 @@ def to_numpy(x: Any) -> Any:
     if isinstance(x, np.ndarray):
         return x
     if isinstance(x, torch.Tensor):
-        return tree.as_array(x)
+        return x if torch.compiler.is_exporting() else tree.as_array(x)  # it has no values yet
     x = Batch(value=x).value
     if isinstance(x, Batch):
         x = Batch(tree.map_leaves(lambda leaf: leaf, x))

@@ -77,7 +77,7 @@ def stack(values: Sequence[Any], axis: int = 0, warn: bool = False) -> Any:
     if len(nodes) == len(present):
         keys = dict.fromkeys(key for node in nodes for key in node)
         return {key: stack([part.get(key, {}) for part in parts], axis, warn) for key in keys}
-    if nodes or len({tuple(part.shape) for part in present}) > 1:
+    if nodes or any(part.shape != present[0].shape for part in present):
         if warn:
             warnings.warn("Stacking values of unequal shapes gives an object array.", stacklevel=2)
         return object_array([None if _is_absent(p) else v for p, v in zip(parts, values)])

@@ -58,7 +58,8 @@ def choice_counts(space: spaces.Space[Any] | None) -> list[int]:
 
 
 def require_legal_action(mask: np.ndarray) -> None:
-    if not np.any(mask, axis=-1).all():
+    # Anything else is being traced for export, and has no values.
+    if isinstance(mask, np.ndarray) and not mask.any(-1).all():
         raise UsageError("the action mask allows no action in a state that is not terminal")
 
 

@@ -41,7 +41,7 @@ class DeepMindAtari(gym.Wrapper[Any, Any, Any, Any]):
             playing = self._restart(seed, options) and self._fire()
             seed = None
         self._between_lives = False
-        self._stack[0] = self._frame()
+        self._stack[0] = frame_of(self._screens, self._options)
         return self._options.observe(self._stack)[0], self._info
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, Info]:
@@ -52,7 +52,7 @@ class DeepMindAtari(gym.Wrapper[Any, Any, Any, Any]):
         lost_life = self._options.episode_life and 0 < self._info["lives"] < lives
         self._between_lives = lost_life and not over
         self._stack[0, :-1] = self._stack[0, 1:]
-        self._stack[0, -1] = self._frame()
+        self._stack[0, -1] = frame_of(self._screens, self._options)
         return (
             self._options.observe(self._stack)[0],
             float(np.sign(reward)) if self._options.clip_rewards else reward,
@@ -87,9 +87,11 @@ class DeepMindAtari(gym.Wrapper[Any, Any, Any, Any]):
         self._score += total
         return total, terminated, truncated
 
-    def _frame(self) -> np.ndarray:
-        screen = np.maximum(self._screens[0], self._screens[-1])  # sprites flicker
-        return _warp(screen, self._options.frame_size) if self._options.warp_frame else screen
+
+def frame_of(screens: list[np.ndarray], options: Preprocessing) -> np.ndarray:
+    """The frame that stands for a step's last two screens, as sprites flicker."""
+    screen = np.maximum(screens[0], screens[-1])
+    return _warp(screen, options.frame_size) if options.warp_frame else screen
 
 
 def _warp(screen: np.ndarray, size: int = 84) -> np.ndarray:

@@ -27,27 +27,37 @@ class WarpFrames(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
         whole = env.observation_space
         if not is_picture(whole.get("image") if isinstance(whole, spaces.Dict) else whole):
             raise UsageError(f"Only RGB pictures of bytes can be warped, not {whole}.")
+        self._warp = Warp(size, grey, stack)
+        frames = spaces.Box(0, 255, (stack * (1 if grey else 3), size, size), np.uint8)
+        in_dict = isinstance(whole, spaces.Dict)
+        self.observation_space = spaces.Dict({**whole, "image": frames}) if in_dict else frames  # type: ignore[dict-item]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Info]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._warp.reset()
+        return self._warp(obs), info
+
+    def step(self, action: Any) -> Any:
+        obs, *others = self.env.step(action)
+        return self._warp(obs), *others
+
+
+class Warp:
+    """What `WarpFrames` does to each observation."""
+
+    def __init__(self, size: int, grey: bool, stack: int) -> None:
         if not (1 <= size <= _MOST_SIZE and 1 <= stack <= _MOST_STACK):
             raise UsageError(
                 f"A frame's size is from 1 to {_MOST_SIZE} and a stack from 1 to {_MOST_STACK}, "
                 f"got {size} and {stack}."
             )
         self._size, self._grey, self._depth = size, grey, stack
-        frames = spaces.Box(0, 255, (stack * (1 if grey else 3), size, size), np.uint8)
-        in_dict = isinstance(whole, spaces.Dict)
-        self.observation_space = spaces.Dict({**whole, "image": frames}) if in_dict else frames  # type: ignore[dict-item]
+        self.reset()
+
+    def reset(self) -> None:
         self._frames: list[np.ndarray] = []
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Info]:
-        obs, info = self.env.reset(seed=seed, options=options)
-        self._frames = []
-        return self._stacked(obs), info
-
-    def step(self, action: Any) -> Any:
-        obs, *others = self.env.step(action)
-        return self._stacked(obs), *others
-
-    def _stacked(self, obs: Any) -> Any:
+    def __call__(self, obs: Any) -> Any:
         from PIL import Image
 
         picture = Image.fromarray(obs["image"] if isinstance(obs, dict) else obs)

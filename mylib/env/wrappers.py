@@ -67,10 +67,11 @@ class VectorEnvNormObs(VectorEnvWrapper):
         return self.obs_rms.norm(obs)
 
 
-class MaskFromInfo(gym.Wrapper[Any, Any, Any, Any]):
+class MaskFromInfo(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """Moves an env's action mask from `info[key]` to where policies look: `{"obs", "mask"}`."""
 
     def __init__(self, env: gym.Env[Any, Any], key: str = "action_mask") -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, key=key)
         super().__init__(env)
         if not isinstance(actions := env.action_space, spaces.Discrete):
             raise UsageError(f"An action mask needs Discrete actions, but these are {actions}.")
@@ -80,17 +81,18 @@ class MaskFromInfo(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Info]:
         obs, info = self.env.reset(seed=seed, options=options)
-        return self._with_mask(obs, info), info
+        return with_mask(obs, info, self._key, self._count), info
 
     def step(self, action: Any) -> Any:
         obs, rew, terminated, truncated, info = self.env.step(action)
         masks = {self._key: np.zeros(self._count), **info} if terminated else info
-        return self._with_mask(obs, masks), rew, terminated, truncated, info
+        return with_mask(obs, masks, self._key, self._count), rew, terminated, truncated, info
 
-    def _with_mask(self, obs: Any, info: Info) -> dict[str, Any]:
-        if np.shape(info.get(self._key, ())) != (self._count,):
-            raise UsageError(
-                f"The env's info has no mask of {self._count} actions under {self._key!r}. "
-                f"Its keys are {list(info)}."
-            )
-        return {"obs": obs, "mask": np.not_equal(info[self._key], 0).astype(np.int8)}
+
+def with_mask(obs: Any, info: Info, key: str, count: int) -> dict[str, Any]:
+    if np.shape(info.get(key, ())) != (count,):
+        raise UsageError(
+            f"The env's info has no mask of {count} actions under {key!r}. "
+            f"Its keys are {list(info)}."
+        )
+    return {"obs": obs, "mask": np.not_equal(info[key], 0).astype(np.int8)}

@@ -57,7 +57,7 @@ class MLP(nn.Module):
     def forward(self, obs: Any) -> Tensor:
         x = torch.as_tensor(obs, dtype=torch.float32, device=self.device)
         if self.flatten_input and x.ndim != 2:
-            x = x.reshape(len(x), -1)
+            x = x.reshape(x.shape[0], -1)
         layers = plain_layers(self.model)
         return self.model(x) if layers is None else activations(layers, x)[-1]
 
@@ -132,7 +132,7 @@ class Net(nn.Module):
         return (x.softmax(-1) if self.softmax else x), state
 
     def _by_action(self, x: Tensor) -> Tensor:
-        return x.view(len(x), -1, self.num_atoms) if self.num_atoms > 1 else x
+        return x.view(x.shape[0], -1, self.num_atoms) if self.num_atoms > 1 else x
 
 
 class Recurrent(nn.Module):

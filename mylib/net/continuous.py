@@ -113,4 +113,4 @@ class Critic(nn.Module):
             obs, _ = net._encoder(obs)
         inputs = [obs] if act is None else [obs, act]
         tensors = (torch.as_tensor(x, dtype=torch.float32, device=self.device) for x in inputs)
-        return self.last(net(torch.cat([x.reshape(len(x), -1) for x in tensors], 1))[0])
+        return self.last(net(torch.cat([x.reshape(x.shape[0], -1) for x in tensors], 1))[0])

@@ -61,7 +61,9 @@ def make_encoder(space: spaces.Space[Any], scale_bytes: bool = True) -> Encoder:
     """
     if isinstance(space, spaces.Dict) and space.spaces.keys() >= {"obs", "mask"}:
         space = space["obs"]  # which is all that a policy passes on
-    return _encoder(space, scale_bytes, ("obs",))
+    encoder = _encoder(space, scale_bytes, ("obs",))
+    vars(encoder)["_made_with"] = {"space": space, "scale_bytes": scale_bytes}  # for `load_agent`
+    return encoder
 
 
 class Vector(Encoder):
@@ -108,12 +110,12 @@ class _OneHot(Encoder):
             self.register_buffer(name, torch.tensor(values.ravel()).long(), persistent=False)
 
     def encode(self, obs: Any) -> Tensor:
-        classes = self._tensor(obs, self.shape).long().reshape(len(obs), -1) - self.start
+        classes = self._tensor(obs, self.shape).long().reshape(-1, len(self.start)) - self.start
         can_look = classes.is_cpu and not torch.compiler.is_compiling()
         if can_look and ((classes < 0) | (classes >= self.counts)).any():
             raise UsageError("an observation lies outside the discrete space that its env declares")
         places = classes + (self.counts.cumsum(0) - self.counts)
-        return self._here.new_zeros(len(obs), self.output_dim).scatter_(1, places, 1)
+        return self._here.new_zeros(places.shape[0], self.output_dim).scatter_(1, places, 1)
 
 
 class _Convolved(Encoder):

@@ -47,7 +47,7 @@ class ImplicitQuantileNetwork(nn.Module):
     ) -> tuple[tuple[Tensor, Tensor], Any]:
         """`(quantiles, fractions), state`. The fractions come from `rng`, or else from torch's."""
         features, state = self.preprocess(obs, state=kwargs.get("state"))
-        shape = (len(features), sample_size)
+        shape = (features.shape[0], sample_size)
         if rng is None:
             taus = torch.rand(shape, dtype=features.dtype, device=features.device)
         else:

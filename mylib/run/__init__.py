@@ -18,9 +18,11 @@ from mylib.run.settings import (
     Positive,
     RunSettings,
 )
+from mylib.run.shipping.agent import Agent, load_agent
 from mylib.run.worlds import WorldSettings
 
 __all__ = [
+    "Agent",
     "AtariDQNSettings",
     "BonusSettings",
     "DQNSettings",
@@ -37,6 +39,7 @@ __all__ = [
     "RunSettings",
     "WorldSettings",
     "check_picture_path",
+    "load_agent",
     "make_run_directory",
     "parse_settings",
     "run_script",

@@ -19,7 +19,6 @@ CONFIG_NAME = "config.json"
 RESULT_NAME = "result.json"
 FORMAT = 1  # of the run directory
 
-_MAX_BYTES = 2**20
 _PACKAGES = ("torch", "numpy", "gymnasium", "ale-py")
 
 
@@ -42,11 +41,11 @@ def write_config(directory: Path, settings: RunSettings, algorithm: str) -> None
     )
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """A run's config.json or result.json, if it has a format that this version knows."""
+def read_json(path: Path, most_mib: int = 1) -> dict[str, Any]:
+    """One of a run's JSON files, if it has a format that this version knows."""
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError("it is larger than 1 MiB")
+        if path.stat().st_size > most_mib * 2**20:
+            raise ValueError(f"it is larger than {most_mib} MiB")
         content = json.loads(path.read_bytes(), object_pairs_hook=_unique_keys)
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"Cannot read {path} as a run's file: {error}") from error

@@ -37,6 +37,8 @@ from mylib.run.grids import MiniGridSettings
 from mylib.run.logs import open_logger
 from mylib.run.recording import Recording
 from mylib.run.settings import OfflineSettings, RunSettings
+from mylib.run.shipping.blueprint import recording
+from mylib.run.shipping.manifest import AGENT_NAME, describe_policy, write_manifest
 from mylib.run.visits import draw_visits
 from mylib.run.weights import WEIGHTS_NAME, load_weights, save_weights
 from mylib.trainer import Checkpoints, test_episode
@@ -93,6 +95,8 @@ class Run:
         torch.manual_seed(settings.seed)
         self._cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(settings.threads or min(torch.get_num_threads(), usable_cores()))
+        self._assembly = self._cleanup.enter_context(ExitStack())
+        self._calls = self._assembly.enter_context(recording())
         return self
 
     def __exit__(
@@ -150,6 +154,7 @@ class Run:
         `env_fn(render_mode=...)` makes one test env, for `--render` and `--record`.
         """
         settings, self._env_fn = self._settings, env_fn
+        self._assembly.close()
         if settings.resume_path and not self.resumes:
             load_weights(policy, settings.resume_path)
         if settings.compile:
@@ -158,6 +163,7 @@ class Run:
         if settings.watch:
             print(f"Watching {where}; weights from {settings.resume_path}", flush=True)
             return
+        self._description = describe_policy(policy, self._calls)
         parts = (self._subject, self._algorithm, settings.seed)
         checkpoints = self._checkpoints or self._lock(make_run_directory(settings.logdir, *parts))
         self.directory = folder = checkpoints.folder
@@ -207,6 +213,8 @@ class Run:
     def train(self, trainer: Trainer) -> None:
         """Run `trainer`, then evaluate the saved policy on episodes that did not choose it."""
         self._trainer, trainer.checkpoints = trainer, self._checkpoints
+        if self.directory and not self.resumes:
+            self._write_manifest(trainer)
         self._cleanup.enter_context(self._interrupts.deferred())
         for _ in trainer:
             if trainer.test_collector is None:
@@ -297,6 +305,7 @@ class Run:
         write_json(self._file(RESULT_NAME), self.result)
         if trainer is None:
             return
+        self._write_manifest(trainer)  # an env's normaliser has moved
         if not tested:  # with nothing to choose by, the latest weights are the best guess
             self.save_best(trainer.policy)
         if final:
@@ -309,6 +318,11 @@ class Run:
             draw_losses(epochs, self._file("curve.png"), title)
         self.result["seconds"] = round(self._clock.total(), 1)
         write_json(self._file(RESULT_NAME), self.result)
+
+    def _write_manifest(self, trainer: Trainer) -> None:
+        source: Any = trainer.test_collector or trainer.train_collector or trainer
+        seen = source if isinstance(source, Collector) else source.buffer.origin
+        write_manifest(self._file(AGENT_NAME), self._description, seen)
 
     def _ending(self, error: BaseException | None) -> str:
         trainer = self._trainer

@@ -76,7 +76,7 @@ def test_what_a_run_leaves_behind(tmp_path, capsys):
     assert lines[0] == f"Training dqn on CartPole-v1, seed 0, cpu; results go to {run}"
     assert {path.name.split(".")[0] for path in run.glob("[!.]*")} == {
         *("config", "curve", "episodes", "events", "policy", "result"),
-        *("checkpoint-000001", "checkpoint-000002"),
+        *("agent", "checkpoint-000001", "checkpoint-000002"),
     }
     result, finals = result_of(run), [float(row["return"]) for row in episodes_of(run, "final")]
     assert (result["env_step"], result["ended_by"], len(finals)) == (200, "epochs", 10)

@@ -122,7 +122,7 @@ class DDPGPolicy(BasePolicy):
         """As the space's own samples are, so that the buffer holds random actions alike."""
         shape = getattr(self.action_space, "shape", None)
         if shape is not None and act.shape[1:] != shape and act.shape[1:].numel() == np.prod(shape):
-            return act.reshape(len(act), *shape)
+            return act.reshape(act.shape[0], *shape)
         return act
 
     def _critic_loss(self, critic: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:

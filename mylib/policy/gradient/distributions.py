@@ -34,7 +34,7 @@ class Choices:
         logits, self._shape = masked(logits, mask), shape
         self._parts = [logits] if len(counts) == 1 else logits.split(counts, 1)
         self._normalized: list[Tensor] = []
-        if mask is not None and len(counts) > 1:
+        if isinstance(mask, np.ndarray) and len(counts) > 1:
             for part in np.split(mask, np.cumsum(counts)[:-1], 1):
                 require_legal_action(part)
 

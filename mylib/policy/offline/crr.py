@@ -86,9 +86,8 @@ class DiscreteCRRPolicy(BasePolicy):
         scores = to_numpy(logits)
         if self.training or not self._deterministic_eval:
             scores = scores + self._rng.gumbel(size=scores.shape)
-        return Batch(
-            logits=logits, act=scores.argmax(1), state=state, dist=Categorical(None, logits)
-        )
+        dist = Categorical(logits=logits, validate_args=not torch.compiler.is_compiling())
+        return Batch(logits=logits, act=scores.argmax(1), state=state, dist=dist)
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         return self.compute_nstep_return(batch, buffer, indices, self._target_q, self._gamma)

@@ -37,7 +37,7 @@ class ImitationPolicy(BasePolicy):
         logits, state = self.model(features, state=state, info=info_of(batch))
         logits = masked(logits, mask)
         shape = getattr(self.action_space, "shape", ())
-        act = logits.argmax(1) if is_discrete else logits.reshape(len(logits), *shape)
+        act = logits.argmax(1) if is_discrete else logits.reshape(logits.shape[0], *shape)
         return Batch(logits=logits, act=act, state=state)
 
     def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""A run's agent, for use without its training script."""
