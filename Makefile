@@ -7,7 +7,7 @@ RECORDING := log/pong-expert.hdf5
 # Lists the result.json of each Pong run that reached its goal.
 EXPERTS := grep -ls '"ended_by": "goal"' log/$(PONG)/qrdqn/*/*/result.json
 
-.PHONY: pong offline cartpole test lint learning bench
+.PHONY: pong offline cartpole test lint docs learning bench
 
 pong: $(INSTALLED)
 	$(BIN)/python examples/atari/atari_qrdqn.py --task $(PONG)
@@ -32,6 +32,13 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/docs-installed
+	$(BIN)/mkdocs build --strict
+
+.venv/docs-installed: $(INSTALLED)
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[docs]"
+	touch $@
 
 learning: $(INSTALLED)
 	$(BIN)/python -m pytest benchmark -m learning

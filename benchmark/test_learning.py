@@ -94,6 +94,12 @@ def test_the_other_methods_on_pong(over_seeds, algo):
     assert result["final_reward"] >= 18
 
 
+def test_remote_collectors_win_pong(over_seeds):
+    pytest.importorskip("ray")
+    (result,) = over_seeds("distributed/atari_apex.py", seeds=[0])
+    assert result["final_reward"] >= 18
+
+
 def test_breakout_passes_the_human_score(over_seeds):
     flags = ("--task", "BreakoutNoFrameskip-v4", "--stop-reward", 40, "--max-minutes", 30)
     (result,) = over_seeds("atari/atari_qrdqn.py", *flags, seeds=[1])

@@ -1,9 +1,13 @@
+import ast
 import re
+import shutil
+import sys
+from importlib import import_module
 
 import pytest
 from toys import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def snippets(page):
@@ -13,7 +17,13 @@ def snippets(page):
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(snippets(page)), str(page), "exec"), {"__name__": __name__})
+    shutil.copytree(ROOT / "test/files/agent-format-1", "runs/cartpole")
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    try:
+        exec(compile("\n".join(snippets(page)), str(page), "exec"), {"__name__": "__main__"})
+    finally:
+        if "ray" in sys.modules:
+            sys.modules["ray"].shutdown()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -25,3 +35,23 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
             assert anchor in slugs
+
+
+@pytest.mark.parametrize(("page", "most"), [("own-algorithm.md", 40), ("own-bonus.md", 30)])
+def test_an_extension_is_short(page, most):
+    assert snippets(ROOT / "docs/how-to" / page)[0].count("\n") < most
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_snippets_use_only_public_names(page):
+    for node in ast.walk(ast.parse("\n".join(snippets(page)))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("mylib."):
+            assert {name.name for name in node.names} <= set(import_module(node.module).__all__)
+        assert not re.match("_[a-z]", getattr(node, "attr", ""))
+
+
+def test_the_manual_lists_every_page_and_example():
+    contents = (ROOT / "mkdocs.yml").read_text()
+    assert all(page.relative_to(ROOT / "docs").as_posix() in contents for page in PAGES[1:])
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    assert all(script.name in text for script in ROOT.glob("examples/*/*.py"))

@@ -9,20 +9,13 @@ from typing import Any, Literal
 import gymnasium as gym
 import torch
 
+from mylib import policy as policies
 from mylib.core import UsageError
 from mylib.data import Collector
 from mylib.env import DummyVectorEnv
 from mylib.net import continuous, discrete
 from mylib.net.common import Net
 from mylib.net.encoders import Standardize, make_encoder
-from mylib.policy import (
-    BasePolicy,
-    DiscreteBCQPolicy,
-    DiscreteCQLPolicy,
-    DiscreteCRRPolicy,
-    ImitationPolicy,
-    TD3BCPolicy,
-)
 from mylib.run import (
     Fraction,
     GymSettings,
@@ -65,7 +58,7 @@ PENDULUM = dict(hidden_sizes=(64, 64), gamma=0.98, tau=0.02, alpha=50.0, epoch=1
 RECIPES = {"CartPole-v1": CARTPOLE, "Pendulum-v1": PENDULUM}
 
 
-def continuous_policy(cfg: Settings, observations: Any, actions: Any, buffer: Any) -> BasePolicy:
+def continuous_policy(cfg: Settings, observations: Any, actions: Any, buffer: Any) -> Any:
     if cfg.algo not in ("bc", "td3bc"):
         raise UsageError(f"These actions are from {actions}, so use --algo td3bc or bc.")
 
@@ -80,24 +73,23 @@ def continuous_policy(cfg: Settings, observations: Any, actions: Any, buffer: An
 
     actor = with_optim(continuous.Actor(mlp(), actions.shape, device=cfg.device))
     if cfg.algo == "bc":
-        return ImitationPolicy(*actor, action_space=actions, action_scaling=True)
+        return policies.ImitationPolicy(*actor, action_space=actions, action_scaling=True)
     first, second = (
         with_optim(continuous.Critic(mlp(action_shape=actions.shape, concat=True), (), cfg.device))
         for _ in range(2)
     )
     own: dict = dict(alpha=cfg.alpha, estimation_step=cfg.n_step, action_space=actions)
-    return TD3BCPolicy(*actor, *first, *second, cfg.tau, cfg.gamma, **own)
+    return policies.TD3BCPolicy(*actor, *first, *second, cfg.tau, cfg.gamma, **own)
 
 
-def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
+def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> Any:
     if not isinstance(actions, gym.spaces.Discrete) or cfg.algo == "td3bc":
         raise UsageError(f"--algo {cfg.algo} cannot learn actions that are from {actions}.")
     count = int(actions.n)
 
     def mlp(outputs: int = 0, **options: Any) -> Net:
-        return Net(
-            make_encoder(observations), outputs, cfg.hidden_sizes, device=cfg.device, **options
-        )
+        encoder = make_encoder(observations)
+        return Net(encoder, outputs, cfg.hidden_sizes, device=cfg.device, **options)
 
     net = mlp(count, num_atoms=cfg.num_quantiles if cfg.algo == "cql" else 1)
     nets = torch.nn.ModuleList([net])
@@ -107,18 +99,18 @@ def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolic
         nets.append(discrete.Critic(mlp(), last_size=count, device=cfg.device))
     optim = torch.optim.Adam(nets.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
     if cfg.algo == "bc":
-        return ImitationPolicy(net, optim, action_space=actions)
+        return policies.ImitationPolicy(net, optim, action_space=actions)
     shared: dict = dict(discount_factor=cfg.gamma, target_update_freq=cfg.target_update_freq)
     shared["action_space"] = actions
     if cfg.algo == "crr":
         own: dict = dict(beta=cfg.beta, min_q_weight=cfg.min_q_weight, deterministic_eval=True)
-        return DiscreteCRRPolicy(net, nets[1], optim, **shared, **own)
+        return policies.DiscreteCRRPolicy(net, nets[1], optim, **shared, **own)
     shared["estimation_step"] = cfg.n_step
     if cfg.algo == "bcq":
         own = dict(unlikely_action_threshold=cfg.unlikely_action_threshold)
-        return DiscreteBCQPolicy(net, nets[1], optim, **shared, **own)
+        return policies.DiscreteBCQPolicy(net, nets[1], optim, **shared, **own)
     own = dict(num_quantiles=cfg.num_quantiles, min_q_weight=cfg.min_q_weight)
-    return DiscreteCQLPolicy(net, optim, **shared, **own)
+    return policies.DiscreteCQLPolicy(net, optim, **shared, **own)
 
 
 def main(cfg: Settings) -> None:

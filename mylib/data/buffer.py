@@ -11,7 +11,7 @@ import torch
 from mylib.core.errors import UsageError
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import new_generator
-from mylib.data import bulk, sampling, tree, windows
+from mylib.data import bulk, indexing, sampling, tree, windows
 from mylib.data.batch import Batch, wrap
 from mylib.data.origin import Origin, origin_from_json, origin_to_json
 from mylib.data.rows import as_rows
@@ -125,7 +125,7 @@ class ReplayBuffer:
         buffer is left as it was. Returns, for each row: its index, its episode's return and length
         (0 unless the episode just ended), and the index at which that episode began.
         """
-        rings = self._checked_rings([0] if buffer_ids is None else buffer_ids)
+        rings = indexing.checked_rings(self._store, [0] if buffer_ids is None else buffer_ids)
         rows, tensor_paths = as_rows(batch, None if buffer_ids is None else len(rings))
         index = self._store.write(rings, rows)
         self._tensor_paths |= tensor_paths
@@ -154,11 +154,7 @@ class ReplayBuffer:
         These are arrays or h5py datasets of equal length. Tianshou's older order
         `obs, act, rew, done, obs_next` is accepted too.
         """
-        older = len(others) + len(named) == 2
-        keys = ("done", "obs_next") if older else ("terminated", "truncated", "done", "obs_next")
-        data = {"obs": obs, "act": act, "rew": rew, **dict(zip(keys, others)), **named}
-        if len(others) + len(named) != len(keys) or not data.keys() >= set(keys):
-            raise TypeError("from_data takes obs, act, rew, terminated, truncated, done, obs_next")
+        data = {"obs": obs, "act": act, "rew": rew, **bulk.named_endings(others, named)}
         buffer = ReplayBuffer(len(obs)) if issubclass(cls, VectorReplayBuffer) else cls(len(obs))
         buffer._extend(bulk.chunks_of_arrays(data))
         return buffer
@@ -244,17 +240,11 @@ class ReplayBuffer:
 
     def prev(self, index: Any) -> np.ndarray:
         """The row before, or the same one at the start of an episode or of the stored data."""
-        flat, rings = np.ravel(index).astype(int) % self.maxsize, self._store.rings
-        return rings.shift(flat, -rings.behind(flat, 1, self._store.done)).reshape(np.shape(index))[
-            ()
-        ]
+        return indexing.neighbour(self._store, index, later=False)
 
     def next(self, index: Any) -> np.ndarray:
         """The row after, or the same one at the end of an episode or of the stored data."""
-        flat, rings = np.ravel(index).astype(int) % self.maxsize, self._store.rings
-        return rings.shift(flat, rings.ahead(flat, 1, self._store.done)).reshape(np.shape(index))[
-            ()
-        ]
+        return indexing.neighbour(self._store, index, later=True)
 
     def unfinished_index(self) -> np.ndarray:
         """The newest row of each ring whose episode is still open."""
@@ -352,32 +342,9 @@ class ReplayBuffer:
         return torch.from_numpy(values) if is_own else values
 
     def _checked_index(self, index: Any) -> np.ndarray:
-        rings = self._store.rings
         if isinstance(index, slice) and index == slice(None):
             return self.sample_indices(0)
-        if isinstance(index, slice):
-            return np.sort(self._stored_rows())[index]
-        index = tree.as_array(index) if isinstance(index, torch.Tensor) else np.asarray(index)
-        if index.dtype == bool:
-            index = np.flatnonzero(index)
-        if index.size and index.dtype.kind not in "iu":
-            raise IndexError(f"rows are chosen by integers, got {index!r}")
-        index = index.astype(int, copy=False)
-        if not rings.holds(index).all():
-            if (index < 0).any():  # counts back through the stored rows
-                index = np.where(
-                    index < 0, self._checked_index(np.s_[0:])[index.clip(max=0)], index
-                )
-            if not (held := rings.holds(index)).all():
-                raise IndexError(f"the buffer holds no row {index[~held][0]}")
-        return index
-
-    def _checked_rings(self, buffer_ids: Any) -> np.ndarray:
-        rings = np.asarray(buffer_ids).ravel()
-        ids = rings.tolist()
-        if not ids or min(ids) < 0 or max(ids) >= self.buffer_num or len(set(ids)) < len(ids):
-            raise ValueError(f"expected distinct buffer_ids below {self.buffer_num}, got {ids}")
-        return rings
+        return indexing.checked_rows(self._store, index)
 
     def _snapshot(self) -> dict[str, Any]:
         return {

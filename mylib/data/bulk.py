@@ -48,6 +48,16 @@ def chunks_of_buffer(source: "ReplayBuffer", options: dict[str, Any]) -> Iterato
         yield batch
 
 
+def named_endings(others: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `from_data` after the rewards, in either of Tianshou's orders, by name."""
+    older = len(others) + len(named) == 2
+    keys = ("done", "obs_next") if older else ("terminated", "truncated", "done", "obs_next")
+    given = dict(zip(keys, others)) | named
+    if len(others) + len(named) != len(keys) or given.keys() != set(keys):
+        raise TypeError("from_data takes obs, act, rew, terminated, truncated, done, obs_next")
+    return given
+
+
 def chunks_of_arrays(data: dict[str, Any]) -> Iterator[Batch]:
     """The rows of arrays or h5py datasets, keyed by field."""
     lengths = {key: len(values) for key, values in data.items()}

@@ -115,6 +115,8 @@ class RayCollector(BaseCollector):
     ) -> dict[str, Any]:
         """Store whole batches until they make `n_step` steps, and leave the workers playing.
 
+        Batches that are already queued come first, even with `random`.
+
         Returns:
             What `Collector.collect` does and, as "weights_age", the most steps that were stored
             between a broadcast of the weights and a batch played with them.

@@ -21,6 +21,7 @@ from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
 from mylib.trainer.checkpoints import Checkpoints
 from mylib.trainer.progress import Progress
+from mylib.trainer.summary import summary
 from mylib.trainer.testing import RewardMetric, pooled, test_episode, with_metric
 
 Epoch = tuple[int, dict[str, Any], dict[str, Any]]
@@ -99,7 +100,7 @@ class Trainer(ABC):
         """Train to the end, and return the counts, times and best reward."""
         for _ in self:
             pass
-        return self._result()
+        return summary(self)
 
     def __iter__(self) -> Self:
         return self
@@ -231,7 +232,7 @@ class Trainer(ABC):
         self._history.append(stats)
         if self.checkpoints and not halted:  # or else it has saved the place to go on from
             self.checkpoints._after_epoch(self, is_last=not self._has_work())
-        return self.epoch, stats, self._result()
+        return self.epoch, stats, summary(self)
 
     def _run_steps(self) -> bool:
         """Those of a new epoch, or the rest of a resumed one's. Says if they were halted."""
@@ -355,39 +356,6 @@ class Trainer(ABC):
         parts += [f"{key}={average.get():.3g}" for key, average in shown]
         return ", ".join(parts)
 
-    def _result(self) -> dict[str, Any]:
-        duration = time.perf_counter() - self._began
-        result: dict[str, Any] = {"duration": f"{duration:.2f}s"}
-        training = model = duration
-        if (tester := self.test_collector) is not None:
-            training = model = duration - tester.collect_time
-            result |= {
-                "test_step": tester.collect_step,
-                "test_episode": tester.collect_episode,
-                "test_time": f"{tester.collect_time:.2f}s",
-                "test_speed": _speed(tester.collect_step, tester.collect_time),
-                "best_reward": self.best_reward,
-                "best_result": f"{self.best_reward:.2f} ± {self.best_reward_std:.2f}",
-            }
-        if (player := self.train_collector) is not None:
-            model -= player.collect_time - self._seconds_overlapped()
-            result |= {
-                "train_step": player.collect_step,
-                "train_episode": player.collect_episode,
-                "train_time/collector": f"{player.collect_time:.2f}s",
-                "train_time/emulator": f"{player._emulating.seconds:.2f}s",
-                "train_time/acting": f"{player._acting.seconds:.2f}s",
-                "train_speed": _speed(player.collect_step, training),
-            }
-        if self.checkpoints:
-            result["checkpoint_time"] = f"{self.checkpoints._seconds_saving:.2f}s"
-        learning = self.policy._learning.seconds + self.policy._learning_ahead.seconds
-        return result | {
-            "train_time/model": f"{max(model, 0):.2f}s",
-            "train_time/sampling": f"{self.policy._sampling.seconds:.2f}s",
-            "train_time/learning": f"{learning:.2f}s",
-        }
-
     def _seconds_overlapped(self) -> float:
         """The part of the collector's time during which the model was learning too."""
         return 0.0
@@ -397,7 +365,3 @@ def require_positive(**counts: float) -> None:
     for name, count in counts.items():
         if not count > 0:
             raise UsageError(f"{name} must be positive, got {count}")
-
-
-def _speed(steps: int, seconds: float) -> str:
-    return f"{steps / seconds if seconds > 0 else 0:.2f} step/s"

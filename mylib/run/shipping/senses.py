@@ -20,7 +20,7 @@ class Senses:
         self._mask = steps.get("mask") and (steps["mask"]["key"], int(actions.n))
         self._seen = space["obs"] if self._mask else space
         self._warp = Warp(**steps["warp"]) if "warp" in steps else None
-        self._atari, shape = None, getattr(self._seen, "shape", None) or ()
+        self._atari, shape = None, list(getattr(self._seen, "shape", None) or ())
         if steps.get("atari") and len(shape) == 3 and shape[1] == shape[2]:
             scale = self._seen.dtype != np.uint8
             self._atari = Preprocessing(frame_stack=shape[0], scale=scale, frame_size=shape[1])
@@ -63,5 +63,5 @@ class Senses:
 
 
 def _picture_shape(holder: Any) -> tuple[int, ...]:
-    picture = holder.get("image") if isinstance(holder, dict | spaces.Dict) else holder
+    picture: Any = holder.get("image") if isinstance(holder, dict | spaces.Dict) else holder
     return np.shape(picture)

@@ -1,0 +1,67 @@
+site_name: mylib
+use_directory_urls: false  # so that the pages open from disk
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            filters: ["!^_", "^__init__$"]
+            merge_init_into_class: true
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_source: false
+nav:
+  - Start:
+      - index.md
+      - concepts.md
+      - examples.md
+      - tianshou.md
+  - Methods:
+      - algorithms.md
+      - on-policy.md
+      - offline.md
+      - exploration.md
+      - lwm.md
+      - tabular.md
+  - Envs:
+      - atari.md
+      - minigrid.md
+      - volumes.md
+  - Runs:
+      - resuming.md
+      - shipping.md
+      - distributed.md
+      - reports.md
+  - How to:
+      - how-to/own-env.md
+      - how-to/own-algorithm.md
+      - how-to/own-bonus.md
+  - Facts:
+      - results.md
+      - performance.md
+      - file-format.md
+      - limits.md
+  - Project:
+      - architecture.md
+      - contributing.md
+  - Reference:
+      - reference/data.md
+      - reference/env.md
+      - reference/policy.md
+      - reference/net.md
+      - reference/exploration.md
+      - reference/losses.md
+      - reference/trainer.md
+      - reference/logger.md
+      - reference/run.md
+      - reference/distributed.md
+      - reference/tabular.md
+      - reference/core.md
