@@ -2,12 +2,15 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/installed
 
+# Few of the installed modules are ever imported, so each is compiled on first use, and kept.
+unexport PYTHONDONTWRITEBYTECODE
+
 PONG := PongNoFrameskip-v4
 RECORDING := log/pong-expert.hdf5
 # Lists the result.json of each Pong run that reached its goal.
 EXPERTS := grep -ls '"ended_by": "goal"' log/$(PONG)/qrdqn/*/*/result.json
 
-.PHONY: pong offline cartpole test lint docs learning bench
+.PHONY: pong offline cartpole test pytest lint docs learning bench
 
 pong: $(INSTALLED)
 	$(BIN)/python examples/atari/atari_qrdqn.py --task $(PONG)
@@ -24,7 +27,10 @@ $(RECORDING): | $(INSTALLED)
 cartpole: $(INSTALLED)
 	$(BIN)/python examples/classic/classic_dqn.py
 
-test: lint
+test: $(INSTALLED)
+	$(MAKE) --jobs 2 lint pytest
+
+pytest: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(INSTALLED)
@@ -52,5 +58,5 @@ bench: .peers/installed
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@

@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 
@@ -16,6 +17,11 @@ os.environ.update(
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or a tenth of the time goes to searching torch's modules for garbage
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
