@@ -5,6 +5,10 @@ import statistics
 from pathlib import Path
 
 import pytest
+import torch
+
+from mylib.env import make_env, wrap_deepmind
+from mylib.run import load_agent
 
 SEEDS = (0, 1, 2)
 PONG = ("--task", "PongNoFrameskip-v4")
@@ -92,6 +96,23 @@ def test_the_other_methods_on_pong(over_seeds, algo):
     flags = ("--algo", algo, "--stop-reward", 19, "--epoch", 62)  # under 1,000,000 steps
     (result,) = over_seeds("atari/atari_dqn.py", *flags, seeds=[0])
     assert result["final_reward"] >= 18
+
+
+def test_a_loaded_and_an_exported_agent_win_pong_from_raw_screens(pong_file):
+    results = sorted(pong_file.parent.glob("PongNoFrameskip-v4/qrdqn/*/*/result.json"))
+    agent = load_agent(next(one for one in results if '"goal"' in one.read_text()).parent)
+    program, score, over = agent.export().module(), 0, False
+    obs, _ = (env := wrap_deepmind("PongNoFrameskip-v4", False, False)).reset(seed=0)
+    while not over:
+        assert program(torch.tensor(obs)[None]).item() == (act := agent.act(obs))
+        obs, _, over, *_ = env.step(act)
+    (obs, _), over = (env := make_env("PongNoFrameskip-v4")).reset(seed=0), False
+    agent.reset()
+    while not over:
+        obs, reward, over, *_ = env.step(agent.act(obs))
+        score += reward
+    print(f"From raw screens it scored {score}")
+    assert score >= 15
 
 
 def test_remote_collectors_win_pong(over_seeds):

@@ -37,7 +37,7 @@ from mylib.run.grids import MiniGridSettings
 from mylib.run.logs import open_logger
 from mylib.run.recording import Recording
 from mylib.run.settings import OfflineSettings, RunSettings
-from mylib.run.shipping.blueprint import recording
+from mylib.run.shipping.blueprint import Calls, recording
 from mylib.run.shipping.manifest import AGENT_NAME, describe_policy, write_manifest
 from mylib.run.visits import draw_visits
 from mylib.run.weights import WEIGHTS_NAME, load_weights, save_weights
@@ -71,6 +71,8 @@ class Run:
         self._settings, self._algorithm = settings, algorithm
         self._clock = Clock(settings)
         self._cleanup = ExitStack()
+        self._assembly = ExitStack()  # until `start`, how the policy is made is noted in `_calls`
+        self._calls: Calls = {}
         self._interrupts = Interrupts()
         self._trainer: Trainer | None = None
         self._subject = settings.task
@@ -95,8 +97,7 @@ class Run:
         torch.manual_seed(settings.seed)
         self._cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(settings.threads or min(torch.get_num_threads(), usable_cores()))
-        self._assembly = self._cleanup.enter_context(ExitStack())
-        self._calls = self._assembly.enter_context(recording())
+        self._calls = self._cleanup.enter_context(self._assembly).enter_context(recording())
         return self
 
     def __exit__(

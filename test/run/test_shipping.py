@@ -209,3 +209,10 @@ def test_a_damaged_or_newer_description_is_refused(tmp_path, edit, message):
         assert load_agent(file.parent).act(np.zeros(4)) in (0, 1)
     with pytest.raises(UsageError, match="There is no"):
         load_agent(tmp_path)
+
+
+def test_a_policy_that_cannot_be_made_again_still_trains(tmp_path, monkeypatch):
+    monkeypatch.setattr("mylib.run.shipping.blueprint.build", lambda *_: 1 / 0)
+    own_run(tmp_path, cartpole)
+    with pytest.raises(UsageError, match=r"ZeroDivisionError.*policy="):
+        load_agent(tmp_path)

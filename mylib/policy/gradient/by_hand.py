@@ -17,7 +17,7 @@ from mylib.net.plain import layers_of, parts_of
 if TYPE_CHECKING:
     from mylib.policy.gradient.ppo import PPOPolicy
 
-_REPLACED = ("forward", "_losses", "_total", "_step", "_dist_and_values", "_distribution")
+_REPLACED = ("forward", "_losses", "_total", "_step", "_dist_and_values", "_dist", "_values")
 
 
 def networks_of(policy: "PPOPolicy") -> tuple[list[Dense], list[Dense]] | None:
@@ -28,7 +28,7 @@ def networks_of(policy: "PPOPolicy") -> tuple[list[Dense], list[Dense]] | None:
         and not (policy._dual_clip or policy._value_clip)
         and policy._bonus_discount is None
         and policy._compile_options is None
-        and is_stock(policy, *_REPLACED)
+        and is_stock(policy, "_distribution", *_REPLACED)
         and not has_hooks(policy)
         and not torch.is_autocast_enabled("cpu")
     )

@@ -15,7 +15,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
+from mylib.core import MultipleLRSchedulers
 from mylib.core.overrides import has_hooks
 from mylib.env.space_json import space_from_json, space_to_json
 from mylib.exploration import BaseNoise
@@ -26,7 +29,7 @@ Blueprint = list[dict[str, Any]]  # calls, each of which may use the results of 
 
 _NETS = ("atari", "common", "continuous", "discrete", "encoders", "memory", "recurrent", "volume")
 _LAYERS = ("Linear", "LayerNorm", "BatchNorm1d", "Identity", *nn.modules.activation.__all__)
-_ONLY_FOR_TRAINING = (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, BaseNoise)
+_ONLY_FOR_TRAINING = (Optimizer, LRScheduler, MultipleLRSchedulers, BaseNoise)
 
 
 class NotDescribable(Exception):
@@ -92,7 +95,11 @@ def describe(policy: nn.Module, calls: Calls) -> Blueprint:
         return names[kind]
 
     plain(policy)
-    if any(map(has_hooks, policy.modules())) or repr(build(blueprint, "cpu")) != repr(policy):
+    try:
+        twin = build(blueprint, "cpu")
+    except Exception as error:  # which must not keep the run from training
+        raise NotDescribable(f"one that fails with {error!r:.200}") from error
+    if any(map(has_hooks, policy.modules())) or repr(twin) != repr(policy):
         raise NotDescribable("a network that was changed after it was made")
     return blueprint
 
