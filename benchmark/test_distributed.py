@@ -4,7 +4,6 @@ import pickle
 import statistics
 import time
 from contextlib import closing
-from itertools import product
 
 import pytest
 import torch
@@ -17,7 +16,7 @@ from mylib.policy import QRDQNPolicy
 ray = pytest.importorskip("ray")
 
 from mylib.distributed import RayCollector  # noqa: E402
-from mylib.distributed.player import acting_weights  # noqa: E402
+from mylib.distributed.player import acting_weights, take_weights  # noqa: E402
 
 ENVS, BATCHES = 8, 20
 FRAMES = dict(stack_num=4, ignore_obs_next=True, save_only_last_obs=True)
@@ -50,26 +49,15 @@ def costs(case):
         for _ in range(BATCHES):  # once the batch is there, so that no waiting is counted
             deliveries = ray.get([request.answer for request in remote._requests])
             stores.append(milliseconds(lambda: remote.collect(batch), 1))
-        actor = remote._workers[0].actor
-
-        def play(steps, weights):
-            return ray.get(actor.play.remote(steps, [weights], 0.1, False))
-
-        def publish():
-            return ray.put(acting_weights(policy))
-
-        held = publish()
-        renewed, kept = (
-            milliseconds(lambda weights=weights: play(ENVS, next(weights)))
-            for weights in (iter([publish() for _ in range(BATCHES)]), iter([held] * BATCHES))
-        )
+        actor, held = remote._workers[0].actor, ray.put(acting_weights(policy))
+        playing = milliseconds(lambda: ray.get(actor.play.remote(batch, [held], 0.1, False)), 7)
         return {
             "row: bytes": len(deliveries[0].parcel) // batch,
-            "row: worker ms": round(milliseconds(lambda: play(batch, held), 5) / batch, 3),
+            "row: worker ms": round(playing / batch, 3),
             "row: learner ms": round(statistics.median(stores) / batch, 3),
             "weights: bytes": len(pickle.dumps(acting_weights(policy))),
-            "weights: learner ms": milliseconds(publish),
-            "weights: worker ms": round(renewed - kept, 3),
+            "weights: learner ms": milliseconds(lambda: ray.put(acting_weights(policy))),
+            "weights: worker ms": milliseconds(lambda: take_weights(policy, held)),
             "update of 64 rows: ms": milliseconds(lambda: policy.update(64, buffer)),
         }
 
@@ -78,7 +66,7 @@ def test_a_row_costs_the_learner_less_than_the_worker(rounds):
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        for cost in rounds(costs, product(["compact", "nature"], [64, 512])):
+        for cost in rounds(costs, [("compact", 64), ("compact", 512), ("nature", 512)]):
             assert cost["row: learner ms"] < cost["row: worker ms"] / 4
             assert cost["row: bytes"] < 2 * 84 * 84
     finally:

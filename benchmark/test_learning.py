@@ -104,7 +104,8 @@ def test_a_loaded_and_an_exported_agent_win_pong_from_raw_screens(pong_file):
     program, score, over = agent.export().module(), 0, False
     obs, _ = (env := wrap_deepmind("PongNoFrameskip-v4", False, False)).reset(seed=0)
     while not over:
-        assert program(torch.tensor(obs)[None]).item() == (act := agent.act(obs))
+        act = agent.act(obs)
+        assert program(torch.tensor(obs)[None]).item() == act
         obs, _, over, *_ = env.step(act)
     (obs, _), over = (env := make_env("PongNoFrameskip-v4")).reset(seed=0), False
     agent.reset()

@@ -61,8 +61,7 @@ class Player:
             return None
         policy: Any = collector.policy
         if weights != self._weights:
-            arrays = ray.get(weights[0]).items()
-            policy.load_state_dict({key: torch.tensor(one) for key, one in arrays}, strict=False)
+            take_weights(policy, weights[0])
             self._weights = weights
         if eps is not None:
             policy.set_eps(eps)
@@ -82,6 +81,11 @@ def acting_weights(policy: BasePolicy) -> dict[str, np.ndarray]:
     idle = tuple(f"{name}." for name in policy._idle_modules())
     weights = policy.state_dict().items()
     return {key: one.cpu().numpy() for key, one in weights if not key.startswith(idle)}
+
+
+def take_weights(policy: BasePolicy, reference: Any) -> None:
+    arrays = ray.get(reference).items()
+    policy.load_state_dict({key: torch.tensor(one) for key, one in arrays}, strict=False)
 
 
 def pickled_for_workers(policy: BasePolicy) -> bytes:
