@@ -20,6 +20,7 @@ from mylib.net.common import Net
 from mylib.net.encoders import make_encoder
 from mylib.policy import DQNPolicy
 from mylib.run import Run, RunSettings, load_agent, parse_settings
+from mylib.run.shipping.export import export
 from mylib.run.shipping.senses import Senses
 from mylib.trainer import OffpolicyTrainer
 
@@ -146,6 +147,14 @@ def test_an_envs_normaliser_comes_along(tmp_path):
     assert wanted != agent.policy.model(obs)[0].argmax(1).tolist()
     assert [agent.act(one) for one in obs] == wanted
     assert agent.export().module()(torch.tensor(obs)).tolist() == wanted
+
+
+def test_exporting_does_not_depend_on_a_drawn_mask(monkeypatch):
+    monkeypatch.setattr(gym.spaces.MultiBinary, "sample", lambda _: np.zeros(2, np.int8))
+    space = gym.spaces.Dict(obs=gym.spaces.Box(0, 1, (3,)), mask=gym.spaces.MultiBinary(2))
+    program = export(DQNPolicy(Net(3, 2), None), space, gym.spaces.Discrete(2), None).module()
+    obs = {"mask": torch.eye(2, dtype=torch.int8), "obs": torch.ones(2, 3)}
+    assert program(obs).tolist() == [0, 1]
 
 
 def test_a_games_pictures_are_warped_and_stacked(tmp_path):

@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -25,6 +26,8 @@ def export(
     rows = intake.obs_rows([copy.deepcopy(observations).sample()] * 2, observations)
     if any(leaf.dtype == object for _, leaf in tree.leaves(rows)):
         raise UsageError(f"only arrays and dicts of them can be exported, not {observations}")
+    if isinstance(rows, dict) and isinstance(mask := rows.get("mask"), np.ndarray):
+        mask[:] = 1  # a drawn one may allow no action
     twin = copy.deepcopy(policy).eval().requires_grad_(False)
     for part in twin.modules():
         if "_deterministic_eval" in vars(part):
