@@ -5,6 +5,8 @@ INSTALLED := .venv/installed
 # Few of the installed modules are ever imported, so each is compiled on first use, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
+# `make test TESTS=` adds the slow further cases.
+TESTS ?= not thorough
 PONG := PongNoFrameskip-v4
 RECORDING := log/pong-expert.hdf5
 # Lists the result.json of each Pong run that reached its goal.
@@ -31,7 +33,7 @@ test: $(INSTALLED)
 	$(MAKE) --jobs 2 lint pytest
 
 pytest: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m '$(TESTS)'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pytest
 import torch
 from gymnasium import spaces
 
@@ -163,3 +164,8 @@ def load_example(path):
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def thorough(*values):
+    """A parameter set that `make test` leaves out."""
+    return pytest.param(*values, marks=pytest.mark.thorough)

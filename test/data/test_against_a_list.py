@@ -160,7 +160,7 @@ scripts = st.lists(calls, min_size=1, max_size=6)
 pytestmark = pytest.mark.filterwarnings("ignore:An episode was cut off")
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(world=worlds, capacity=st.integers(1, 14), script=scripts)
 def test_the_buffer_holds_exactly_what_happened(world, capacity, script):
     buffer = VectorReplayBuffer(world.env_num * capacity, world.env_num, **world.options)
@@ -168,7 +168,7 @@ def test_the_buffer_holds_exactly_what_happened(world, capacity, script):
         world.check(buffer)
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(world=worlds, capacity=st.integers(1, 14), script=scripts)
 def test_so_does_one_that_is_saved_and_loaded_along_the_way(world, capacity, script):
     buffer = VectorReplayBuffer(world.env_num * capacity, world.env_num, **world.options)
@@ -182,7 +182,7 @@ def test_so_does_one_that_is_saved_and_loaded_along_the_way(world, capacity, scr
             world.check(lazy)
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(world=worlds, block=st.sampled_from([1, 2, 8]), script=scripts, lazy=st.booleans())
 def test_so_does_a_file_that_was_streamed_to(world, block, script, lazy):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:

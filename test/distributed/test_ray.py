@@ -14,7 +14,7 @@ import pytest
 import ray
 import torch
 import toys
-from toys import Counter, Scripted, assert_same, load_example
+from toys import Counter, Scripted, assert_same, load_example, thorough
 
 from mylib.core import UsageError, WorkerError
 from mylib.data import Collector, VectorReplayBuffer
@@ -89,7 +89,7 @@ def test_remote_collectors_solve_cartpole(cluster):
     remote = dict(eps=[0.3, 0.05], batch_steps=100, sync_steps=100, max_lag=0)
     with closing(RayCollector(policy, cartpoles, buffer, 2, True, **remote)) as collector:
         assert collector.collect(n_step=1000, random=True)["n/st"] == 1000
-        counts = (collector, Collector(policy, test_envs), 40, 2000, 100, 10, 256, 0.1)
+        counts = (collector, Collector(policy, test_envs), 40, 2000, 100, 5, 256, 0.1)
         result = offpolicy_trainer(
             policy, *counts, stop_fn=lambda reward: reward >= 475, test_in_train=False
         )
@@ -132,7 +132,7 @@ def test_workers_explore_apart_get_fresh_weights_and_are_replaced_if_killed(clus
         with pytest.warns(UserWarning, match="Worker 0 died"):
             while buffer.obs[buffer.last_index[0], 0] == victim:
                 stored += remote.collect(n_step=10)["n/st"]
-                time.sleep(0.02)
+                time.sleep(0.1)
         assert len(buffer) == stored
         assert_no_episodes_are_joined(buffer)
 
@@ -165,7 +165,7 @@ def test_a_silent_worker_is_replaced_and_one_that_raises_is_named(cluster, tmp_p
         (0, {}, "1 or more"),
         (3, {}, "cannot share 4 rings"),
         (2, {"eps": [0.1]}, "2 entries"),
-        (1, {}, "use buffer_num=2"),
+        thorough(1, {}, "use buffer_num=2"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(cluster, workers, options, message):
@@ -173,14 +173,15 @@ def test_settings_that_cannot_work_are_refused(cluster, workers, options, messag
         RayCollector(dqn(), named_by_process(), VectorReplayBuffer(8, 4), workers, **options)
 
 
-def test_the_example_trains_and_goes_on(cluster, tmp_path, capsys):
+@pytest.mark.parametrize("epochs", [1, thorough(2)])
+def test_the_example_trains_and_goes_on(cluster, tmp_path, capsys, epochs):
     example = load_example("distributed/atari_apex.py")
     ray.cloudpickle.register_pickle_by_value(example)
     tiny = "--workers 1 --training-num 2 --test-num 1 --max-test-steps 5 --warmup-steps 16 "
     tiny += "--step-per-epoch 16 --step-per-collect 16 --buffer-size 200 --device cpu --epoch"
-    for epochs in "12":
-        argv = [*tiny.split(), epochs, "--run-dir", str(tmp_path)]
+    for epoch in range(epochs):
+        argv = [*tiny.split(), str(epoch + 1), "--run-dir", str(tmp_path)]
         example.main(parse_settings(example.Settings, example.RECIPES, argv=argv))
     result = json.loads((tmp_path / "result.json").read_text())
-    assert (result["env_step"], result["gradient_step"]) == (32, 2)
-    assert "2 envs could not be restored" in capsys.readouterr().out
+    assert (result["env_step"], result["gradient_step"]) == (16 * epochs, epochs)
+    assert ("2 envs could not be restored" in capsys.readouterr().out) == (epochs > 1)

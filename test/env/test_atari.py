@@ -4,7 +4,7 @@ import numpy as np
 import psutil
 import pytest
 from ale_py.vector_env import AtariVectorEnv as NativeVectorEnv
-from toys import Fixed, assert_same
+from toys import Fixed, assert_same, thorough
 
 from mylib.data import Collector, VectorReplayBuffer
 from mylib.env import DummyVectorEnv, make_atari_env, wrap_deepmind
@@ -34,25 +34,25 @@ def native(mode, **options):
 @pytest.mark.parametrize(
     ("make", "episodes"),
     [
-        (lambda: make_atari_env(BREAKOUT, 0, 2, 1)[1], 15),
-        (single_envs, 15),
-        (lambda: native("NextStep"), 3),
-        (lambda: native("SameStep"), 3),
+        (lambda: make_atari_env(BREAKOUT, 0, 2, 1)[1], 8),
+        thorough(single_envs, 8),
+        thorough(lambda: native("NextStep"), 2),
+        thorough(lambda: native("SameStep"), 2),
     ],
     ids=["make_atari_env", "wrap_deepmind", "ALE next-step", "ALE same-step"],
 )
 def test_each_sampled_stack_is_one_that_the_policy_saw(make, episodes):
-    policy, buffer = flailing(), VectorReplayBuffer(900, 2, **COMPACT)
+    policy, buffer = flailing(), VectorReplayBuffer(500, 2, **COMPACT)
     shown_next = []
 
     def note(obs_next=None, **_):
         shown_next.extend([] if obs_next is None else [obs_next.copy()])
 
-    assert Collector(policy, make(), buffer, note).collect(n_step=1200)["n/ep"] >= episodes
+    assert Collector(policy, make(), buffer, note).collect(n_step=700)["n/ep"] >= episodes
     batch, indices = buffer.sample(0)
-    env, position = np.divmod(indices, 450)
-    step = np.where(position < 150, position + 450, position)  # the rings have wrapped
-    assert len(indices) >= 894 and batch.obs.dtype == np.uint8
+    env, position = np.divmod(indices, 250)
+    step = np.where(position < 100, position + 250, position)  # the rings have wrapped
+    assert len(indices) >= 494 and batch.obs.dtype == np.uint8
     assert np.array_equal(batch.obs, np.array([seen.obs for seen in policy.seen])[step, env])
     assert np.array_equal(batch.obs_next, np.array(shown_next)[step, env])
 

@@ -3,14 +3,14 @@ import json
 import pytest
 import torch
 from PIL import Image
-from toys import load_example
+from toys import load_example, thorough
 
 from mylib.run import parse_settings
 
 example = load_example("atari/atari_qrdqn.py")
 TINY = (
-    "--epoch 1 --step-per-epoch 64 --step-per-collect 16 --warmup-steps 32 --training-num 2 "
-    "--test-num 2 --max-test-steps 12 --buffer-size 200 --batch-size 4 --device cpu"
+    "--epoch 1 --step-per-epoch 64 --step-per-collect 16 --warmup-steps 32 --training-num 1 "
+    "--test-num 1 --max-test-steps 3 --buffer-size 200 --batch-size 4 --device cpu"
 )
 pytestmark = pytest.mark.filterwarnings("ignore:An episode was cut off")
 
@@ -30,8 +30,8 @@ def train(logdir, *argv):
     "argv",
     [
         [],
-        ["--preset", "reference", "--task", "ALE/Breakout-v5"],
-        ["--scale-obs", 1, "--frames-stack", 2, "--num-quantiles", 8, "--no-overlap"],
+        thorough(["--preset", "reference", "--task", "ALE/Breakout-v5"]),
+        thorough(["--scale-obs", 1, "--frames-stack", 2, "--num-quantiles", 8, "--no-overlap"]),
     ],
     ids=["recipe", "reference", "other frames"],
 )
@@ -40,13 +40,14 @@ def test_it_trains_and_is_then_watched_with_no_other_flag(tmp_path, capsys, argv
     assert json.loads(weights.with_name("result.json").read_text())["gradient_step"] >= 4
     film = tmp_path / "film.gif"
     example.main(
-        settings("--watch", "--resume-path", weights, "--record", film, "--record-steps", 30)
+        settings("--watch", "--resume-path", weights, "--record", film, "--record-steps", 20)
     )
-    assert "Mean reward (over 2 episodes)" in capsys.readouterr().out
+    assert "Mean reward (over 1 episodes)" in capsys.readouterr().out
     with Image.open(film) as picture:
         assert picture.size == (160, 210) and picture.n_frames > 1
 
 
+@pytest.mark.thorough
 def test_a_seed_repeats_on_two_threads(tmp_path):
     runs = [train(tmp_path / name, "--seed", seed) for name, seed in zip("abc", (1, 1, 2))]
     first, again, other = (torch.load(run, weights_only=True) for run in runs)

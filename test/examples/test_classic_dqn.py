@@ -45,12 +45,6 @@ def episodes_of(run, kind):
         return [row for row in csv.DictReader(file) if row["kind"] == kind]
 
 
-def test_it_learns(tmp_path):
-    main("--logdir", tmp_path, "--stop-reward", 200, "--epoch", 10, "--device", "cpu")
-    result = result_of(only_run(tmp_path))
-    assert result["ended_by"] == "goal" and result["final_reward"] > 120
-
-
 @pytest.mark.parametrize("algo", ["dqn", "c51", "qrdqn", "iqn", "rainbow"])
 def test_each_method_trains_with_every_option_and_is_watched(tmp_path, algo, capsys):
     options = "--prioritized --noisy-std 0.3 --huber --tau 0.1 --target-update-freq 1 --no-double"
@@ -70,6 +64,7 @@ def test_the_last_hundred_games_are_logged_every_thousand_updates(tmp_path):
     )
 
 
+@pytest.mark.charts
 def test_what_a_run_leaves_behind(tmp_path, capsys):
     run = train(tmp_path, "--record", tmp_path / "film.GIF")
     lines = capsys.readouterr().out.splitlines()
@@ -210,24 +205,32 @@ def test_an_endless_test_episode_is_cut_off(tmp_path):
     assert result_of(run)["final_reward"] == 10
 
 
-def test_a_second_ctrl_c_skips_the_last_tests(tmp_path, monkeypatch):
-    def impatient(run):
-        signal.raise_signal(signal.SIGINT)
-        signal.raise_signal(signal.SIGINT)
+@pytest.mark.parametrize(("presses", "final_episodes"), [(1, 10), (2, 0)])
+def test_ctrl_c_ends_a_run_and_a_second_skips_the_last_tests(
+    tmp_path, monkeypatch, presses, final_episodes
+):
+    def interrupted(run):
+        for _ in range(0 if should_halt(run) else presses):
+            signal.raise_signal(signal.SIGINT)
+        return should_halt(run)
 
     before = signal.getsignal(signal.SIGINT)  # a shell's background job ignores it
-    monkeypatch.setattr(Run, "should_halt", impatient)
+    should_halt = Run.should_halt
+    monkeypatch.setattr(Run, "should_halt", interrupted)
     with pytest.raises(SystemExit) as stop:
         train(tmp_path)
     run = only_run(tmp_path)
     assert stop.value.code == 130 and (run / "policy.pth").exists()
-    assert (result_of(run)["ended_by"], result_of(run)["final_reward"]) == ("interrupt", None)
+    assert (
+        result_of(run).items()
+        >= {"ended_by": "interrupt", "final_episodes": final_episodes}.items()
+    )
+    assert (result_of(run)["final_reward"] is None) == (presses == 2)
     assert signal.getsignal(signal.SIGINT) is before
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals")
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_copy_runs_anywhere_and_a_signal_leaves_the_policy_and_result(tmp_path, number):
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send this signal")
+def test_a_copy_runs_anywhere_and_sigterm_leaves_the_policy_and_result(tmp_path):
     (tmp_path / "copy_of_it.py").write_bytes(
         (ROOT / "examples/classic/classic_dqn.py").read_bytes()
     )
@@ -241,9 +244,9 @@ def test_a_copy_runs_anywhere_and_a_signal_leaves_the_policy_and_result(tmp_path
     ]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
         next(line for line in process.stdout if line.startswith("Epoch #1:"))
-        process.send_signal(number)
+        process.terminate()
         process.communicate(timeout=120)
     run = only_run(tmp_path)
-    assert process.returncode == 128 + number
+    assert process.returncode == 128 + signal.SIGTERM
     assert result_of(run)["ended_by"] == "interrupt" and result_of(run)["final_reward"] > 0
     assert "model.model.model.0.weight" in torch.load(run / "policy.pth", weights_only=True)

@@ -10,7 +10,7 @@ import sys
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from toys import ROOT, load_example
+from toys import ROOT, load_example, thorough
 
 from mylib.run import Run, parse_settings
 from mylib.trainer import Checkpoints, checkpoint_files
@@ -76,7 +76,9 @@ def assert_same_run(first, second):
     assert episodes(first) == episodes(second)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [thorough(case) if case in ("rainbow", "ppo with memory") else case for case in CASES]
+)
 def test_a_run_that_is_stopped_twice_ends_as_an_unbroken_one(tmp_path, monkeypatch, case):
     name, flags = CASES[case]
     if case == "cql":
@@ -129,6 +131,7 @@ def test_more_epochs_are_taken_but_other_settings_are_not(tmp_path, capsys):
     main(name, "--watch --resume-path a/policy-0002.pth")
 
 
+@pytest.mark.thorough
 def test_ales_envs_start_anew_and_a_large_buffer_is_refilled(tmp_path, capsys):
     flags = "--training-num 2 --test-num 1 --max-test-steps 2 --step-per-epoch 16 --warmup-steps 20"
     main(

@@ -70,9 +70,9 @@ def test_play(tmp_path, capsys, monkeypatch, flags, typed, steps, printed):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--map a.txt --tasks random-policies",
+        pytest.param("--map a.txt --tasks random-policies", marks=pytest.mark.charts),
         "--map sparse_random --tasks random-rewards --estimator naive++ --adam",
-        "--tasks synthetic --estimator explicit --lr 100",
+        pytest.param("--tasks synthetic --estimator explicit --lr 100", marks=pytest.mark.charts),
     ],
 )
 def test_subspaces_saves_plain_arrays_and_plots_even_after_an_overflow(tmp_path, flags):
@@ -89,6 +89,7 @@ def test_subspaces_saves_plain_arrays_and_plots_even_after_an_overflow(tmp_path,
     assert {file.name for file in result.parent.glob("*.png")} == {"curves.png", "features.png"}
 
 
+@pytest.mark.charts
 def test_dqn_finds_the_exact_values_of_a_slippery_world(tmp_path, capsys):
     flags = "--epoch 1 --step-per-epoch 4000 --lr 0.01 --target-update-freq 10 --test-num 1"
     main("dqn_vs_exact", f"--task a.txt --stochasticity 0.2 --hidden-sizes 32 {flags}")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from toys import load_example
+from toys import load_example, thorough
 
 from mylib.run import parse_settings
 
@@ -49,7 +49,7 @@ def train(name, logdir, *argv):
         ("labyrinth", "--agent dqn --preset reference"),
         ("labyrinth", "--agent random"),
         ("atari", "--encoder inverse"),
-        ("atari", "--preset reference --task MontezumaRevengeNoFrameskip-v4"),
+        thorough("atari", "--preset reference --task MontezumaRevengeNoFrameskip-v4"),
     ],
 )
 def test_it_trains_and_is_then_watched_with_no_other_flag(tmp_path, capsys, name, flags):
@@ -65,6 +65,7 @@ def test_it_trains_and_is_then_watched_with_no_other_flag(tmp_path, capsys, name
         assert picture.width > 100
 
 
+@pytest.mark.charts
 def test_the_encoders_are_drawn_scored_and_can_start_an_agent(tmp_path):
     run = train("encoders", tmp_path / "a", "--task", "FreewayNoFrameskip-v4")
     scores = json.loads((run / "encoders.json").read_text())

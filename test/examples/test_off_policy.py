@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 from PIL import Image
-from toys import load_example
+from toys import load_example, thorough
 
 from mylib.net.volume import VolumeDQN, load_pack, save_pack
 from mylib.run import parse_settings
@@ -16,8 +16,8 @@ SCRIPTS = {
     "volume": load_example("volume/volume_dqn.py"),
 }
 TINY = (
-    "--epoch 1 --step-per-epoch 32 --step-per-collect 16 --warmup-steps 16 --training-num 2 "
-    "--test-num 2 --max-test-steps 6 --buffer-size 100 --batch-size 4"
+    "--epoch 1 --step-per-epoch 32 --step-per-collect 16 --warmup-steps 16 --training-num 1 "
+    "--test-num 1 --max-test-steps 2 --buffer-size 100 --batch-size 4"
 )
 pytestmark = pytest.mark.filterwarnings("ignore:An episode was cut off")
 
@@ -43,9 +43,10 @@ def train(name, logdir, *argv):
 @pytest.mark.parametrize(
     ("name", "flags"),
     [
-        *(("atari", f"--algo {algo}") for algo in ("dqn", "c51", "iqn", "rainbow")),
+        ("atari", "--algo dqn"),
+        *(thorough("atari", f"--algo {algo}") for algo in ("c51", "iqn", "rainbow")),
         ("atari", "--algo rainbow --preset reference"),
-        ("atari", "--algo dqn --preset reference --dueling --prioritized --tau 0.5"),
+        thorough("atari", "--algo dqn --preset reference --dueling --prioritized --tau 0.5"),
         ("sac", "--algo sac"),
         ("sac", "--algo sac --no-auto-alpha --preset reference"),
         ("sac", "--algo td3 --task MountainCarContinuous-v0"),
@@ -56,10 +57,12 @@ def train(name, logdir, *argv):
 )
 def test_it_trains_and_is_then_watched_with_no_other_flag(tmp_path, capsys, name, flags):
     run, film = train(name, tmp_path, *flags.split()), tmp_path / "film.gif"
-    main(name, "--watch", "--resume-path", run, "--record", film, "--record-steps", 3)
-    assert "Mean reward (over 2 episodes)" in capsys.readouterr().out
-    with Image.open(film) as picture:
-        assert picture.width > 100
+    is_filmed = name != "atari" or flags == "--algo dqn"  # loading a game is slow
+    main(
+        name, "--watch", "--resume-path", run, *("--record", film, "--record-steps", 3) * is_filmed
+    )
+    assert "Mean reward (over 1 episodes)" in capsys.readouterr().out
+    assert not is_filmed or Image.open(film).width > 100
 
 
 NATURE = {"net.0": (32, 4, 8, 8), "net.2": (64, 32, 4, 4), "net.4": (64, 64, 3, 3)}

@@ -9,7 +9,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from PIL import Image
-from toys import ROOT, assert_same, load_example, row
+from toys import ROOT, assert_same, load_example, row, thorough
 
 from mylib.core import UsageError
 from mylib.data import Origin, ReplayBuffer
@@ -25,7 +25,7 @@ SCRIPTS = {
     "classic": load_example("offline/classic_offline.py"),
     "atari": load_example("offline/atari_cql.py"),
 }
-TINY = "--epoch 2 --update-per-epoch 3 --batch-size 4 --test-num 2 --max-test-steps 12"
+TINY = "--epoch 2 --update-per-epoch 3 --batch-size 4 --test-num 1 --max-test-steps 4"
 PONG = "PongNoFrameskip-v4"
 pytestmark = pytest.mark.filterwarnings("ignore:An episode was cut off")
 
@@ -51,7 +51,9 @@ def cartpole(tmp_path_factory):
     """A folder with a run of DQN, which ended by recording expert.hdf5."""
     folder = tmp_path_factory.mktemp("cartpole")
     flags = ("--stop-reward", 200, "--buffer-size", 6000, "--test-num", 5, "--logdir", folder)
-    main("dqn", *flags, "--save-buffer-name", folder / "expert.hdf5")
+    main("dqn", *flags, "--max-test-steps", 210, "--save-buffer-name", folder / "expert.hdf5")
+    (result,) = (json.loads(file.read_text()) for file in folder.rglob("result.json"))
+    assert result["ended_by"] == "goal" and result["final_reward"] > 120
     return folder
 
 
@@ -69,10 +71,10 @@ def pong(tmp_path_factory):
 @pytest.mark.parametrize("algo", ["cql", "bcq", "crr", "bc"])
 def test_each_method_learns_from_a_recording(cartpole, tmp_path, algo, capsys):
     flags = ("--task", "CartPole-v1", "--algo", algo, "--stop-reward", 150, "--test-num", 5)
-    flags += ("--update-per-epoch", 100)
+    flags += ("--update-per-epoch", 100, "--max-test-steps", 170)
     run, result = train("classic", cartpole / "expert.hdf5", tmp_path, *flags)
     assert result["ended_by"] == "goal" and result["final_reward"] > 100
-    main("classic", "--watch", "--resume-path", run / "policy.pth")
+    main("classic", "--watch", "--resume-path", run / "policy.pth", "--max-test-steps", 5)
     assert "Mean reward (over 5 episodes)" in capsys.readouterr().out
 
 
@@ -90,6 +92,7 @@ def test_a_pickle_and_a_streamed_file_hold_the_same_recording(cartpole, tmp_path
     assert (cartpole / "expert.hdf5").stat().st_mtime_ns == before
 
 
+@pytest.mark.charts
 def test_without_a_task_it_reports_the_held_out_loss_and_saves_the_last_weights(cartpole, tmp_path):
     file = cartpole / "expert.hdf5"
     run, result = train("classic", file, tmp_path / "a", *TINY.split())
@@ -110,6 +113,7 @@ def pendulum(tmp_path_factory):
     """Half random play, and half that of an actor that has not learned."""
     file = tmp_path_factory.mktemp("pendulum") / "mixed.hdf5"
     flags = "--epoch 0 --warmup-steps 0 --test-num 2 --buffer-size 1200 --random-share 0.5"
+    flags += " --max-test-steps 5"
     main("sac", *flags.split(), "--logdir", file.parent, "--save-buffer-name", file)
     return file
 
@@ -157,9 +161,10 @@ def test_wide_actions_are_scaled_from_a_lazy_file_whose_space_has_another_type(t
 def test_masks_and_discrete_observations_go_through_a_file(tmp_path):
     task, file = ("--task", "Taxi-v4", "--mask-key", "action_mask"), tmp_path / "taxi.hdf5"
     flags = "--epoch 1 --step-per-epoch 20 --test-num 2 --buffer-size 800 --eps-test 0.5"
+    flags += " --warmup-steps 20 --max-test-steps 10"
     main("dqn", *task, *flags.split(), "--logdir", tmp_path / "a", "--save-buffer-name", file)
     assert load_buffer(file)[:].rew.min() == -1  # an illegal pick-up would cost 10
-    assert train("classic", file, tmp_path / "b", *TINY.split(), *task)[1]["final_reward"] == -12
+    assert train("classic", file, tmp_path / "b", *TINY.split(), *task)[1]["final_reward"] == -4
     assert train("classic", file, tmp_path / "c", *TINY.split())[1]["held_out_loss"] > 0
     with pytest.raises(SystemExit, match="do not fit"):
         train("classic", file, tmp_path / "d", *task[:2])
@@ -179,12 +184,10 @@ def test_what_an_import_assumes_is_shown_plainly(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "argv",
-    [[], ["--algo", "bc"], ["--preset", "reference"], ["--algo", "bc", "--network", "nature"]],
-    ids=" ".join,
+    "argv", ["", *map(thorough, ["--algo bc", "--preset reference", "--algo bc --network nature"])]
 )
 def test_the_atari_example_trains_and_is_watched(pong, tmp_path, argv):
-    run, result = train("atari", pong, tmp_path, *TINY.split(), "--task", PONG, *argv)
+    run, result = train("atari", pong, tmp_path, *TINY.split(), "--task", PONG, *argv.split())
     assert (result["gradient_step"], result["final_episodes"]) == (6, 10)
     assert result["last_reward"] is not None
     main("atari", "--watch", "--resume-path", run, "--load-buffer-name", "not needed")

@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from toys import Counter, load_example
+from toys import Counter, load_example, thorough
 
 from mylib.run import parse_settings
 
@@ -52,21 +52,23 @@ def weights(run):
         ("classic", "--task Pendulum-v1 --preset wide"),
         ("atari", "--bonus e3b --memory-size 4"),
         ("atari", "--preset icm --task MiniGrid-Empty-5x5-v0 --action-repeat 2"),
-        ("atari", "--preset rnd --bonus-warmup 1 --bonus-width 4 --task BreakoutNoFrameskip-v4"),
+        thorough(
+            "atari", "--preset rnd --bonus-warmup 1 --bonus-width 4 --task BreakoutNoFrameskip-v4"
+        ),
         ("grid", "--bonus count --mission encoded --task BabyAI-GoToObj-v0"),
         ("grid", "--preset pixels --bonus icm"),
         ("grid-dqn", "--bonus vae --bonus-width 4"),
         ("grid-dqn", "--network fitted --view symbolic --no-warp --bonus rnd --bonus-width 4"),
-        ("qrdqn", "--bonus icm --bonus-width 4"),
+        thorough("qrdqn", "--bonus icm --bonus-width 4"),
     ],
 )
 def test_it_trains_and_is_then_watched_with_no_other_flag(tmp_path, capsys, name, flags):
     run, film = train(name, tmp_path, *flags.split()), tmp_path / "film.gif"
-    watch = ("--watch", "--resume-path", run, "--record", film, "--record-steps", 3)
+    is_filmed = "--bonus" not in flags or "memory" in flags or "grid" in name
+    watch = ("--watch", "--resume-path", run, *("--record", film, "--record-steps", 3) * is_filmed)
     SCRIPTS[name].main(settings(name, *watch))
     assert "Mean reward (over 1 episodes)" in capsys.readouterr().out
-    with Image.open(film) as picture:
-        assert picture.width > 100
+    assert not is_filmed or Image.open(film).width > 100
     if "Breakout" in flags:  # every action of the env, and a value for each head
         assert [len(weights(run)[f"{net}.last.model.0.bias"]) for net in ("actor", "critic")] == [
             4,
@@ -74,6 +76,7 @@ def test_it_trains_and_is_then_watched_with_no_other_flag(tmp_path, capsys, name
         ]
 
 
+@pytest.mark.charts
 def test_a_vae_run_logs_its_parts_and_maps_its_visits(tmp_path):
     visits = tmp_path / "map.PNG"
     flags = ("--preset", "pixels", "--bonus", "vae", "--visits", visits, "--max-steps", 3)

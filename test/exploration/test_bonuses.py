@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from toys import Fixed, Table, cartpole_parts, counters, row, same_weights, through_a_file
+from toys import Fixed, Table, cartpole_parts, counters, row, same_weights, thorough, through_a_file
 
 from mylib.core import NonFiniteError, UsageError
 from mylib.data import Batch, Collector, ReplayBuffer, VectorReplayBuffer
@@ -48,7 +48,7 @@ def corridor(space, cells):
     return Batch(obs=look[np.r_[left, right]], act=act, obs_next=look[np.r_[right, left]])
 
 
-@pytest.mark.parametrize("space", [CELLS, IMAGES], ids=["cells", "images"])
+@pytest.mark.parametrize("space", [CELLS, thorough(IMAGES)], ids=["cells", "images"])
 @pytest.mark.parametrize("name", LEARNED)
 def test_a_learned_bonus_is_higher_on_unseen_states(name, space):
     bonus, seen, unseen = LEARNED[name](space), *(corridor(space, range(k, k + 5)) for k in (0, 7))

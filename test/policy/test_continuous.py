@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from toys import row, same_weights, through_a_file
+from toys import row, same_weights, thorough, through_a_file
 
 from mylib.core import MultipleLRSchedulers, NonFiniteError, UsageError
 from mylib.data import Batch, Collector, PrioritizedReplayBuffer, ReplayBuffer, VectorReplayBuffer
@@ -181,7 +181,9 @@ class Aim(gym.Env):
         return self.obs, -np.abs(action - 3 - 2 * self.obs["side"]).mean(), True, False, {}
 
 
-@pytest.mark.parametrize("kind", KINDS[:3], ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(
+    "kind", [*map(thorough, KINDS[:2]), KINDS[2]], ids=lambda kind: kind.__name__
+)
 def test_it_learns_from_dicts_to_act_within_shifted_bounds(kind):
     policy, collector, tester = parts(kind, env_fn=Aim)
     collector.collect(n_step=400, random=True)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from torch.utils._python_dispatch import TorchDispatchMode
-from toys import Counter, row
+from toys import Counter, row, thorough
 
 from mylib.core import NonFiniteError
 from mylib.data import Collector, ReplayBuffer
@@ -150,7 +150,9 @@ def test_a_step_taken_blindly_is_skipped_if_it_would_spoil_the_weights(spoiled):
     assert optim.state[weight]["step"] == (not spoiled) and not hasattr(optim, "found_inf")
 
 
-@pytest.mark.parametrize("name", NAMES + DRAWING)
+@pytest.mark.parametrize(
+    "name", [name if name in ("qrdqn", "sac") else thorough(name) for name in NAMES + DRAWING]
+)
 def test_a_compiled_update_is_whole_graphs_and_equals_a_plain_one(name, monkeypatch):
     def backend(graph, inputs):
         graphs.append(graph)

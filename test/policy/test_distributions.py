@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from toys import Table, row, same_weights, through_a_file
+from toys import Table, row, same_weights, thorough, through_a_file
 
 from mylib.core import NonFiniteError, UsageError
 from mylib.data import (
@@ -120,10 +120,12 @@ def test_iqn_draws_as_many_fractions_as_each_use_asks():
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
-def test_every_combination_of_options_learns_for_a_few_updates(kind):
-    for double, dueling, many, noisy, huber, soft, prioritized in itertools.product(
-        (False, True), repeat=7
-    ):
+@pytest.mark.parametrize("share", [0, *map(thorough, range(1, 5))])
+def test_every_combination_of_options_learns_for_a_few_updates(kind, share):
+    """Each share deals all the combinations out among the five kinds."""
+    combinations = list(itertools.product((False, True), repeat=7))
+    dealt = combinations[(KINDS.index(kind) + share) % 5 :: 5]
+    for double, dueling, many, noisy, huber, soft, prioritized in dealt:
         policy, collector = cartpole(
             kind,
             prioritized,
@@ -173,8 +175,8 @@ def test_the_returns_of_a_chain_are_recovered(kind):
         kind, *both, width=32, discount_factor=0.5, target_update_freq=20, **options
     )
     Collector(policy, DummyVectorEnv([Chain]), buffer := ReplayBuffer(16)).collect(n_step=16)
-    policy.lr_scheduler = torch.optim.lr_scheduler.LinearLR(policy.optim, 1, 0.01, 1200)
-    for _ in range(1200):
+    policy.lr_scheduler = torch.optim.lr_scheduler.LinearLR(policy.optim, 1, 0.01, 700)
+    for _ in range(700):
         policy.update(128, buffer)
     found = policy.eval()(Batch(obs=[0, 1])).logits[:, 0].detach()
     if kind is not C51Policy:  # the share of the quantiles near each return

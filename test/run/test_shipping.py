@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from toys import ROOT, load_example
+from toys import ROOT, load_example, thorough
 
 from mylib.core import NonFiniteError, UsageError
 from mylib.data import Collector, VectorReplayBuffer, tree
@@ -88,25 +88,24 @@ def evaluated(command, folder, monkeypatch):
     return np.array(sent)
 
 
-def test_in_new_processes_agents_repeat_their_runs_evaluations(tmp_path, monkeypatch):
-    runs = {name: tmp_path / name for name in FEED_FORWARD | RECURRENT}
-    wanted = {
-        name: evaluated(command, runs[name], monkeypatch)
-        for name, command in (FEED_FORWARD | RECURRENT).items()
-    }
+@pytest.mark.parametrize("names", ["pong ppo lstm", thorough("sac masks lwm")])
+def test_in_new_processes_agents_repeat_their_runs_evaluations(tmp_path, monkeypatch, names):
+    runs, commands = {name: tmp_path / name for name in names.split()}, FEED_FORWARD | RECURRENT
+    wanted = {name: evaluated(commands[name], runs[name], monkeypatch) for name in runs}
+    *exported, recurrent = runs.values()
     subprocess.run([sys.executable, "-c", REPLAY, *runs.values()], check=True)
-    subprocess.run([sys.executable, "-c", RUN_EXPORTED, *map(runs.get, FEED_FORWARD)], check=True)
+    subprocess.run([sys.executable, "-c", RUN_EXPORTED, *exported], check=True)
     for name, acts in wanted.items():
         assert len(np.unique(acts)) > 1, name
         for kind in ("loaded", "exported") if name in FEED_FORWARD else ("loaded",):
             found = np.load(runs[name] / f"{kind}.npy")
             np.testing.assert_allclose(found, acts, atol=1e-6, err_msg=f"{name}, {kind}")
     with pytest.raises(UsageError, match="recurrent"):
-        load_agent(runs["lstm"]).export()
-    agent = load_agent(runs["lwm"])
-    with pytest.raises(UsageError, match=r"act\(obs, reward\)"):
-        for _ in range(2):
-            agent.act(agent.observation_space.sample())
+        (agent := load_agent(recurrent)).export()
+    if "lwm" in runs:
+        with pytest.raises(UsageError, match=r"act\(obs, reward\)"):
+            for _ in range(2):
+                agent.act(agent.observation_space.sample())
 
 
 def test_raw_screens_become_the_frames_of_the_atari_env():

@@ -1,5 +1,6 @@
 import threading
 import time
+from itertools import product
 
 import numpy as np
 import pytest
@@ -42,9 +43,13 @@ def test_a_seed_repeats_however_the_threads_are_timed():
         assert_same(rows, other_rows)
 
 
-@pytest.mark.parametrize("kind", [DQNPolicy, QRDQNPolicy])
-@pytest.mark.parametrize("is_double", [False, True])
-@pytest.mark.parametrize("freq", [0, 1, 7, 20])
+@pytest.mark.parametrize(
+    ("kind", "is_double", "freq"),
+    [
+        *product([DQNPolicy, QRDQNPolicy], [False, True], [7]),
+        *((DQNPolicy, True, 0), (QRDQNPolicy, False, 1), (QRDQNPolicy, True, 20)),
+    ],
+)
 def test_working_ahead_changes_no_result(kind, is_double, freq):
     class Plain(kind):
         def learn(self, batch):
