@@ -1,11 +1,15 @@
 """Stepping torch's Adam in its fused form, with as little around the kernel as can be."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+_ONE = torch.ones((), dtype=torch.float32)  # a number would become a new tensor for each weight
 
 
 def fuse_if_left_open(optim: Optimizer) -> None:
@@ -34,27 +38,39 @@ def step_unless(optim: Optimizer, spoiled: Tensor) -> None:
 
 def step(optim: Optimizer) -> None:
     """`optim.step()`, whose bookkeeping takes longer than the kernel does on a small network."""
-    if not is_fused(optim) or _is_watched(optim) or not all(map(_is_usual, optim.param_groups)):
-        optim.step()
-        return
+    (bound_step(optim) or optim.step)()
+
+
+def bound_step(optim: Optimizer) -> Callable[[], None] | None:
+    """The kernel's calls on today's settings and gradient tensors, if they are all a step does."""
+    if not is_fused(optim) or is_watched(optim) or not all(map(_is_usual, optim.param_groups)):
+        return None
     states = [[optim.state[weight] for weight in group["params"]] for group in optim.param_groups]
     if not all(map(all, states)):  # its first step makes them
-        optim.step()
-        return
-    for group, state in zip(optim.param_groups, states):
-        steps = [one["step"] for one in state]
-        torch._foreach_add_(steps, 1)
-        (torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_)(
+        return None
+    steps = [[one["step"] for one in state] for state in states]
+    kernels = [
+        partial(
+            torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_,
             [weight.data for weight in group["params"]],
             [weight.grad for weight in group["params"]],
             [one["exp_avg"] for one in state],
             [one["exp_avg_sq"] for one in state],
             [],
-            steps,
+            counts,
             beta1=group["betas"][0],
             beta2=group["betas"][1],
             **{key: group[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")},
         )
+        for group, state, counts in zip(optim.param_groups, states, steps)
+    ]
+
+    def run() -> None:
+        for kernel, counts in zip(kernels, steps):
+            torch._foreach_add_(counts, _ONE, alpha=1)
+            kernel()
+
+    return run
 
 
 def _is_usual(group: dict[str, Any]) -> bool:
@@ -67,7 +83,7 @@ def _is_usual(group: dict[str, Any]) -> bool:
     )
 
 
-def _is_watched(optim: Optimizer) -> bool:
+def is_watched(optim: Optimizer) -> bool:
     """By a hook, or by a scheduler, which wraps `step`."""
     return "step" in vars(optim) or bool(
         optim._optimizer_step_pre_hooks

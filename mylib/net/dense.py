@@ -47,7 +47,7 @@ def activations(layers: list[Dense], x: Tensor) -> list[Tensor]:
 
 
 def backpropagate(layers: list[Dense], values: list[Tensor], gradient: Tensor) -> Tensor:
-    """Add to each `grad`, given the `activations` and the output's gradient [B, width].
+    """Add to each `grad` in place, given the `activations` and the output's gradient [B, width].
 
     Returns the gradient of the first layer's sums. Call it with autograd off.
     """
@@ -57,8 +57,14 @@ def backpropagate(layers: list[Dense], values: list[Tensor], gradient: Tensor) -
             gradient = torch.ops.aten.threshold_backward.default(gradient, values[depth + 1], 0)
         elif activation:
             gradient = torch.ops.aten.tanh_backward.default(gradient, values[depth + 1])
-        for leaf, part in ((weight, gradient.t().mm(values[depth])), (bias, gradient.sum(0))):
-            leaf.grad = part if leaf.grad is None else leaf.grad + part
+        if (total := weight.grad) is None:
+            weight.grad = gradient.t().mm(values[depth])
+        else:
+            total.addmm_(gradient.t(), values[depth])
+        if (total := bias.grad) is None:
+            bias.grad = gradient.sum(0)
+        else:
+            total.add_(gradient.sum(0))
         if depth:
             gradient = gradient.mm(weight)
     return gradient

@@ -74,9 +74,9 @@ def step_if_finite(
         checked = torch.stack([term.detach().to(loss) for term in terms])
         if adam.is_fused(optim):  # reading them first would leave a GPU idle
             adam.step_unless(optim, ~checked.isfinite().all())
-            return lambda: _finite_values(losses, checked.tolist(), batch)
+            return lambda: finite_values(losses, checked.tolist(), batch)
         numbers = checked.tolist()
-    values = _finite_values(losses, numbers, batch)
+    values = finite_values(losses, numbers, batch)
     adam.step(optim)
     return lambda: values
 
@@ -89,7 +89,7 @@ def _clip(gradients: list[Tensor], max_norm: float) -> Tensor:
     return norm
 
 
-def _finite_values(names: Iterable[str], numbers: list[float], batch: Batch) -> dict[str, float]:
+def finite_values(names: Iterable[str], numbers: list[float], batch: Batch) -> dict[str, float]:
     if not all(map(math.isfinite, numbers)):
         what = "The loss's gradient" if math.isfinite(numbers[0]) else f"The loss ({numbers[0]})"
         raise NonFiniteError(

@@ -90,10 +90,21 @@ def test_a_hook_on_all_modules_sees_the_layers():
     assert seen.count(nn.Linear) == 2
 
 
-def ppo(shared=False, **options):
+def sgd(nets):
+    return torch.optim.SGD(nets.parameters(), 0.3)
+
+
+def fused_adam(nets):
+    """Its large ε makes a step depend on the gradient's length, and so on the clipping."""
+    weights = list(nets.parameters())
+    groups = [{"params": weights[:3]}, {"params": weights[3:], "lr": 0.1}]
+    return torch.optim.Adam(groups, 0.3, eps=1.0, fused=True)
+
+
+def ppo(shared=False, make_optim=sgd, **options):
     trunks = [Net(3, 0, [7, 5], activation=[nn.Tanh, nn.ReLU]) for _ in range(2)]
     nets = nn.ModuleList([Actor(trunks[0], 4, softmax_output=False), Critic(trunks[not shared])])
-    optim = torch.optim.SGD(nets.parameters(), 0.3)
+    optim = make_optim(nets)
     return PPOPolicy(*nets, optim, action_space=spaces.Discrete(4), eps_clip=0.05, **options)
 
 
@@ -132,6 +143,25 @@ def test_ppos_steps_by_hand_equal_autograds(options, masked, backward_calls):
 
 @pytest.mark.parametrize(
     "options",
+    [{}, dict(max_grad_norm=0.1, shared=True), dict(max_grad_norm=0.1, clip_apart=True)],
+)
+@pytest.mark.parametrize("watched", [False, True])
+def test_packed_steps_equal_autograds_and_step_aside_for_a_hook(options, watched):
+    plain, rows = copy.deepcopy(ours := ppo(make_optim=fused_adam, **options)), rollout()
+    plain.critic.register_forward_hook(lambda *_: None)
+    if watched:
+        ours.optim.register_step_pre_hook(lambda *_: None)
+    for rate in (0.3, 0.05):
+        for policy in (ours, plain):
+            policy.optim.param_groups[0]["lr"] = rate
+            policy.update(0, rows, batch_size=8, repeat=2)
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict())
+    torch.testing.assert_close(*([w.grad for w in one.parameters()] for one in (ours, plain)))
+    assert all(weight.grad._base is not None for weight in ours.parameters()) != watched
+
+
+@pytest.mark.parametrize(
+    "options",
     [
         dict(dual_clip=2),
         dict(value_clip=True),
@@ -143,8 +173,9 @@ def test_other_forms_of_ppos_loss_bring_autograd_back(options, backward_calls):
     assert len(backward_calls) == 3
 
 
-def test_a_nan_changes_none_of_ppos_weights():
-    before, rows = copy.deepcopy((policy := ppo()).state_dict()), rollout()
+@pytest.mark.parametrize("make_optim", [sgd, fused_adam])
+def test_a_nan_changes_none_of_ppos_weights(make_optim):
+    before, rows = copy.deepcopy((policy := ppo(make_optim=make_optim)).state_dict()), rollout()
     rows.rew[:] = np.nan
     with pytest.raises(NonFiniteError):
         policy.update(0, rows, batch_size=8, repeat=1)

@@ -12,6 +12,7 @@ from mylib.data import Batch, to_numpy
 from mylib.net.dense import Dense, activations, backpropagate
 from mylib.net.discrete import Actor, Critic
 from mylib.net.optimize import clear_gradients, step_if_finite
+from mylib.net.packed import PackedSteps
 from mylib.net.plain import layers_of, parts_of
 
 if TYPE_CHECKING:
@@ -43,6 +44,9 @@ def descend_all(
 ) -> list[dict[str, float]]:
     """What `PGPolicy._descend_all` does."""
     steps: list[dict[str, float]] = []
+    optim, clipping = policy.optim, (policy._grad_norm, policy._clip_apart)
+    weights = [leaf for layer in actor + critic for leaf in (layer.weight, layer.bias)]
+    packed = PackedSteps(optim, *clipping) if PackedSteps.suit(optim, weights) else None
     for part in parts:
         obs = torch.as_tensor(part.features, dtype=torch.float32).reshape(len(part.act), -1)
         acting, valuing = activations(actor, obs), activations(critic, obs)
@@ -50,11 +54,16 @@ def descend_all(
         losses, *slopes = _losses_and_slopes(policy, part, log_probs.numpy(), valuing[-1].numpy())
         if steps and policy._has_moved_too_far(losses):
             break
-        clear_gradients(policy.optim)
+        if packed:
+            packed.clear()
+        else:
+            clear_gradients(optim)
         for layers, values, slope in zip((actor, critic), (acting, valuing), slopes):
             backpropagate(layers, values, torch.from_numpy(slope))
-        clipping = policy._grad_norm, policy._clip_apart
-        steps.append(step_if_finite(policy.optim, losses, part, *clipping)())
+        if packed:
+            steps.append(packed.step(losses, part))
+        else:
+            steps.append(step_if_finite(optim, losses, part, *clipping)())
     return steps
 
 
