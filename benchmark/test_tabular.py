@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 SCRIPT = Path(__file__).parent.parent / "examples/gridworld/value_iteration.py"
+# Not `ru_maxrss`, which starts at the parent's size.
 WITH_ITS_PEAK = (
-    "import resource, runpy, sys; sys.argv.pop(0);"
+    "import runpy, sys; sys.argv.pop(0);"
     "runpy.run_path(sys.argv[0], run_name='__main__');"
-    "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)"  # Linux counts kilobytes
+    "print(int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) / 1e6)"
 )
 
 
