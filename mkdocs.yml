@@ -3,6 +3,7 @@ use_directory_urls: false  # so that the pages open from disk
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [tables.css]
 validation:
   omitted_files: warn
   anchors: warn
