@@ -72,12 +72,12 @@ class RunningMeanStd:
         self.var = (1 - share) * (self.var + share * shift**2) + share * rows.var(0)
 
     def norm(self, data_array: Any) -> Any:
-        """Standardise and clip. float32 stays float32."""
+        """Standardise and clip. The result is float32, unless the values are float64."""
         values = np.asarray(data_array)
         scores = (values - self.mean) / np.sqrt(self.var + self.eps)
         if self.clip_max:  # but an infinity must still be seen for one
             scores = np.where(np.isinf(values), scores, scores.clip(-self.clip_max, self.clip_max))
-        return scores.astype(np.result_type(values, np.float32))
+        return scores.astype(np.float64 if values.dtype == np.float64 else np.float32)
 
     def get_state(self) -> dict[str, Any]:
         return {key: np.asarray(getattr(self, key)).tolist() for key in ("mean", "var", "count")}

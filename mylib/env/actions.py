@@ -1,5 +1,7 @@
 """Keeping every action that reaches an env inside the env's declared space."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,15 +41,39 @@ def conform(actions: Any, space: spaces.Space[Any], count: int) -> np.ndarray:
     return np.array(actions)
 
 
-def sample_legal(space: spaces.Space[Any], mask: np.ndarray | None) -> Any:
-    """A random action. In a discrete space, only from those that `mask` allows."""
-    counts = choice_counts(space)
-    if mask is None or np.shape(mask) != (sum(counts),) or len(space.shape or ()) > 1:
-        return space.sample()
-    parts = np.split((mask != 0).astype(np.int8), np.cumsum(counts)[:-1])
-    for part in parts:
-        require_legal_action(part)
-    return space.sample(mask=parts[0] if isinstance(space, spaces.Discrete) else tuple(parts))
+def sample_legal(space: spaces.Space[Any], mask: Any) -> Any:
+    """A random action. In a discrete space, only from those that `mask` allows.
+
+    A mask has an entry for each choice of each part of the action, in order. A MultiBinary's may
+    instead have one entry for each switch, which says whether it may be on.
+    """
+    if mask is None or not (counts := _mask_counts(space)):
+        return _sampled(space)
+    if isinstance(space, spaces.Discrete) and np.shape(mask)[1:] == (counts[0],):
+        mask = mask[-1]  # of a stack, the newest state's
+    mask = flat_mask(mask)
+    if isinstance(space, spaces.MultiBinary) and len(mask) == len(counts):
+        return space.sample() * mask.reshape(space.shape)
+    if len(mask) != sum(counts):
+        raise UsageError(
+            f"The observation's mask has {len(mask)} entries, but {space} has {sum(counts)} "
+            "choices. Give it one entry for each, or rename it if it is no action mask."
+        )
+    return _sampled_within(space, iter(np.split(mask, np.cumsum(counts)[:-1])))
+
+
+def flat_mask(mask: Any) -> np.ndarray:
+    """A mask as one row of 0 and 1, also from gymnasium's nested tuples with one row per part."""
+    if isinstance(mask, tuple | list) or (isinstance(mask, np.ndarray) and mask.dtype == object):
+        return np.concatenate([np.zeros(0, np.int8), *map(flat_mask, mask)])
+    return np.not_equal(mask, 0).astype(np.int8).ravel()
+
+
+def mask_size(space: spaces.Space[Any]) -> int:
+    """The entries of a mask over these actions, or 0 if they can have none."""
+    if isinstance(space, spaces.MultiBinary):
+        return math.prod(space.shape)
+    return sum(_mask_counts(space))
 
 
 def choice_counts(space: spaces.Space[Any] | None) -> list[int]:
@@ -63,6 +89,44 @@ def require_legal_action(mask: np.ndarray) -> None:
         raise UsageError("the action mask allows no action in a state that is not terminal")
 
 
+def _mask_counts(space: spaces.Space[Any]) -> list[int]:
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * math.prod(space.shape)
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.values() if isinstance(space, spaces.Dict) else space
+        return [count for part in parts for count in _mask_counts(part)]
+    return choice_counts(space)
+
+
+def _sampled_within(space: spaces.Space[Any], masks: Iterator[np.ndarray]) -> Any:
+    """A random action, each discrete part of which uses up one of `masks`."""
+    if isinstance(space, spaces.Dict):
+        return {key: _sampled_within(part, masks) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_sampled_within(part, masks) for part in space)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return _sampled(space)
+    choices = []
+    for _ in _mask_counts(space):
+        require_legal_action(mask := next(masks))
+        choices.append(space.np_random.choice(np.flatnonzero(mask)))
+    start = 0 if isinstance(space, spaces.MultiBinary) else space.start
+    return (np.reshape(choices, space.shape or ()) + start).astype(space.dtype)[()]
+
+
+def _sampled(space: spaces.Space[Any]) -> Any:
+    if (
+        isinstance(space, spaces.Box)
+        and space.dtype in (np.int64, np.uint64)
+        and space.is_bounded()
+    ):
+        # Gymnasium's own draw adds 1 to the upper bound, which may overflow.
+        return np.asarray(
+            space.np_random.integers(space.low, space.high, dtype=space.dtype, endpoint=True)  # type: ignore[arg-type]
+        )
+    return space.sample()
+
+
 def _shaped(actions: Any, space: spaces.Space[Any], count: int) -> np.ndarray:
     array = np.asarray(actions)
     shape = (count, *(space.shape or ()))
@@ -76,13 +140,19 @@ def _shaped(actions: Any, space: spaces.Space[Any], count: int) -> np.ndarray:
 def _clipped(actions: np.ndarray, space: spaces.Box) -> np.ndarray:
     if not np.isfinite(actions).all():
         raise NonFiniteError(f"the policy chose a non-finite action: {actions}")
-    if not np.issubdtype(space.dtype, np.floating):
+    if np.issubdtype(space.dtype, np.floating):
+        return np.clip(actions, space.low, space.high).astype(space.dtype)
+    if actions.dtype.kind == "f":
         actions = np.rint(actions)
-    return np.clip(actions, space.low, space.high).astype(space.dtype)
+    # The bounds never pass through floats, in which those of 64 bits round past their type's end.
+    below, above = actions <= space.low, actions >= space.high
+    inside = np.where(below | above, 0, actions).astype(space.dtype)
+    return np.where(below, space.low, np.where(above, space.high, inside))
 
 
 def _whole(actions: np.ndarray, space: spaces.Space[Any], start: Any, n: Any) -> np.ndarray:
-    inside = (actions >= start) & (actions < start + n)
+    # In 64 bits, as a narrow type may hold the last action but not the number after it.
+    inside = (actions >= start) & (actions < np.add(start, n, dtype=np.int64, casting="unsafe"))
     if actions.dtype.kind == "f":
         inside &= actions == np.rint(actions)
     if np.count_nonzero(inside) < inside.size:

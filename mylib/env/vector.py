@@ -80,7 +80,7 @@ class BaseVectorEnv:
         """Reset the envs, passing each the same `kwargs`. Returns observations and infos."""
         self._moves += 1
         obs, info = zip(*self._call(id, "reset", kwargs))
-        return _stack(obs), list(info)
+        return stack_obs(obs), list(info)
 
     def step(self, action: Any, id: Ids = None) -> StepResult:
         """Step the envs with one action each. An env whose episode ends is not reset.
@@ -101,7 +101,7 @@ class BaseVectorEnv:
         for k, env_info in zip(ids, info):
             env_info["env_id"] = k
         return (
-            _stack(obs),
+            stack_obs(obs),
             np.array(rew),
             np.array(terminated),
             np.array(truncated),
@@ -237,7 +237,7 @@ class VectorEnvWrapper:
         return self.venv.step(action, id)
 
 
-def _stack(obs: Sequence[Any]) -> np.ndarray:
+def stack_obs(obs: Sequence[Any]) -> np.ndarray:
     """Equal shapes of numbers become one dense array, anything else an object array."""
     try:
         arrays = list(map(np.asarray, obs))

@@ -8,12 +8,17 @@ from gymnasium import spaces
 
 from mylib.core.errors import UsageError
 from mylib.core.statistics import RunningMeanStd
+from mylib.env.actions import flat_mask, mask_size
 from mylib.env.backend import Info
-from mylib.env.vector import Ids, StepResult, VectorEnvWrapper
+from mylib.env.normalize import LeafMeanStd, normalized_space, statistics_for
+from mylib.env.vector import Ids, StepResult, VectorEnvWrapper, stack_obs
 
 
 class VectorEnvNormObs(VectorEnvWrapper):
     """Standardises the observations of one of our vector envs by their running statistics.
+
+    Each Box of a nested observation has statistics of its own. Classes, text and masks are left
+    alone. `observation_space` describes the result.
 
     Args:
         update_obs_rms: count what is seen. Test envs should not, and should be given the training
@@ -36,7 +41,13 @@ class VectorEnvNormObs(VectorEnvWrapper):
             )
         super().__init__(venv)
         self.update_obs_rms = update_obs_rms
-        self.obs_rms = RunningMeanStd(clip_max=clip_obs, epsilon=epsilon)
+        raw = getattr(venv, "observation_space", None)
+        self._raw_spaces = raw if isinstance(raw, list) else [raw] * len(venv)
+        self.obs_rms = statistics_for(self._raw_spaces[0], clip_obs, epsilon)
+
+    @property
+    def observation_space(self) -> list[Any]:
+        return [normalized_space(space, self.obs_rms.clip_max) for space in self._raw_spaces]
 
     def reset(self, id: Ids = None, **kwargs: Any) -> tuple[np.ndarray, list[Info]]:
         obs, info = self.venv.reset(id, **kwargs)
@@ -46,10 +57,10 @@ class VectorEnvNormObs(VectorEnvWrapper):
         obs, rew, terminated, truncated, info = self.venv.step(action, id)
         return self._normalized(obs), rew, terminated, truncated, info
 
-    def get_obs_rms(self) -> RunningMeanStd:
+    def get_obs_rms(self) -> RunningMeanStd | LeafMeanStd:
         return self.obs_rms
 
-    def set_obs_rms(self, obs_rms: RunningMeanStd) -> None:
+    def set_obs_rms(self, obs_rms: RunningMeanStd | LeafMeanStd) -> None:
         """Use these very statistics, not a copy."""
         self.obs_rms = obs_rms
 
@@ -60,11 +71,12 @@ class VectorEnvNormObs(VectorEnvWrapper):
         self.obs_rms.set_state(state)
 
     def _normalized(self, obs: np.ndarray) -> np.ndarray:
-        if obs.dtype == object:
+        if obs.dtype == object and isinstance(self.obs_rms, RunningMeanStd):
             raise UsageError("VectorEnvNormObs needs observations that are arrays of one shape")
         if self.update_obs_rms:
             self.obs_rms.update(obs)
-        return self.obs_rms.norm(obs)
+        scores = self.obs_rms.norm(obs)
+        return stack_obs(scores) if scores.dtype == object else scores
 
 
 class MaskFromInfo(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
@@ -73,9 +85,12 @@ class MaskFromInfo(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorA
     def __init__(self, env: gym.Env[Any, Any], key: str = "action_mask") -> None:
         gym.utils.RecordConstructorArgs.__init__(self, key=key)
         super().__init__(env)
-        if not isinstance(actions := env.action_space, spaces.Discrete):
-            raise UsageError(f"An action mask needs Discrete actions, but these are {actions}.")
-        self._key, self._count = key, int(actions.n)
+        self._key, self._count = key, mask_size(env.action_space)
+        if not self._count:
+            raise UsageError(
+                "An action mask needs Discrete, MultiDiscrete or MultiBinary actions, "
+                f"but these are {env.action_space}."
+            )
         mask = spaces.MultiBinary(self._count)
         self.observation_space = spaces.Dict(obs=env.observation_space, mask=mask)
 
@@ -90,9 +105,9 @@ class MaskFromInfo(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorA
 
 
 def with_mask(obs: Any, info: Info, key: str, count: int) -> dict[str, Any]:
-    if np.shape(info.get(key, ())) != (count,):
+    if len(mask := flat_mask(info.get(key, ()))) != count:
         raise UsageError(
             f"The env's info has no mask of {count} actions under {key!r}. "
             f"Its keys are {list(info)}."
         )
-    return {"obs": obs, "mask": np.not_equal(info[key], 0).astype(np.int8)}
+    return {"obs": obs, "mask": mask}

@@ -11,7 +11,7 @@ import gymnasium as gym
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path, require_writable
 from mylib.data import Collector
-from mylib.env import DummyVectorEnv
+from mylib.env import DummyVectorEnv, VectorEnvNormObs, VectorEnvWrapper
 
 EnvFn = Callable[..., gym.Env[Any, Any]]  # takes render_mode=
 
@@ -43,15 +43,25 @@ def write_gif(images: list[Any], path: str, per_second: float) -> None:
 
 
 def twin(like: Collector, envs: Any, max_steps: int | None) -> Collector:
-    """A collector that plays `envs` with the policy and options of another."""
+    """A collector that plays `envs` with the policy, options and normaliser of another."""
     return Collector(
         like.policy,
-        envs,
+        _normalized_as(like.env, envs),
         None,
         like.preprocess_fn,
         like.exploration_noise,
         max_episode_steps=max_steps,
     )
+
+
+def _normalized_as(model: Any, envs: Any) -> Any:
+    if not isinstance(model, VectorEnvWrapper):
+        return envs
+    envs = _normalized_as(model.venv, envs)
+    if isinstance(model, VectorEnvNormObs):
+        envs = VectorEnvNormObs(envs, update_obs_rms=False)
+        envs.set_obs_rms(model.get_obs_rms())
+    return envs
 
 
 class _Camera(gym.Wrapper[Any, Any, Any, Any]):

@@ -53,7 +53,8 @@ def test_what_cannot_be_standardized_is_refused():
     with pytest.raises(UsageError, match="wraps a DummyVectorEnv"):
         VectorEnvNormObs(gym.make_vec("CartPole-v1", 2))
     with pytest.raises(UsageError, match="arrays of one shape"):
-        VectorEnvNormObs(DummyVectorEnv([lambda: MaskFromInfo(gym.make("Taxi-v4"))])).reset()
+        envs = DummyVectorEnv([lambda: Scripted(lambda env, obs, *rest: ({"x": obs}, *rest))])
+        Collector(Fixed(), VectorEnvNormObs(envs)).collect(n_step=1)
 
 
 def test_a_mask_moves_from_info_into_the_observation():
@@ -62,5 +63,5 @@ def test_a_mask_moves_from_info_into_the_observation():
         assert env.observation_space.contains(obs) and (obs["mask"] == info["action_mask"]).all()
     with pytest.raises(UsageError, match=r"no mask of 2 actions under 'legal'.*\['fresh'\]"):
         MaskFromInfo(Counter(), "legal").reset()
-    with pytest.raises(UsageError, match="needs Discrete actions"):
+    with pytest.raises(UsageError, match="needs Discrete, MultiDiscrete"):
         MaskFromInfo(gym.make("Pendulum-v1"))
