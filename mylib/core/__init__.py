@@ -1,6 +1,13 @@
 """Small parts that every other package uses. Importing this package does not import torch."""
 
-from mylib.core.errors import MemoryLimitError, MylibError, NonFiniteError, UsageError, WorkerError
+from mylib.core.errors import (
+    MemoryLimitError,
+    MylibError,
+    NonFiniteError,
+    UsageError,
+    WorkerError,
+    WriteError,
+)
 from mylib.core.schedule import LinearSchedule, MultipleLRSchedulers
 from mylib.core.statistics import MovAvg, RunningMeanStd
 
@@ -14,4 +21,5 @@ __all__ = [
     "RunningMeanStd",
     "UsageError",
     "WorkerError",
+    "WriteError",
 ]

@@ -9,6 +9,10 @@ class UsageError(MylibError, ValueError):
     """A setting, name or file that cannot be used. The message gives the remedy."""
 
 
+class WriteError(UsageError):
+    """A file that could not be written, as on a full disk. An earlier version is left whole."""
+
+
 class NonFiniteError(MylibError, ValueError):
     """A NaN or an infinity, caught before it reached the weights."""
 

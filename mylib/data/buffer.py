@@ -180,9 +180,10 @@ class ReplayBuffer:
 
     def save_hdf5(self, path: str | Path, compression: str | None = "gzip") -> None:
         """Write everything but the random generator. On failure, an earlier file stays whole."""
-        from mylib.data.files.native import save
+        from mylib.data.files import native
 
-        save(self, path, compression)
+        with native.create(path, compression) as output:
+            native.save(self, output)
 
     def reset(self, keep_statistics: bool = False) -> None:
         """Empty the buffer. `keep_statistics` keeps the return and length of open episodes."""

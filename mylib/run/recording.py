@@ -13,7 +13,6 @@ from mylib.data import Collector, ReplayBuffer, VectorReplayBuffer
 from mylib.data.bulk import slices
 from mylib.data.files import HDF5Writer
 from mylib.data.files.loading import is_pickle
-from mylib.data.files.native import writing
 from mylib.data.outcome import summarize
 from mylib.trainer.progress import Progress
 
@@ -69,5 +68,5 @@ class Recording:
                 yield writer
             return
         yield (buffer := VectorReplayBuffer(self.steps, count, **self.options))
-        with writing(self.path), atomic_path(self.path) as partial, partial.open("wb") as file:
+        with atomic_path(self.path) as partial, partial.open("wb") as file:
             pickle.dump(buffer, file, protocol=5)  # which writes arrays without copying them

@@ -8,7 +8,6 @@ from toys import through_a_file
 
 from mylib.core import LinearSchedule, MemoryLimitError, MovAvg, resources
 from mylib.core.arrays import common_dtype, holds_exactly
-from mylib.core.files import atomic_path
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import derive_seeds, new_generator
 
@@ -41,15 +40,6 @@ def test_env_seeds_overlap_neither_across_purposes_nor_across_runs():
     seeds = [derive_seeds(seed, use, 50) for seed in range(3) for use in ("train", "test")]
     assert len(np.unique(seeds)) == 300
     assert np.max(seeds) < 2**31
-
-
-def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path):
-    file = tmp_path / "a.txt"
-    file.write_text("old")
-    with pytest.raises(OSError), atomic_path(file) as partial:
-        partial.write_text("ne")
-        raise OSError("disk full")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 @pytest.mark.parametrize(

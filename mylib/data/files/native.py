@@ -1,7 +1,6 @@
 """Our own HDF5 format, which docs/file-format.md describes."""
 
 import json
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,15 +27,14 @@ _VERSION_KEY = "mylib_buffer_version"
 _COMPRESSIONS = ("gzip", "lzf", None)
 
 
-def save(buffer: ReplayBuffer, path: str | Path, compression: str | None) -> None:
+def save(buffer: ReplayBuffer, output: "Output") -> None:
     store, index = buffer._store, buffer._stored_rows()
-    with create(path, compression) as output, writing(path):
-        for part in blocks(store.columns, len(index)):
-            output.append(store, index[part])
-            if priorities := vars(buffer).get("_priorities"):
-                output.append_masses(priorities.masses[index[part]])
-        rings = store.rings
-        output.finish(buffer, rings.capacity, rings.cursor, rings.beheaded, buffer._episode_start)
+    for part in blocks(store.columns, len(index)):
+        output.append(store, index[part])
+        if priorities := vars(buffer).get("_priorities"):
+            output.append_masses(priorities.masses[index[part]])
+    rings = store.rings
+    output.finish(buffer, rings.capacity, rings.cursor, rings.beheaded, buffer._episode_start)
 
 
 class Output:
@@ -107,25 +105,8 @@ def create(path: str | Path, compression: str | None) -> Iterator[Output]:
     require_writable(path)
     with atomic_path(path) as partial:
         # This layout checksums HDF5's own records. With a chunk cache, a full disk crashes HDF5.
-        with writing(path):
-            file = h5py.File(partial, "w", libver=("v110", "v110"), rdcc_nbytes=0)
-        try:
+        with h5py.File(partial, "w", libver=("v110", "v110"), rdcc_nbytes=0) as file:
             yield Output(file, compression)
-        finally:
-            with writing(path):
-                file.close()
-
-
-@contextmanager
-def writing(path: str | Path) -> Iterator[None]:
-    """Turn h5py's complaints about the disk into one message that names the file."""
-    try:
-        yield
-    except (OSError, RuntimeError) as error:
-        cause = re.search(r"error message = '(.*?)'", str(error))
-        raise UsageError(
-            f"Cannot write {path}: {cause[1] if cause else error}. An earlier file there is intact."
-        ) from error
 
 
 def recognizes(file: h5py.File) -> bool:

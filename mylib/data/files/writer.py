@@ -1,7 +1,7 @@
 """Recording more transitions than memory holds."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from mylib.core.errors import UsageError
+from mylib.core.files import writing
 from mylib.data import bulk
 from mylib.data.batch import Batch
 from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
@@ -62,7 +63,9 @@ class HDF5Writer:
             self.close()
         else:
             self._output = None
-            self._exit.__exit__(kind, error, traceback)
+            # The block's own error goes on as it is: an env's OSError is no failure to write.
+            with suppress(UsageError), self._exit:
+                raise UsageError("the recording was abandoned")
 
     def add(
         self, batch: Any, buffer_ids: Any = None
@@ -90,7 +93,7 @@ class HDF5Writer:
         output, self._output = self._output, None
         if output is None:
             return
-        with self._exit, native.writing(self._path):
+        with self._exit:
             for ring in range(self.buffer_num):
                 self._flush(output, ring, self._added[ring] - self._written[ring])
             capacity = max(1, self._added.max())
@@ -124,7 +127,7 @@ class HDF5Writer:
             self._staged = _staging_buffer(2 * block, self.buffer_num, self.options)
         block = self._staged._store.rings.capacity // 2
         # The newest row always stays: it may yet be truncated, or have its `obs_next` repeated.
-        with native.writing(self._path):
+        with writing(self._path):
             for ring in np.flatnonzero(self._added - self._written > block).tolist():
                 self._flush(self._output, ring, block)
         return block
