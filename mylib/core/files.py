@@ -67,9 +67,8 @@ def _beside(target: Path, purpose: str) -> Path:
 
 def _remove_abandoned(target: Path) -> None:
     """Delete what killed processes left of their attempts to write `target`."""
-    name = re.compile(
-        rf"\.{re.escape(target.stem)}\.(\d{{1,9}})\.partial{re.escape(target.suffix)}"
-    )
+    stem, suffix = re.escape(target.stem), re.escape(target.suffix)
+    name = re.compile(rf"\.{stem}\.(\d{{1,9}})\.partial{suffix}")
     with suppress(OSError):
         for file in target.parent.iterdir():
             if (found := name.fullmatch(file.name)) and not psutil.pid_exists(int(found[1])):

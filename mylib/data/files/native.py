@@ -103,10 +103,12 @@ def create(path: str | Path, compression: str | None) -> Iterator[Output]:
     if compression not in _COMPRESSIONS:
         raise UsageError(f"compression must be one of {_COMPRESSIONS}, got {compression!r}")
     require_writable(path)
-    with atomic_path(path) as partial:
+    with (
+        atomic_path(path) as partial,
         # This layout checksums HDF5's own records. With a chunk cache, a full disk crashes HDF5.
-        with h5py.File(partial, "w", libver=("v110", "v110"), rdcc_nbytes=0) as file:
-            yield Output(file, compression)
+        h5py.File(partial, "w", libver=("v110", "v110"), rdcc_nbytes=0) as file,
+    ):
+        yield Output(file, compression)
 
 
 def recognizes(file: h5py.File) -> bool:
