@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 
@@ -10,7 +10,7 @@ from mylib.data import Collector
 from mylib.net import atari
 from mylib.net.discrete import ImplicitQuantileNetwork, NoisyLinear
 from mylib.policy import C51Policy, DQNPolicy, IQNPolicy
-from mylib.run import AtariDQNSettings, NonNegative, Positive, Run, parse_settings
+from mylib.run import AtariDQNSettings, NonNegative, Positive, Run, needs, parse_settings
 from mylib.trainer import OffpolicyTrainer
 
 
@@ -21,9 +21,10 @@ class Settings(AtariDQNSettings):
     algo: Literal["dqn", "c51", "iqn", "rainbow"] = "dqn"  # rainbow is c51 with its options on
     dueling: bool = True  # learn the state's value and the actions' advantages apart
     noisy_std: NonNegative[float] = 0.0  # above 0, the linear layers' weights start this noisy
-    num_atoms: Positive[int] = 51  # c51: per action
-    v_min: float = -10.0  # c51: the lowest return
-    v_max: float = 10.0  # and the highest
+    huber: Annotated[bool, needs("algo", "dqn", "iqn")] = True  # use the Huber loss
+    num_atoms: Annotated[Positive[int], needs("algo", "c51", "rainbow")] = 51  # c51: per action
+    v_min: Annotated[float, needs("algo", "c51", "rainbow")] = -10.0  # c51: the lowest return
+    v_max: Annotated[float, needs("algo", "c51", "rainbow")] = 10.0  # c51: the highest
 
 
 # fmt: off

@@ -34,6 +34,10 @@ class Settings(RunSettings):
     horizon: Positive[int] = 32  # the most steps between two frames whose distance is judged
     max_test_steps: Positive[int] = 1000  # a test episode is cut off at this length
 
+    def trains(self) -> bool:
+        """It trains no agent, and so has no epochs or checkpoints."""
+        return False
+
 
 REFERENCE = dict(network="nature", steps=400_000, updates=20_000, batch_size=256)
 RECIPES: dict = {}
@@ -88,8 +92,8 @@ def main(cfg: Settings) -> None:
             cfg.task, cfg.seed, cfg.training_num, cfg.test_num, frame_stack=1
         )
         run.closes(env, train_envs, test_envs)
-        if cfg.watch or cfg.resume_path or cfg.record:
-            raise UsageError("This trains no agent, so there is none to watch, resume or film.")
+        if cfg.watch or cfg.resume_path or cfg.record or cfg.render:
+            raise UsageError("This trains no agent, so there is none to watch, resume or record.")
         policy, encoders = RandomPolicy(env.action_space), make_encoders(cfg, test_envs)
         run.start(policy, partial(wrap_deepmind, cfg.task, False, False, frame_stack=1))
         assert run.directory is not None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from torch import nn
 
@@ -13,8 +13,21 @@ from mylib.net.atari import CompactFeatures
 from mylib.net.common import Net
 from mylib.net.encoders import make_encoder
 from mylib.net.recurrent import RecurrentQ
-from mylib.run import Fraction, NonNegative, Positive, RecurrentSettings, Run, parse_settings
+from mylib.run import (
+    Fraction,
+    Needs,
+    NonNegative,
+    Positive,
+    RecurrentSettings,
+    Run,
+    Training,
+    needs,
+    parse_settings,
+)
 from mylib.trainer import OffpolicyTrainer
+
+LWM = needs("agent", "lwm")
+NO_WEIGHTS = Needs("a run without --resume-path", lambda cfg: not cfg.resume_path)
 
 
 @dataclass(frozen=True)
@@ -26,11 +39,16 @@ class Settings(RecurrentSettings):
     wandb_project: str | None = "atari.benchmark"  # the project to log to
     agent: Literal["lwm", "dqn"] = "lwm"  # dqn has no encoder and no world model
     network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
-    encoder: Literal["wmse", "inverse", "cpc"] = "wmse"  # how the latents are learned
-    encoder_path: str | None = None  # start it from an encoder.pth, or from a policy.pth's
-    encoder_batch_size: Positive[int] = 128  # pairs of frames in each of its updates
-    encoder_updates: NonNegative[int] = 500  # before the world model's own
-    encoder_interval: NonNegative[int] = 16  # updates of the agent for each later one
+    # how the latents are learned
+    encoder: Annotated[Literal["wmse", "inverse", "cpc"], LWM] = "wmse"
+    # start it from an encoder.pth, or from a policy.pth's
+    encoder_path: Annotated[str | None, LWM, NO_WEIGHTS] = None
+    # pairs of frames in each of its updates
+    encoder_batch_size: Annotated[Training[Positive[int]], LWM] = 128
+    # before the world model's own
+    encoder_updates: Annotated[Training[NonNegative[int]], LWM] = 500
+    # updates of the agent for each later one
+    encoder_interval: Annotated[Training[NonNegative[int]], LWM] = 16
     adam_eps: Positive[float] = 1e-5  # the epsilon of the Q-network's Adam
     n_step: Positive[int] = 5  # steps of real reward in a target
     burn_in: NonNegative[int] = 2  # steps at a window's start that only set the state
@@ -41,7 +59,7 @@ class Settings(RecurrentSettings):
     carry_state: bool = False  # keep both GRUs' states from one episode to the next
     truncation_is_terminal: bool = False  # give no value to a state in which time ran out
     alpha: NonNegative[float] = 0.9  # above 0, draw windows by their priorities to this power
-    eps_train: Fraction = 0.4  # the first env's ε; the last env's is its eighth power
+    eps_train: Training[Fraction] = 0.4  # the first env's ε; the last env's is its eighth power
     eps_test: Fraction = 0.001  # chance of a random action in tests
     momentum: Fraction = 0.98  # of the averages that standardise the world model's error
     pretrain_updates: NonNegative[int] = 500  # of the world model, after the encoder's
@@ -52,7 +70,10 @@ class Settings(RecurrentSettings):
     training_num: Positive[int] = 16  # envs to train on
     step_per_collect: Positive[int] = 64  # steps for each update
     step_per_epoch: Positive[int] = 128_000  # steps between tests
-    overlap: bool = True  # collect on a second thread while learning
+    overlap: Training[bool] = True  # collect on a second thread while learning
+
+    def has_world_model(self) -> bool:
+        return self.agent == "lwm"
 
 
 # Ermolov and Sebe's settings: 50,000,000 frames with the warm-up.

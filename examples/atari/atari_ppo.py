@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 from torch import nn
@@ -19,13 +19,21 @@ from mylib.net.memory import Memory
 from mylib.run import (
     BonusSettings,
     Fraction,
+    Needs,
     NonNegative,
     OnPolicySettings,
     Positive,
+    Role,
     Run,
+    Training,
+    needs,
     parse_settings,
 )
 from mylib.trainer import OnpolicyTrainer
+
+ATARI = Needs("an Atari game", lambda cfg: games.is_atari(cfg.task))
+OTHER_GAME = Needs("a game that is not Atari's", lambda cfg: not games.is_atari(cfg.task))
+BONUS = Needs("a --bonus", lambda cfg: cfg.bonus != "none")
 
 
 @dataclass(frozen=True)
@@ -36,21 +44,27 @@ class Settings(OnPolicySettings, BonusSettings):
     threads: Positive[int] | None = 1  # for torch; the compact network gains little from more
     wandb_project: str | None = "atari.benchmark"  # the project to log to
     network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
-    gains: tuple[float, float] = (0.2, 2.0)  # compact: on what is still, and on what moves
+    # compact: on what is still, and on what moves
+    gains: Annotated[tuple[float, float], needs("network", "compact")] = (0.2, 2.0)
     frames_stack: Positive[int] = 4  # frames in an observation
     frame_size: Positive[int] = 84  # pixels to a frame's side
-    action_repeat: Positive[int] | None = None  # not Atari: the game's steps for each of ours
-    max_steps: Positive[int] = 1000  # not Atari: our steps in an episode, at most
+    # not Atari: the game's steps for each of ours
+    action_repeat: Annotated[Positive[int] | None, OTHER_GAME] = None
+    # not Atari: our steps in an episode, at most
+    max_steps: Annotated[Positive[int], OTHER_GAME] = 1000
     lr: NonNegative[float] = 1e-3  # learning rate
     ent_coef: NonNegative[float] = 0.01  # weight of the entropy
     training_num: Positive[int] = 16  # envs to train on
-    env_threads: Positive[int] = 2  # Atari: to emulate them; this changes only the speed
+    # Atari: to emulate them; this changes only the speed
+    env_threads: Annotated[Positive[int], Role.INCIDENTAL, ATARI] = 2
     step_per_collect: Positive[int] = 1024  # steps in a rollout
     repeat_per_collect: Positive[int] = 4  # passes over it
     batch_size: Positive[int] = 128  # rows in each gradient step
     step_per_epoch: Positive[int] = 51_200  # steps between tests
-    bonus_discount: Fraction | None = None  # give the bonus a value head of its own, at this gamma
-    bonus_warmup: NonNegative[int] = 0  # rollouts of random play that train only the bonus
+    # give the bonus a value head of its own, at this gamma
+    bonus_discount: Annotated[Fraction | None, BONUS] = None
+    # rollouts of random play that train only the bonus
+    bonus_warmup: Annotated[Training[NonNegative[int]], BONUS] = 0
 
 
 # fmt: off
@@ -63,7 +77,7 @@ REFERENCE = dict(
     network="nature", threads=None, training_num=8, batch_size=256, lr=2.5e-4, lr_decay=True,
     eps_clip=0.1, clip_decay=True, step_per_epoch=100_000,
 )
-# Small frames, long rollouts, and a rate each for the actor, the critic and the bonus.
+# Small frames, long rollouts, and a learning rate each for the actor, the critic and the bonus.
 ICM = dict(
     bonus="icm", network="nature", threads=None, frame_size=64, training_num=8, lr=2.5e-4,
     critic_lr=5e-4, bonus_lr=1e-3, step_per_collect=2000, batch_size=250, step_per_epoch=20_000,

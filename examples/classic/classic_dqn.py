@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 import torch
@@ -14,7 +14,16 @@ from mylib.net.common import Net
 from mylib.net.discrete import ImplicitQuantileNetwork, NoisyLinear
 from mylib.net.encoders import make_encoder
 from mylib.policy import C51Policy, DQNPolicy, IQNPolicy, QRDQNPolicy
-from mylib.run import DQNSettings, GymSettings, NonNegative, Positive, Run, parse_settings
+from mylib.run import (
+    DQNSettings,
+    GymSettings,
+    NonNegative,
+    Output,
+    Positive,
+    Run,
+    needs,
+    parse_settings,
+)
 from mylib.trainer import OffpolicyTrainer
 
 
@@ -30,13 +39,17 @@ class Settings(DQNSettings, GymSettings):
     hidden_sizes: tuple[Positive[int], ...] = (128, 128)  # widths of the network's layers
     dueling: bool = True  # learn the state's value and the actions' advantages apart
     noisy_std: NonNegative[float] = 0.0  # above 0, the layers' weights start this noisy
-    num_atoms: Positive[int] = 51  # c51's atoms, or qrdqn's quantiles
-    num_cosines: Positive[int] = 4  # iqn: per fraction; many make its values rough
-    v_min: float = -100.0  # c51: the lowest return
-    v_max: float = 100.0  # and the highest
+    # c51's atoms, or qrdqn's quantiles
+    num_atoms: Annotated[Positive[int], needs("algo", "c51", "qrdqn", "rainbow")] = 51
+    # iqn: per fraction; many make its values rough
+    num_cosines: Annotated[Positive[int], needs("algo", "iqn")] = 4
+    v_min: Annotated[float, needs("algo", "c51", "rainbow")] = -100.0  # c51: the lowest return
+    v_max: Annotated[float, needs("algo", "c51", "rainbow")] = 100.0  # c51: the highest
+    huber: Annotated[bool, needs("algo", "dqn", "qrdqn", "iqn")] = False  # use the Huber loss
     average_updates: NonNegative[int] = 25  # tests use the weights averaged over this many; or 0
     batch_size: Positive[int] = 128  # transitions per update
-    save_buffer_name: str | None = None  # at the end, record --buffer-size steps to this file
+    # at the end, record --buffer-size steps to this file
+    save_buffer_name: Output[str | None] = None
 
 
 # fmt: off

@@ -17,7 +17,7 @@ from mylib.net.discrete import Actor, Critic, NoisyLinear
 from mylib.net.encoders import make_encoder
 from mylib.net.initialize import init_actor_critic
 from mylib.net.memory import Memory
-from mylib.run import GymSettings, OnPolicySettings, Positive, Run, parse_settings
+from mylib.run import GymSettings, OnPolicySettings, Positive, Run, Training, parse_settings
 from mylib.trainer import OnpolicyTrainer
 
 
@@ -31,7 +31,7 @@ class Settings(OnPolicySettings, GymSettings):
     greedy_test: bool = True  # tests take the likeliest action
     hidden_sizes: tuple[Positive[int], ...] = (64, 64)  # widths of each network's layers
     activation: Literal["tanh", "relu"] = "tanh"  # after each of them
-    log_std: float = 0.0  # of continuous actions at first
+    log_std: Training[float] = 0.0  # the log of continuous actions' deviation at first
     norm_obs: bool = True  # standardise observations that are vectors, by running statistics
     scale_rewards: bool = True  # divide rewards by the deviation of their discounted sum
 
@@ -90,6 +90,7 @@ def make_networks(cfg: Settings, observations: Any, actions: Any) -> tuple[nn.Mo
         actor = ActorProb(trunks[0], actions.shape, unbounded=True, **head)
         nn.init.constant_(actor.sigma_param, cfg.log_std)
     elif isinstance(actions, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        cfg.refuse("log_std", needs=f"continuous actions, not {actions}")
         choices = actions.n if isinstance(actions, gym.spaces.Discrete) else actions.nvec.sum()
         actor = Actor(trunks[0], int(choices), softmax_output=False, **head)
     else:

@@ -1,7 +1,7 @@
 """Train SAC, TD3 or DDPG on continuous actions: python examples/classic/classic_sac.py"""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 import torch
@@ -17,13 +17,21 @@ from mylib.policy import DDPGPolicy, SACPolicy, TD3Policy
 from mylib.run import (
     Fraction,
     GymSettings,
+    Needs,
     NonNegative,
     OffPolicySettings,
+    Output,
     Positive,
+    Role,
     Run,
+    Training,
+    needs,
     parse_settings,
 )
 from mylib.trainer import OffpolicyTrainer
+
+TD3 = needs("algo", "td3")
+NOISE = Needs("--exploration-noise above 0", lambda cfg: cfg.exploration_noise)
 
 
 @dataclass(frozen=True)
@@ -36,14 +44,21 @@ class Settings(OffPolicySettings, GymSettings):
     hidden_sizes: tuple[Positive[int], ...] = (256, 256)  # widths of each network's layers
     lr: NonNegative[float] = 3e-4  # Adam's learning rate
     n_step: Positive[int] = 1  # steps of real reward in a target
-    tau: Fraction = 0.005  # the fraction of the way that an update moves the target networks
-    alpha: Positive[float] = 1.0  # sac: the temperature, at first
-    auto_alpha: bool = True  # sac: learn it, so that each action axis has an entropy of -1
-    exploration_noise: NonNegative[float] = 0.1  # its deviation, where actions run from -1 to 1
-    noise: Literal["gaussian", "ou"] = "gaussian"  # ou drifts, over about 7 steps
-    policy_noise: NonNegative[float] = 0.2  # td3: the deviation of the noise on a target's action
-    noise_clip: NonNegative[float] = 0.5  # td3: its bound
-    update_actor_freq: Positive[int] = 2  # td3: updates between those of the actor
+    # the fraction of the way that an update moves the target networks
+    tau: Training[Fraction] = 0.005
+    # sac: the temperature, at first
+    alpha: Annotated[Training[Positive[float]], needs("algo", "sac")] = 1.0
+    # sac: learn it, so that each action axis has an entropy of -1
+    auto_alpha: Annotated[bool, needs("algo", "sac")] = True
+    # the deviation of the noise in training, where actions run from -1 to 1
+    exploration_noise: Training[NonNegative[float]] = 0.1
+    # ou drifts, over about 7 steps
+    noise: Annotated[Training[Literal["gaussian", "ou"]], NOISE] = "gaussian"
+    # td3: the deviation of the noise on a target's action
+    policy_noise: Annotated[Training[NonNegative[float]], TD3] = 0.2
+    noise_clip: Annotated[Training[NonNegative[float]], TD3] = 0.5  # td3: its bound
+    # td3: updates between those of the actor
+    update_actor_freq: Annotated[Training[Positive[int]], TD3] = 2
     buffer_size: Positive[int] = 1_000_000  # transitions kept
     warmup_steps: NonNegative[int] = 10_000  # random steps before learning starts
     batch_size: Positive[int] = 256  # transitions per update
@@ -51,8 +66,10 @@ class Settings(OffPolicySettings, GymSettings):
     step_per_collect: Positive[int] = 4  # steps between rounds of updates
     update_per_step: NonNegative[float] = 1.0  # updates for each step
     step_per_epoch: Positive[int] = 10_000  # steps between tests
-    save_buffer_name: str | None = None  # at the end, record --buffer-size steps to this file
-    random_share: Fraction = 0.0  # of which this share takes random actions
+    # at the end, record --buffer-size steps to this file
+    save_buffer_name: Output[str | None] = None
+    # the share of those steps that take random actions
+    random_share: Annotated[Fraction, Role.INCIDENTAL, needs("save_buffer_name")] = 0.0
 
 
 # fmt: off

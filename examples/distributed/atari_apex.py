@@ -1,7 +1,7 @@
 """Train on Atari with many workers, as Ape-X does: python examples/distributed/atari_apex.py"""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -12,7 +12,17 @@ from mylib.distributed import RayCollector, connect
 from mylib.exploration import spread_eps
 from mylib.net.atari import QRDQN, CompactQRDQN
 from mylib.policy import QRDQNPolicy
-from mylib.run import AtariDQNSettings, Fraction, NonNegative, Positive, Run, parse_settings
+from mylib.run import (
+    AtariDQNSettings,
+    Fraction,
+    Needs,
+    NonNegative,
+    Positive,
+    Role,
+    Run,
+    Training,
+    parse_settings,
+)
 from mylib.trainer import OffpolicyTrainer
 
 
@@ -20,15 +30,22 @@ from mylib.trainer import OffpolicyTrainer
 class Settings(AtariDQNSettings):
     """Prioritised QR-DQN, fed by Ray's workers. Steps are summed over all of their envs."""
 
-    ray_address: str | None = None  # HOST:PORT or auto, to join a cluster; else Ray starts here
-    workers: Positive[int] = 2  # which share --training-num envs
+    # HOST:PORT or auto, to join a cluster; else Ray starts here
+    ray_address: Annotated[Training[str | None], Role.CALL] = None
+    workers: Training[Positive[int]] = 2  # which share --training-num envs
     env_threads: Positive[int] = 1  # for each worker's emulators
-    eps_highest: Fraction = 0.4  # the first worker's ε, once that of all has fallen below it
-    eps_power: NonNegative[float] = 7.0  # the last worker's is that to the power of 1 + this
+    # the first worker's ε, once that of all has fallen below it
+    eps_highest: Training[Fraction] = 0.4
+    # the last worker's is that to the power of 1 + this
+    eps_power: Annotated[
+        Training[NonNegative[float]], Needs("several --workers", lambda cfg: cfg.workers > 1)
+    ] = 7.0
     eps_train_final: Fraction = 0.0  # the least ε of any worker
-    queue_size: Positive[int] = 2  # batches of --step-per-collect that a worker may play ahead
-    sync_steps: NonNegative[int] = 256  # between broadcasts of the weights
-    max_lag: NonNegative[int] | None = None  # batches that may overtake one; with 0, a seed repeats
+    # batches of --step-per-collect that a worker may play ahead
+    queue_size: Training[Positive[int]] = 2
+    sync_steps: Training[NonNegative[int]] = 256  # between broadcasts of the weights
+    # batches that may overtake one; with 0, a seed repeats
+    max_lag: Training[NonNegative[int] | None] = None
     num_quantiles: Positive[int] = 32  # per action
     prioritized: bool = True  # draw rows with large errors more often
     overlap: bool = False  # not needed, as the workers play while the learner learns

@@ -18,15 +18,19 @@ from mylib.net.encoders import make_encoder
 from mylib.policy import DQNPolicy
 from mylib.run import (
     Fraction,
+    Needs,
     NonNegative,
     Positive,
     Run,
     RunSettings,
+    Training,
     WorldSettings,
     parse_settings,
 )
 from mylib.tabular import MDP, Solution, heat_map, mdp_of, value_iteration
 from mylib.trainer import OffpolicyTrainer
+
+GOAL = Needs("a goal, and this script trains for every epoch", lambda cfg: not cfg.early_stop)
 
 
 @dataclass(frozen=True)
@@ -38,15 +42,18 @@ class Settings(WorldSettings, RunSettings):
     task: tyro.conf.Suppress[str] = ""
     threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
     hidden_sizes: tuple[Positive[int], ...] = (128,)  # with none, the network is a table
-    lr: NonNegative[float] = 3e-4  # Adam's learning rate, which falls linearly to 0
+    lr: Training[NonNegative[float]] = 3e-4  # Adam's learning rate
+    lr_decay: Training[bool] = True  # it falls linearly, to 0 after --epoch
     gamma: Fraction = 0.9  # discount per step
     target_update_freq: NonNegative[int] = 50  # updates between copies to the target network
-    eps_train: Fraction = 1.0  # chance of a random action; every action's value is wanted
-    buffer_size: Positive[int] = 100_000  # transitions kept
-    batch_size: Positive[int] = 128  # transitions per update
-    training_num: Positive[int] = 16  # envs to train on; an update follows each step of them all
-    step_per_epoch: Positive[int] = 16_000  # steps between tests
+    eps_train: Training[Fraction] = 1.0  # chance of a random action; every action's value is wanted
+    buffer_size: Training[Positive[int]] = 100_000  # transitions kept
+    batch_size: Training[Positive[int]] = 128  # transitions per update
+    # envs to train on; an update follows each step of them all
+    training_num: Training[Positive[int]] = 16
+    step_per_epoch: Training[Positive[int]] = 16_000  # steps between tests
     epoch: NonNegative[int] = 5  # to train for
+    early_stop: Annotated[bool, GOAL] = True  # there is no goal to stop at
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task", self.map)  # which names the run
@@ -92,7 +99,7 @@ def main(cfg: Settings) -> None:
         encoder = make_encoder(env.observation_space)
         net = Net(encoder, mdp.num_actions, cfg.hidden_sizes, device=cfg.device).to(cfg.device)
         optim = torch.optim.Adam(net.parameters(), cfg.lr)
-        lr = LinearSchedule(cfg.lr, 0, cfg.epoch * cfg.step_per_epoch)
+        lr = LinearSchedule(cfg.lr, 0 if cfg.lr_decay else cfg.lr, cfg.epoch * cfg.step_per_epoch)
         # One-step targets: longer ones would mix in the values of the random actions.
         policy = DQNPolicy(net, optim, cfg.gamma, 1, cfg.target_update_freq)
         policy.set_eps(cfg.eps_train)
@@ -114,7 +121,7 @@ def main(cfg: Settings) -> None:
                 batch_size=cfg.batch_size,
                 update_per_step=1 / cfg.training_num,
                 train_fn=lambda epoch, env_step: optim.param_groups[0].update(lr=lr(env_step)),
-                # Values go on improving after play is perfect, so the last weights are kept.
+                # Values keep improving after play is perfect, so the last weights are kept.
                 test_fn=lambda epoch, env_step: run.save_best(policy),
                 logger=run.logger,
                 test_in_train=False,

@@ -4,14 +4,14 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from minigrid.wrappers import MoveActionWrapper
 from PIL import Image
 
 from mylib.core import UsageError
 from mylib.env import grid_as_text
-from mylib.run import NonNegative, Positive, WorldSettings, make_run_directory, run_script
+from mylib.run import Needs, NonNegative, Positive, WorldSettings, make_run_directory, run_script
 from mylib.tabular import NumberedMiniGrid
 
 KEYS = {"d": "right", "s": "down", "a": "left", "w": "up"}  # in the order of the actions
@@ -25,7 +25,8 @@ class Settings(WorldSettings):
     random: bool = False  # take uniformly drawn actions
     seed: NonNegative[int] = 0  # fixes the start, the slips and the random actions
     frames: str | None = None  # the folder for obs_1.png, obs_2.png, ...; by default a new one
-    logdir: str = "log"  # which is made under this
+    # a new folder for the frames is made under this
+    logdir: Annotated[str, Needs("a run without --frames", lambda cfg: cfg.frames is None)] = "log"
     max_frames: Positive[int] = 500  # stop after this many steps
 
 

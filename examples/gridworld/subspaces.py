@@ -2,34 +2,65 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from mylib import tabular
-from mylib.run import Fraction, NonNegative, Positive, WorldSettings, make_run_directory, run_script
+from mylib.run import (
+    Fraction,
+    Needs,
+    NonNegative,
+    Positive,
+    WorldSettings,
+    make_run_directory,
+    needs,
+    run_script,
+)
+
+WORLD = Needs("--tasks other than synthetic", lambda cfg: cfg.tasks != "synthetic")
+DRAWN = Needs("a random --map, or --tasks synthetic", lambda cfg: not cfg.uses_map())
+EPISODES = Needs("episodes, and this script plays none", lambda cfg: False)
+SAMPLED = needs("estimator", "lissa", "naive", "naive++")
 
 
 @dataclass(frozen=True)
 class Settings(WorldSettings):
     """Learns features from sampled entries. --map also takes random and sparse_random MDPs."""
 
+    # classic_fourrooms, another named map, a file, a MiniGrid id, random or sparse_random
+    map: Annotated[str, WORLD] = "classic_fourrooms"
+    start: Annotated[tuple[int, int] | None, EPISODES] = None  # not used, as no episode is played
+    max_steps: Annotated[int | None, EPISODES] = None  # not used either
+    # column, row and reward, for each goal that does not pay 1
+    custom_rewards: Annotated[tuple[float, ...], needs("tasks", "random-policies")] = ()
     estimator: Literal["lissa", "oracle", "naive", "naive++", "minibatch", "explicit"] = "lissa"
     # sr is the successor representation; synthetic uses no world
     tasks: Literal["sr", "normalized-sr", "random-rewards", "random-policies", "synthetic"] = "sr"
-    task_count: Positive[int] = 50  # columns of the last three
-    gamma: Fraction = 0.99  # discount per step
-    num_states: Positive[int] = 10  # of a random MDP or a synthetic matrix
-    num_actions: Positive[int] = 2  # of a random MDP
-    sparsity: Fraction = 0.75  # sparse_random: the share of states that an action cannot lead to
-    spectrum: Literal["drawn", "linear", "geometric"] = "drawn"  # synthetic: its singular values
+    # columns of the task matrix
+    task_count: Annotated[
+        Positive[int], needs("tasks", "random-rewards", "random-policies", "synthetic")
+    ] = 50
+    gamma: Annotated[Fraction, WORLD] = 0.99  # discount per step
+    num_states: Annotated[Positive[int], DRAWN] = 10  # of a random MDP or a synthetic matrix
+    # of a random MDP
+    num_actions: Annotated[Positive[int], WORLD, needs("map", "random", "sparse_random")] = 2
+    # sparse_random: the share of states that an action cannot lead to
+    sparsity: Annotated[Fraction, WORLD, needs("map", "sparse_random")] = 0.75
+    # synthetic: its singular values
+    spectrum: Annotated[Literal["drawn", "linear", "geometric"], needs("tasks", "synthetic")] = (
+        "drawn"
+    )
     dimension: Positive[int] = 4  # d, the features to learn
     main_rows: Positive[int] = 32  # M, the states that a step moves
-    weight_rows: Positive[int] = 32  # N, the states in each estimate of a task's projection
-    inverse_rows: Positive[int] = 32  # J, the states in each estimate of the inverse covariance
-    kappa: Positive[float] = 1.9  # LiSSA's step, under 2
+    # N, the states in each estimate of a task's projection
+    weight_rows: Annotated[Positive[int], SAMPLED] = 32
+    # J, the states in each estimate of the inverse covariance
+    inverse_rows: Annotated[Positive[int], SAMPLED] = 32
+    kappa: Annotated[Positive[float], needs("estimator", "lissa")] = 1.9  # LiSSA's step, under 2
     l2: NonNegative[float] = 0.0  # weight decay on the drawn states
-    penalty: NonNegative[float] = 0.0  # added to the diagonal of what LiSSA inverts
+    # added to the diagonal of what LiSSA inverts
+    penalty: Annotated[NonNegative[float], needs("estimator", "lissa")] = 0.0
     lr: NonNegative[float] | None = None  # by default 0.1, and 0.01 for explicit
     lr_decay: bool = True  # it falls linearly to 0
     adam: bool = False  # in place of plain descent
@@ -37,6 +68,9 @@ class Settings(WorldSettings):
     interval: Positive[int] = 1000  # steps between measurements
     seed: NonNegative[int] = 0  # fixes the whole run
     logdir: str = "log"  # the run directory is made under this
+
+    def uses_map(self) -> bool:
+        return self.tasks != "synthetic" and self.map not in ("random", "sparse_random")
 
 
 def make_mdp(cfg: Settings, rng: np.random.Generator) -> tabular.MDP:

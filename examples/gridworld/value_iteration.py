@@ -1,14 +1,15 @@
 """Solve a grid world exactly: python examples/gridworld/value_iteration.py"""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
-from mylib.run import Fraction, NonNegative, WorldSettings, check_picture_path, run_script
+from mylib.run import Fraction, NonNegative, WorldSettings, check_picture_path, needs, run_script
 from mylib.tabular import heat_map, mdp_of, policy_iteration, value_iteration
 
 MOST_PRINTED_COLUMNS = 20
+EPISODES = Needs("episodes, and this script plays none", lambda cfg: False)
 
 
 @dataclass(frozen=True)
@@ -17,9 +18,11 @@ class Settings(WorldSettings):
 
     solver: Literal["value", "policy"] = "value"  # which is iterated
     gamma: Fraction = 0.9  # discount per step
-    tol: NonNegative[float] = 1e-10  # value iteration ends when no value changes by more
+    # value iteration ends when no value changes by more
+    tol: Annotated[NonNegative[float], needs("solver", "value")] = 1e-10
     values_image_file: str | None = None  # draw the values and actions to this .png
-    arrows: bool = True  # --no-arrows draws only the values
+    arrows: Annotated[bool, needs("values_image_file")] = True  # --no-arrows draws only the values
+    max_steps: Annotated[int | None, EPISODES] = None  # not used, as no episode is played
 
 
 def main(cfg: Settings) -> None:

@@ -3,15 +3,29 @@
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from mylib.data import Collector
 from mylib.env import DummyVectorEnv, make_env
 from mylib.net.encoders import make_encoder
 from mylib.net.recurrent import RecurrentQ
 from mylib.policy import BasePolicy, RandomPolicy
-from mylib.run import Fraction, NonNegative, Positive, RecurrentSettings, Run, parse_settings
+from mylib.run import (
+    Fraction,
+    Needs,
+    NonNegative,
+    Positive,
+    RecurrentSettings,
+    Role,
+    Run,
+    Training,
+    needs,
+    parse_settings,
+)
 from mylib.trainer import OffpolicyTrainer
+
+NETWORK = needs("agent", "lwm", "dqn")
+IN_TERMINAL = Needs("--watch without --render", lambda cfg: cfg.watch and not cfg.render)
 
 
 @dataclass(frozen=True)
@@ -23,8 +37,18 @@ class Settings(RecurrentSettings):
     agent: Literal["lwm", "dqn", "random"] = "lwm"  # dqn has no world model, and random no network
     threads: Positive[int] | None = 1  # for torch; a small network gains little from more
     test_num: Positive[int] = 128  # episodes in a test
-    eps_train: Fraction = 0.01  # chance of a random action in training
-    shown_episodes: NonNegative[int] = 3  # that --watch first plays in the terminal
+    hidden_size: Annotated[Positive[int], NETWORK] = 128  # of the Q-network's GRU and heads
+    carry_state: Annotated[bool, NETWORK] = True  # keep the GRUs' states between episodes
+    eps_test: Annotated[Fraction, NETWORK] = 0.01  # chance of a random action in tests
+    eps_train: Training[Fraction] = 0.01  # chance of a random action in training
+    # episodes that --watch first plays in the terminal
+    shown_episodes: Annotated[NonNegative[int], Role.INCIDENTAL, IN_TERMINAL] = 3
+
+    def trains(self) -> bool:
+        return not self.watch and self.agent != "random"
+
+    def has_world_model(self) -> bool:
+        return self.agent == "lwm"
 
 
 # Longer returns and more random actions get the agent out of loops far sooner.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from torch import nn
 
@@ -19,13 +19,17 @@ from mylib.run import (
     BonusSettings,
     Fraction,
     MiniGridSettings,
+    Needs,
     NonNegative,
     OnPolicySettings,
     Positive,
     Run,
+    Training,
     parse_settings,
 )
 from mylib.trainer import OnpolicyTrainer
+
+BONUS = Needs("a --bonus", lambda cfg: cfg.bonus != "none")
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,10 @@ class Settings(OnPolicySettings, BonusSettings, MiniGridSettings):
     repeat_per_collect: Positive[int] = 4  # passes over a rollout
     batch_size: Positive[int] = 256  # rows in each gradient step
     stop_reward: float | None = 0.93  # stop at this test mean
-    bonus_discount: Fraction | None = None  # give the bonus a value head of its own, at this gamma
-    bonus_warmup: NonNegative[int] = 0  # rollouts of random play that train only the bonus
+    # give the bonus a value head of its own, at this gamma
+    bonus_discount: Annotated[Fraction | None, BONUS] = None
+    # rollouts of random play that train only the bonus
+    bonus_warmup: Annotated[Training[NonNegative[int]], BONUS] = 0
 
 
 # fmt: off
@@ -58,7 +64,7 @@ PIXELS = dict(
     bonus="rnd", bonus_discount=0.99, bonus_warmup=2, bonus_width=64, bonus_batch_size=64,
     step_per_collect=512, batch_size=128, step_per_epoch=2048, test_num=10, test_from_reward=0.85,
 )
-# The rates of Andres et al. 2022 for counts, on this script's network.
+# The learning rates of Andres et al. 2022 for counts, on this script's network.
 REFERENCE = dict(
     lr=1e-4, ent_coef=5e-4, norm_adv=False, truncation_is_terminal=True, hidden_size=256,
 )

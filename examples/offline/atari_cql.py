@@ -5,7 +5,7 @@ python examples/offline/atari_cql.py --task PongNoFrameskip-v4 --load-buffer-nam
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 
@@ -14,8 +14,26 @@ from mylib.data import Collector
 from mylib.env import make_atari_env, wrap_deepmind
 from mylib.net.atari import DQN, QRDQN, CompactDQN, CompactQRDQN
 from mylib.policy import BasePolicy, DiscreteCQLPolicy, ImitationPolicy
-from mylib.run import Fraction, NonNegative, OfflineSettings, Positive, Run, parse_settings
+from mylib.run import (
+    Fraction,
+    Incidental,
+    Needs,
+    NonNegative,
+    OfflineSettings,
+    Positive,
+    Role,
+    Run,
+    Training,
+    needs,
+    parse_settings,
+)
 from mylib.trainer import OfflineTrainer
+
+CQL = needs("algo", "cql")
+TARGET = Needs("--target-update-freq above 0", lambda cfg: cfg.target_update_freq)
+TASK = Needs("--task, as the file's own frames are used without one", lambda cfg: cfg.task)
+GOAL = Needs("a goal, and this script trains for every epoch", lambda cfg: not cfg.early_stop)
+UNUSED = Needs("to be left out, as Tianshou's script does not use it either", lambda cfg: False)
 
 
 @dataclass(frozen=True)
@@ -26,27 +44,36 @@ class Settings(OfflineSettings):
     wandb_project: str | None = "offline_atari.benchmark"  # the project to log to
     algo: Literal["cql", "bc"] = "cql"  # bc imitates the recorded actions
     network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
-    num_quantiles: Positive[int] = 32  # per action
-    min_q_weight: NonNegative[float] = 0.5  # of CQL's term; scale it with --num-quantiles
-    frames_stack: Positive[int] = 4  # frames in an observation, as in the file
-    scale_obs: int = 0  # 1 if the file's pixels run from 0 to 1
-    lr: NonNegative[float] = 1e-3  # Adam's learning rate
-    weight_decay: NonNegative[float] = 0.3  # AdamW's, as a share of the learning rate
-    adam_eps: Positive[float] = 1e-4  # added to Adam's denominator
-    gamma: Fraction = 0.99  # discount per step
-    n_step: Positive[int] = 8  # steps of real reward in a target
-    double: bool = False  # use a double-Q target
-    target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
-    average_updates: NonNegative[int] = 300  # tests use the weights averaged over this many; or 0
-    eps_test: Fraction = 0.001  # CQL's chance of a random action in tests
-    batch_size: Positive[int] = 64  # transitions per update
+    num_quantiles: Annotated[Positive[int], CQL] = 32  # per action
+    # of CQL's term; scale it with --num-quantiles
+    min_q_weight: Annotated[Training[NonNegative[float]], CQL] = 0.5
+    frames_stack: Annotated[Positive[int], TASK] = 4  # frames in an observation, as in the file
+    # 1 if the file's pixels run from 0 to 1
+    scale_obs: Annotated[
+        int, TASK, Needs("the value 0 or 1", lambda cfg: cfg.scale_obs in (0, 1))
+    ] = 0
+    lr: Training[NonNegative[float]] = 1e-3  # Adam's learning rate
+    weight_decay: Training[NonNegative[float]] = 0.3  # AdamW's, as a share of the learning rate
+    adam_eps: Training[Positive[float]] = 1e-4  # added to Adam's denominator
+    gamma: Annotated[Training[Fraction], CQL] = 0.99  # discount per step
+    n_step: Annotated[Training[Positive[int]], CQL] = 8  # steps of real reward in a target
+    double: Annotated[Training[bool], CQL, TARGET] = False  # use a double-Q target
+    # updates between copies to the target network
+    target_update_freq: Annotated[NonNegative[int], CQL] = 100
+    # tests use the weights averaged over this many; or 0
+    average_updates: Annotated[NonNegative[int], CQL] = 300
+    eps_test: Annotated[Fraction, CQL] = 0.001  # CQL's chance of a random action in tests
+    batch_size: Training[Positive[int]] = 64  # transitions per update
     epoch: NonNegative[int] = 3  # epochs to train for
-    update_per_epoch: Positive[int] = 3000  # updates between tests
+    early_stop: Annotated[bool, GOAL] = True  # there is no goal to stop at
+    update_per_epoch: Training[Positive[int]] = 3000  # updates between tests
     test_num: Positive[int] = 30  # games in a test; ten can miss a start that a policy loses from
-    overlap: bool = True  # draw batches on a second core while learning
-    hidden_sizes: tuple[int, ...] = (512,)  # unused, as in Tianshou
-    log_interval: int = 100  # unused, as in Tianshou
-    buffer_from_rl_unplugged: bool = False  # not needed: such files are recognised
+    overlap: Training[Incidental[bool]] = True  # draw batches on a second core while learning
+    # unused, as in Tianshou
+    hidden_sizes: Annotated[tuple[int, ...], Role.INCIDENTAL, UNUSED] = (512,)
+    log_interval: Annotated[int, Role.INCIDENTAL, UNUSED] = 100  # unused, as in Tianshou
+    # not needed: such files are recognised
+    buffer_from_rl_unplugged: Training[Incidental[bool]] = False
 
 
 # fmt: off

@@ -4,7 +4,7 @@ python examples/offline/classic_offline.py --task CartPole-v1 --load-buffer-name
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 import torch
@@ -18,11 +18,14 @@ from mylib.net.common import Net
 from mylib.net.encoders import Standardize, make_encoder
 from mylib.run import (
     Fraction,
+    Goal,
     GymSettings,
     NonNegative,
     OfflineSettings,
     Positive,
     Run,
+    Training,
+    needs,
     parse_settings,
 )
 from mylib.trainer import OfflineTrainer
@@ -37,19 +40,28 @@ class Settings(OfflineSettings, GymSettings):
     epoch: NonNegative[int] = 20  # the most epochs to train for
     test_num: Positive[int] = 20  # episodes in a test
     hidden_sizes: tuple[Positive[int], ...] = (128, 128)  # widths of each network's layers
-    lr: NonNegative[float] = 1e-3  # Adam's learning rate
-    gamma: Fraction = 0.99  # discount per step
-    n_step: Positive[int] = 1  # cql, bcq, td3bc: steps of real reward in a target
-    target_update_freq: Positive[int] = 100  # updates between copies to the target networks
-    num_quantiles: Positive[int] = 32  # cql: per action
-    min_q_weight: NonNegative[float] = 10.0  # cql, crr: the weight of CQL's term
-    unlikely_action_threshold: Fraction = 0.3  # bcq: the least likelihood beside the likeliest's
-    beta: Positive[float] = 1.0  # crr: the temperature of the advantages
-    alpha: NonNegative[float] = 2.5  # td3bc: the weight of the values beside imitation
-    tau: Fraction = 0.005  # td3bc: how far an update moves the target networks
-    batch_size: Positive[int] = 128  # transitions per update
-    update_per_epoch: Positive[int] = 500  # updates between tests
-    stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
+    lr: Training[NonNegative[float]] = 1e-3  # Adam's learning rate
+    # discount per step
+    gamma: Annotated[Training[Fraction], needs("algo", "cql", "bcq", "crr", "td3bc")] = 0.99
+    # cql, bcq, td3bc: steps of real reward in a target
+    n_step: Annotated[Training[Positive[int]], needs("algo", "cql", "bcq", "td3bc")] = 1
+    # updates between copies to the target networks
+    target_update_freq: Annotated[Training[Positive[int]], needs("algo", "cql", "bcq", "crr")] = 100
+    num_quantiles: Annotated[Positive[int], needs("algo", "cql")] = 32  # cql: per action
+    # cql, crr: the weight of CQL's term
+    min_q_weight: Annotated[Training[NonNegative[float]], needs("algo", "cql", "crr")] = 10.0
+    # bcq: the least likelihood beside the likeliest's
+    unlikely_action_threshold: Annotated[Fraction, needs("algo", "bcq")] = 0.3
+    # crr: the temperature of the advantages
+    beta: Annotated[Training[Positive[float]], needs("algo", "crr")] = 1.0
+    # td3bc: the weight of the values beside imitation
+    alpha: Annotated[Training[NonNegative[float]], needs("algo", "td3bc")] = 2.5
+    # td3bc: how far an update moves the target networks
+    tau: Annotated[Training[Fraction], needs("algo", "td3bc")] = 0.005
+    batch_size: Training[Positive[int]] = 128  # transitions per update
+    update_per_epoch: Training[Positive[int]] = 500  # updates between tests
+    # stop at this test mean; by default, the env's threshold
+    stop_reward: Annotated[Goal, needs("task")] = None
 
 
 CARTPOLE = dict(stop_reward=500.0)  # so that fresh episodes clear the threshold
@@ -135,6 +147,9 @@ def main(cfg: Settings) -> None:
             if cfg.watch:
                 return run.watch(test_collector)
             goal = test_envs.spec[0].reward_threshold if goal is None else goal
+
+        if goal is None and cfg.early_stop:
+            cfg.refuse("early_stop", needs="a --task with a goal, or --stop-reward")
 
         trainer = OfflineTrainer(
             policy,

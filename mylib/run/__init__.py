@@ -9,15 +9,20 @@ from mylib.run.offpolicy import DQNSettings, OffPolicySettings
 from mylib.run.onpolicy import OnPolicySettings
 from mylib.run.parsing import parse_settings, run_script
 from mylib.run.recurrent import RecurrentSettings
-from mylib.run.run import Run
-from mylib.run.settings import (
+from mylib.run.roles import (
     Fraction,
-    GymSettings,
+    Goal,
+    Incidental,
+    Needs,
     NonNegative,
-    OfflineSettings,
+    Output,
     Positive,
-    RunSettings,
+    Role,
+    Training,
+    needs,
 )
+from mylib.run.run import Run
+from mylib.run.settings import GymSettings, OfflineSettings, RunSettings
 from mylib.run.shipping.agent import Agent, load_agent
 from mylib.run.worlds import WorldSettings
 
@@ -27,20 +32,27 @@ __all__ = [
     "BonusSettings",
     "DQNSettings",
     "Fraction",
+    "Goal",
     "GymSettings",
+    "Incidental",
     "MiniGridSettings",
+    "Needs",
     "NonNegative",
     "OffPolicySettings",
     "OfflineSettings",
     "OnPolicySettings",
+    "Output",
     "Positive",
     "RecurrentSettings",
+    "Role",
     "Run",
     "RunSettings",
+    "Training",
     "WorldSettings",
     "check_picture_path",
     "load_agent",
     "make_run_directory",
+    "needs",
     "parse_settings",
     "run_script",
 ]

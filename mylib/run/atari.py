@@ -1,14 +1,23 @@
 """The settings of scripts that play Atari games from stacks of frames."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 
 from mylib.env import make_atari_env, wrap_deepmind
 from mylib.run.bonuses import BonusSettings
 from mylib.run.offpolicy import DQNSettings
-from mylib.run.settings import Fraction, NonNegative, Positive
+from mylib.run.roles import (
+    Fraction,
+    Incidental,
+    Needs,
+    NonNegative,
+    Output,
+    Positive,
+    Training,
+    needs,
+)
 
 
 @dataclass(frozen=True)
@@ -19,11 +28,13 @@ class AtariDQNSettings(DQNSettings, BonusSettings):
     threads: Positive[int] | None = 1  # for torch; the compact network gains little from more
     wandb_project: str | None = "atari.benchmark"  # the project to log to
     network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
-    gains: tuple[float, float] = (0.2, 2.0)  # compact: on what is still, and on what moves
+    # compact: on what is still, and on what moves
+    gains: Annotated[tuple[float, float], needs("network", "compact")] = (0.2, 2.0)
     frames_stack: Positive[int] = 4  # frames in an observation
-    scale_obs: int = 0  # 1 gives pixels from 0 to 1, which take four times the memory
+    # 1 gives pixels from 0 to 1, which take four times the memory
+    scale_obs: Annotated[int, Needs("the value 0 or 1", lambda s: s.scale_obs in (0, 1))] = 0
     lr_final: NonNegative[float] | None = 1e-4  # the learning rate at the end, if it is to fall
-    adam_eps: Positive[float] = 1e-4  # added to Adam's denominator
+    adam_eps: Training[Positive[float]] = 1e-4  # added to Adam's denominator
     double: bool = False  # use a double-Q target
     huber: bool = True  # use the Huber form of the loss; c51's has none
     average_updates: NonNegative[int] = 100  # above 0, tests use weights averaged over this many
@@ -35,14 +46,15 @@ class AtariDQNSettings(DQNSettings, BonusSettings):
     beta_steps: NonNegative[int] | None = 1_000_000  # steps until it undoes all
     warmup_steps: NonNegative[int] = 3200  # random steps before learning starts
     training_num: Positive[int] = 16  # envs to train on
-    env_threads: Positive[int] = 2  # to emulate them; this changes only the speed
+    env_threads: Incidental[Positive[int]] = 2  # to emulate them; this changes only the speed
     step_per_collect: Positive[int] = 64  # steps between rounds of updates
     update_per_step: NonNegative[float] = 0.0625  # updates for each step
     step_per_epoch: Positive[int] = 50_000  # steps between tests
     overlap: bool = True  # collect on a second core while learning
     stop_reward: float | None = None  # stop at this test mean; by default 20 for Pong
     bonus_scale: NonNegative[float] | None = 0.01  # the bonus's weight
-    save_buffer_name: str | None = None  # at the end, record --buffer-size steps to this file
+    # at the end, record --buffer-size steps to this file
+    save_buffer_name: Output[str | None] = None
 
     def make_envs(self, training_num: int | None = None) -> tuple[Any, Any, Any]:
         """What `make_atari_env` gives: a single env, the training envs and the test envs."""

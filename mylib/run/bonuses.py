@@ -1,12 +1,18 @@
 """The settings of scripts that take `--bonus`."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from gymnasium import spaces
 
 from mylib.exploration import E3B, ICM, RND, VAE, Bonus, Counts
-from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings
+from mylib.run.roles import Fraction, Needs, NonNegative, Positive, Training, needs
+from mylib.run.settings import RunSettings
+
+_Type = TypeVar("_Type")
+_LEARNED = needs("bonus", "icm", "rnd", "vae", "e3b")
+_ForBonus = Annotated[Training[_Type], Needs("a --bonus", lambda s: s.bonus != "none")]
+_ForItsUpdates = Annotated[Training[_Type], _LEARNED]
 
 
 @dataclass(frozen=True)
@@ -14,14 +20,18 @@ class BonusSettings(RunSettings):
     """A setting that is left as None takes the chosen bonus's own default."""
 
     bonus: Literal["none", "count", "icm", "rnd", "vae", "e3b"] = "none"  # a reward for novelty
-    bonus_scale: NonNegative[float] | None = None  # its weight
-    bonus_normalize: Literal["none", "std", "standard", "return"] | None = None  # before that
-    bonus_episodic: Literal["none", "gate", "sqrt"] | None = None  # how repeats in an episode count
-    bonus_lr: NonNegative[float] | None = None  # its networks' learning rate
-    bonus_width: Positive[int] | None = None  # and the number of their features
-    bonus_batch_size: Positive[int] | None = None  # rows in each of their gradient steps
-    bonus_proportion: Positive[Fraction] | None = None  # the share of rows that they learn from
-    vae_mode: Literal["pixel", "latent"] = "pixel"  # where the vae's error is measured
+    bonus_scale: _ForBonus[NonNegative[float] | None] = None  # its weight
+    # how it is normalised before that
+    bonus_normalize: _ForBonus[Literal["none", "std", "standard", "return"] | None] = None
+    # how repeats in an episode count
+    bonus_episodic: _ForBonus[Literal["none", "gate", "sqrt"] | None] = None
+    bonus_lr: _ForItsUpdates[NonNegative[float] | None] = None  # its networks' learning rate
+    bonus_width: Annotated[Positive[int] | None, _LEARNED] = None  # the number of their features
+    bonus_batch_size: _ForItsUpdates[Positive[int] | None] = None  # rows in each gradient step
+    # the share of rows that they learn from
+    bonus_proportion: _ForItsUpdates[Positive[Fraction] | None] = None
+    # where the vae's error is measured
+    vae_mode: Annotated[Literal["pixel", "latent"], needs("bonus", "vae")] = "pixel"
 
     def make_bonus(
         self, observations: spaces.Space[Any], actions: spaces.Space[Any], newest: int = 0

@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import json
 import platform
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from importlib import metadata
 from pathlib import Path
 from types import UnionType
@@ -13,6 +13,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import mylib
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
+from mylib.run.roles import Role, role_of
 from mylib.run.settings import RunSettings
 
 CONFIG_NAME = "config.json"
@@ -20,6 +21,14 @@ RESULT_NAME = "result.json"
 FORMAT = 1  # of the run directory
 
 _PACKAGES = ("torch", "numpy", "gymnasium", "ale-py")
+# What "incidental" would hold in a config.json from before that field was written.
+_FORMERLY_UNLISTED = (
+    *("preset", "config", "logdir", "run_dir", "logger", "wandb_project", "resume_id", "device"),
+    *("checkpoint_seconds", "always_save_buffer", "snapshot_epochs", "early_stop", "max_minutes"),
+    *("watch", "render", "record", "record_steps", "visits", "save_buffer_name", "ray_address"),
+    *("compile", "threads", "env_threads", "lazy", "epoch", "stop_reward", "stop_count"),
+    *("test_from_reward", "confirm_episodes", "shown_episodes"),
+)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -36,9 +45,38 @@ def write_config(directory: Path, settings: RunSettings, algorithm: str) -> None
             "format": FORMAT,
             "algorithm": algorithm,
             "settings": asdict(settings),
+            "incidental": [
+                field.name
+                for field in fields(settings)
+                if role_of(type(settings), field.name) is not Role.LEARNING
+            ],
             "versions": versions,
         },
     )
+
+
+def learning_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """Of the content of a config.json, the settings that shaped the learning."""
+    settings, listed = config["settings"], config.get("incidental")
+    incidental = set(map(str, listed) if isinstance(listed, list) else _FORMERLY_UNLISTED)
+    if settings.get("lr_decay") or settings.get("clip_decay"):  # these schedules span the epochs
+        incidental.discard("epoch")
+    return {name: value for name, value in settings.items() if name not in incidental}
+
+
+def learning_changes(saved: dict[str, Any], settings: RunSettings) -> dict[str, tuple[Any, Any]]:
+    """The saved and the new value of each setting that shapes the learning, where they differ.
+
+    A setting that is newer than the saved ones counts as having had its default.
+    """
+    cls = type(settings)
+    defaults, now = json.loads(json.dumps([asdict(cls()), asdict(settings)], default=str))
+    before = defaults | saved
+    return {
+        name: (before[name], value)
+        for name, value in now.items()
+        if before[name] != value and role_of(cls, name) is Role.LEARNING
+    }
 
 
 def read_json(path: Path, most_mib: int = 1) -> dict[str, Any]:
@@ -96,7 +134,10 @@ def _as_type(value: Any, kind: Any) -> Any:
     if origin in (tuple, list):
         if not isinstance(value, list):
             raise TypeError("expected a list")
-        return origin(_as_type(item, options[0]) for item in value)
+        kinds = options if origin is tuple and ... not in options else options[:1] * len(value)
+        if len(kinds) != len(value):
+            raise TypeError(f"expected a list of {len(kinds)}")
+        return origin(map(_as_type, value, kinds))
     if kind in (int, float) and type(value) in (int, float) and (kind is float or value % 1 == 0):
         return kind(value)
     if kind in (type(None), bool, int, float, str) and type(value) is not kind:

@@ -1,13 +1,14 @@
 """The settings of scripts for MiniGrid."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 
 from mylib.env import make_minigrid_env
 from mylib.env.minigrid import View
-from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings
+from mylib.run.roles import Fraction, NonNegative, Output, Positive, needs
+from mylib.run.settings import RunSettings
 
 
 @dataclass(frozen=True)
@@ -15,16 +16,18 @@ class MiniGridSettings(RunSettings):
     """The options of `make_minigrid_env`, and the map of visited cells."""
 
     view: View = "symbolic"  # the cells' codes or pictures, before the agent or everywhere
-    tile_size: Positive[int] = 8  # pictures: pixels to a cell's side
+    # pictures: pixels to a cell's side
+    tile_size: Annotated[Positive[int], needs("view", "partial-rgb", "full-rgb")] = 8
     warp: bool = False  # pictures: resize to 84 x 84
-    grey: bool = True  # and drop their colour
+    grey: Annotated[bool, needs("warp")] = True  # and drop their colour
     frames_stack: Positive[int] = 1  # and stack this many
     layout_seed: NonNegative[int] | None = None  # keep to the layout that this seed gives
     absolute_actions: bool = False  # move right, down, left or up, with no need to turn
     sticky: Fraction = 0.0  # chance that the last action is repeated in place of the chosen one
     max_steps: Positive[int] | None = None  # the step limit, if not the task's own
     mission: Literal["drop", "encoded"] = "drop"  # whether the agent is told its mission
-    visits: str | None = None  # at the end, draw to this .png where the agent goes in one layout
+    # at the end, draw to this .png where the agent goes in one layout
+    visits: Output[str | None] = None
 
     def make_env(self, **options: Any) -> gym.Env[Any, Any]:
         """One env of the task. `options` override these settings."""

@@ -1,37 +1,60 @@
 """The settings of scripts that learn from a replay buffer."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
 
 from mylib.core import LinearSchedule
 from mylib.data import PrioritizedVectorReplayBuffer, ReplayBuffer, VectorReplayBuffer
 from mylib.data.base_collector import BaseCollector
 from mylib.policy import DQNPolicy
+from mylib.run.roles import (
+    TRAINING,
+    Fraction,
+    Goal,
+    Needs,
+    NonNegative,
+    Positive,
+    Stopping,
+    Training,
+    needs,
+)
 from mylib.run.run import Run
-from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings, stop_fn_for
+from mylib.run.settings import RunSettings, stop_fn_for
+
+_HAS_TARGET = Needs("--target-update-freq above 0", lambda s: s.target_update_freq)
+_FILLS_A_BUFFER = Needs(
+    "a run that trains, or --save-buffer-name",
+    lambda s: s.trains() or asdict(s).get("save_buffer_name"),
+)
+_EPS_HAS_TIME = Needs("--eps-decay-steps above 0", lambda s: s.eps_decay_steps)
+_EPS_MOVES = Needs(
+    "--eps-train and --eps-train-final to differ", lambda s: s.eps_train != s.eps_train_final
+)
+_LR_FALLS = Needs("--lr-final", lambda s: s.lr_final is not None)
+_PRIORITIZED = needs("prioritized")
 
 
 @dataclass(frozen=True)
 class OffPolicySettings(RunSettings):
     """Steps are summed over envs."""
 
-    lr: NonNegative[float] = 1e-3  # Adam's learning rate
-    gamma: Fraction = 0.99  # discount per step
-    n_step: Positive[int] = 5  # steps of real reward in a target
-    buffer_size: Positive[int] = 100_000  # transitions kept
-    warmup_steps: NonNegative[int] = 1000  # random steps before learning starts
-    batch_size: Positive[int] = 64  # transitions per update
-    training_num: Positive[int] = 10  # envs to train on
-    step_per_collect: Positive[int] = 10  # steps between rounds of updates
-    update_per_step: NonNegative[float] = 0.1  # updates for each step
-    step_per_epoch: Positive[int] = 5000  # steps between tests
-    overlap: bool = False  # collect on a second core while learning
-    stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
-    test_from_reward: float | None = None  # skip tests until training episodes average this
-    confirm_episodes: NonNegative[int] = 0  # added to a test that would stop the run
+    lr: Training[NonNegative[float]] = 1e-3  # Adam's learning rate
+    gamma: Training[Fraction] = 0.99  # discount per step
+    n_step: Training[Positive[int]] = 5  # steps of real reward in a target
+    buffer_size: Annotated[Positive[int], _FILLS_A_BUFFER] = 100_000  # transitions kept
+    warmup_steps: Training[NonNegative[int]] = 1000  # random steps before learning starts
+    batch_size: Training[Positive[int]] = 64  # transitions per update
+    training_num: Training[Positive[int]] = 10  # envs to train on
+    step_per_collect: Training[Positive[int]] = 10  # steps between rounds of updates
+    update_per_step: Training[NonNegative[float]] = 0.1  # updates for each step
+    step_per_epoch: Training[Positive[int]] = 5000  # steps between tests
+    overlap: Training[bool] = False  # collect on a second core while learning
+    stop_reward: Goal = None  # stop at this test mean; by default, the env's threshold
+    test_from_reward: Goal = None  # skip tests until training episodes average this
+    confirm_episodes: Stopping[NonNegative[int]] = 0  # added to a test that would stop the run
 
     def warm_up(self, run: Run, collector: BaseCollector) -> None:
-        """Play `warmup_steps` at random, unless the run goes on from a checkpoint."""
+        """Play `warmup_steps` at random, unless the run resumes from a checkpoint."""
         if self.warmup_steps and not run.resumes:
             collector.collect(n_step=self.warmup_steps, random=True)
 
@@ -56,22 +79,28 @@ class OffPolicySettings(RunSettings):
 class DQNSettings(OffPolicySettings):
     """For `DQNPolicy` and its variants."""
 
-    double: bool = True  # use a double-Q target
-    huber: bool = False  # use the Huber form of the loss; c51's has none
+    double: Annotated[bool, TRAINING, _HAS_TARGET] = True  # use a double-Q target
+    huber: Training[bool] = False  # use the Huber form of the loss; c51's has none
     target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
-    tau: Fraction = 1.0  # the fraction of the way that a copy moves it
+    tau: Training[Fraction] = 1.0  # the fraction of the way that a copy moves it
     average_updates: NonNegative[int] = 0  # above 0, tests use the weights averaged over this many
-    eps_train: Fraction = 1.0  # chance of a random action at first
-    eps_train_final: Fraction = 0.05  # the same from --eps-decay-steps on
-    eps_decay_steps: NonNegative[int] = 10_000  # steps over which it falls
+    # chance of a random action at first
+    eps_train: Annotated[Fraction, TRAINING, _EPS_HAS_TIME] = 1.0
+    eps_train_final: Training[Fraction] = 0.05  # the same from --eps-decay-steps on
+    # steps over which it falls
+    eps_decay_steps: Annotated[NonNegative[int], TRAINING, _EPS_MOVES] = 10_000
     eps_test: Fraction = 0.0  # the same in tests
-    lr_final: NonNegative[float] | None = None  # the learning rate at the end, if it is to fall
-    lr_decay_start: NonNegative[int] = 200_000  # the step at which it starts to
-    lr_decay_end: NonNegative[int] = 1_000_000  # the step at which it stops
-    prioritized: bool = False  # draw rows with large errors more often
-    alpha: NonNegative[float] = 0.5  # how much more often
-    beta: Fraction = 0.5  # how much of that bias the loss undoes
-    beta_steps: NonNegative[int] | None = None  # steps until it undoes all, if it is to rise
+    # the learning rate at the end, if it is to fall
+    lr_final: Training[NonNegative[float] | None] = None
+    # the step at which it starts to
+    lr_decay_start: Annotated[NonNegative[int], TRAINING, _LR_FALLS] = 200_000
+    # the step at which it stops
+    lr_decay_end: Annotated[NonNegative[int], TRAINING, _LR_FALLS] = 1_000_000
+    prioritized: Training[bool] = False  # draw rows with large errors more often
+    alpha: Annotated[NonNegative[float], TRAINING, _PRIORITIZED] = 0.5  # how much more often
+    beta: Annotated[Fraction, TRAINING, _PRIORITIZED] = 0.5  # how much of that bias the loss undoes
+    # steps until it undoes all, if it is to rise
+    beta_steps: Annotated[NonNegative[int] | None, TRAINING, _PRIORITIZED] = None
 
     def policy_options(self) -> dict[str, Any]:
         """The keywords for the targets and the loss."""

@@ -1,14 +1,18 @@
 """The settings of scripts that train PPO or A2C."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import torch
 from torch import nn
 
 from mylib.core import LinearSchedule
 from mylib.policy import A2CPolicy, PPOPolicy
-from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings, stop_fn_for
+from mylib.run.roles import Fraction, Goal, NonNegative, Positive, Stopping, Training, needs
+from mylib.run.settings import RunSettings, stop_fn_for
+
+_Type = TypeVar("_Type")
+_ForPPO = Annotated[Training[_Type], needs("algo", "ppo")]
 
 
 @dataclass(frozen=True)
@@ -16,35 +20,39 @@ class OnPolicySettings(RunSettings):
     """Steps are summed over envs. The defaults are Stable-Baselines3's, but for the eight envs."""
 
     algo: Literal["ppo", "a2c"] = "ppo"  # a2c has no clipping, and so makes one pass
-    optimizer: Literal["adam", "rmsprop"] = "adam"  # each with an epsilon of 1e-5
-    lr: NonNegative[float] = 3e-4  # learning rate
-    critic_lr: NonNegative[float] | None = None  # for weights that only the critic has, if another
-    lr_decay: bool = False  # lower the rates in a line, to 0 at the end of the last epoch
-    gamma: Fraction = 0.99  # discount per step
-    gae_lambda: Fraction = 0.95  # from 0, to trust the critic, to 1, to trust the rewards
-    vf_coef: NonNegative[float] = 0.5  # weight of the critic's squared error
-    ent_coef: NonNegative[float] = 0.0  # weight of the entropy
-    max_grad_norm: Positive[float] | None = 0.5  # the longest gradient
-    clip_apart: bool = False  # apply that to the actor and the critic each by itself
-    eps_clip: NonNegative[float] = 0.2  # ppo: how far an action's probability may move
-    clip_decay: bool = False  # ppo: lower that as --lr-decay does the rates
-    value_clip: bool = False  # ppo: hold the critic within it too
-    norm_adv: bool = True  # ppo: standardise each minibatch's advantages
-    target_kl: Positive[float] | None = None  # ppo: end an update at 1.5 times this divergence
+    optimizer: Training[Literal["adam", "rmsprop"]] = "adam"  # each with an epsilon of 1e-5
+    lr: Training[NonNegative[float]] = 3e-4  # learning rate
+    # for weights that only the critic has, if another
+    critic_lr: Training[NonNegative[float] | None] = None
+    lr_decay: Training[bool] = False  # the learning rates fall linearly, to 0 after --epoch
+    gamma: Training[Fraction] = 0.99  # discount per step
+    gae_lambda: Training[Fraction] = 0.95  # from 0, to trust the critic, to 1, to trust the rewards
+    vf_coef: Training[NonNegative[float]] = 0.5  # weight of the critic's squared error
+    ent_coef: Training[NonNegative[float]] = 0.0  # weight of the entropy
+    max_grad_norm: Training[Positive[float] | None] = 0.5  # the longest gradient
+    # apply that to the actor and the critic each by itself
+    clip_apart: Annotated[Training[bool], needs("max_grad_norm")] = False
+    eps_clip: _ForPPO[NonNegative[float]] = 0.2  # ppo: how far an action's probability may move
+    clip_decay: _ForPPO[bool] = False  # ppo: --eps-clip falls linearly, to 0 after --epoch
+    value_clip: _ForPPO[bool] = False  # ppo: hold the critic within it too
+    norm_adv: _ForPPO[bool] = True  # ppo: standardise each minibatch's advantages
+    # ppo: end an update at 1.5 times this divergence
+    target_kl: _ForPPO[Positive[float] | None] = None
     scale_rewards: bool = False  # divide rewards by the deviation of their discounted sum
-    truncation_is_terminal: bool = False  # give no value to a state in which time ran out
+    truncation_is_terminal: Training[bool] = False  # give no value to a state in which time ran out
     memory_size: NonNegative[int] = 0  # above 0, actor and critic share an LSTM this wide
-    sequence_length: Positive[int] | None = None  # the most steps to train it through
+    # the most steps to train it through
+    sequence_length: Annotated[Training[Positive[int] | None], needs("memory_size")] = None
     noisy_std: NonNegative[float] = 0.0  # above 0, the hidden layers' weights start this noisy
     greedy_test: bool = False  # tests take the likeliest action
-    training_num: Positive[int] = 8  # envs to train on
-    step_per_collect: Positive[int] = 2048  # steps in a rollout
-    repeat_per_collect: Positive[int] = 10  # passes over it
-    batch_size: Positive[int] = 64  # rows in each gradient step
-    step_per_epoch: Positive[int] = 10_240  # steps between tests
-    stop_reward: float | None = None  # stop at this test mean; by default, the env's threshold
-    stop_count: Positive[int] = 1  # tests that must have reached it
-    test_from_reward: float | None = None  # skip tests until training episodes average this
+    training_num: Training[Positive[int]] = 8  # envs to train on
+    step_per_collect: Training[Positive[int]] = 2048  # steps in a rollout
+    repeat_per_collect: Training[Positive[int]] = 10  # passes over it
+    batch_size: Training[Positive[int]] = 64  # rows in each gradient step
+    step_per_epoch: Training[Positive[int]] = 10_240  # steps between tests
+    stop_reward: Goal = None  # stop at this test mean; by default, the env's threshold
+    stop_count: Stopping[Positive[int]] = 1  # tests that must have reached it
+    test_from_reward: Goal = None  # skip tests until training episodes average this
 
     def make_policy(self, actor: nn.Module, critic: nn.Module, **options: Any) -> A2CPolicy:
         """`algo` on `device`, with its optimiser. `options` are more keywords for the policy."""

@@ -1,7 +1,7 @@
 """The settings of scripts that train recurrent DQN, with or without a world model."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 
@@ -9,8 +9,12 @@ from mylib.data import Collector, PrioritizedVectorReplayBuffer, ReplayBuffer, V
 from mylib.exploration import WorldModel
 from mylib.net.recurrent import RecurrentQ
 from mylib.policy import RecurrentDQNPolicy
+from mylib.run.roles import Fraction, Goal, Needs, NonNegative, Positive, Training
 from mylib.run.run import Run
-from mylib.run.settings import Fraction, NonNegative, Positive, RunSettings, stop_fn_for
+from mylib.run.settings import RunSettings, stop_fn_for
+
+_WORLD_MODEL = Needs("an agent with a world model", lambda s: s.has_world_model())
+_PRETRAINS = Needs("--pretrain-updates above 0", lambda s: s.pretrain_updates)
 
 
 @dataclass(frozen=True)
@@ -18,34 +22,46 @@ class RecurrentSettings(RunSettings):
     """Steps are summed over envs. The defaults are Ermolov and Sebe's for their labyrinth."""
 
     hidden_size: Positive[int] = 128  # of the Q-network's GRU and heads
-    lr: NonNegative[float] = 5e-4  # its learning rate
-    adam_eps: Positive[float] = 1e-3  # and Adam's epsilon
-    gamma: Fraction = 0.99  # discount per step
-    n_step: Positive[int] = 1  # steps of real reward in a target
-    tau: Fraction = 0.05  # how far each update moves the target network
-    burn_in: NonNegative[int] = 16  # steps at a window's start that only set the state
-    unroll: Positive[int] = 32  # steps after them that are learned from
-    window_stride: Positive[int] = 1  # rows between the places at which a window may start
-    batch_size: Positive[int] = 32  # windows per update
-    stored_state: bool = False  # start windows from the actor's state, and not from zeros
+    lr: Training[NonNegative[float]] = 5e-4  # its learning rate
+    adam_eps: Training[Positive[float]] = 1e-3  # and Adam's epsilon
+    gamma: Training[Fraction] = 0.99  # discount per step
+    n_step: Training[Positive[int]] = 1  # steps of real reward in a target
+    tau: Training[Fraction] = 0.05  # how far each update moves the target network
+    burn_in: Training[NonNegative[int]] = 16  # steps at a window's start that only set the state
+    unroll: Training[Positive[int]] = 32  # steps after them that are learned from
+    # rows between the places at which a window may start
+    window_stride: Training[Positive[int]] = 1
+    batch_size: Training[Positive[int]] = 32  # windows per update
+    stored_state: Training[bool] = False  # start windows from the actor's state, and not from zeros
     carry_state: bool = True  # keep both GRUs' states from one episode to the next
-    truncation_is_terminal: bool = True  # give no value to a state in which time ran out
-    alpha: NonNegative[float] = 0.0  # above 0, draw windows by their priorities to this power
-    beta: NonNegative[float] = 0.6  # the power of the weights that undo that bias
+    truncation_is_terminal: Training[bool] = True  # give no value to a state in which time ran out
+    # above 0, draw windows by their priorities to this power
+    alpha: Training[NonNegative[float]] = 0.0
+    # the power of the weights that undo that bias
+    beta: Annotated[Training[NonNegative[float]], Needs("--alpha above 0", lambda s: s.alpha)] = 0.6
     eps_test: Fraction = 0.01  # chance of a random action in tests
-    world_size: Positive[int] = 128  # of the world model's GRU
-    world_lr: NonNegative[float] = 5e-4  # its learning rate
-    momentum: Fraction = 0.99  # of the averages that standardise its error
-    bonus_scale: NonNegative[float] = 1.0  # the weight of that bonus
-    pretrain_updates: NonNegative[int] = 1000  # of the world model, after the warm-up
-    pretrain_batch_size: Positive[int] = 64  # windows in each of them
-    pretrain_window: Positive[int] = 100  # rows in each of those
-    buffer_size: Positive[int] = 100_000  # transitions kept
-    warmup_steps: Positive[int] = 10_000  # random steps before learning starts
-    training_num: Positive[int] = 8  # envs to train on
-    step_per_collect: Positive[int] = 32  # steps for each update
-    step_per_epoch: Positive[int] = 10_000  # steps between tests
-    stop_reward: float | None = None  # stop at this test mean
+    world_size: Annotated[Positive[int], _WORLD_MODEL] = 128  # of the world model's GRU
+    world_lr: Annotated[Training[NonNegative[float]], _WORLD_MODEL] = 5e-4  # its learning rate
+    # of the averages that standardise its error
+    momentum: Annotated[Training[Fraction], _WORLD_MODEL] = 0.99
+    # the weight of that bonus
+    bonus_scale: Annotated[Training[NonNegative[float]], _WORLD_MODEL] = 1.0
+    # of the world model, after the warm-up
+    pretrain_updates: Annotated[Training[NonNegative[int]], _WORLD_MODEL] = 1000
+    # windows in each of them
+    pretrain_batch_size: Annotated[Training[Positive[int]], _WORLD_MODEL, _PRETRAINS] = 64
+    # rows in each of those
+    pretrain_window: Annotated[Training[Positive[int]], _WORLD_MODEL, _PRETRAINS] = 100
+    buffer_size: Training[Positive[int]] = 100_000  # transitions kept
+    warmup_steps: Training[Positive[int]] = 10_000  # random steps before learning starts
+    training_num: Training[Positive[int]] = 8  # envs to train on
+    step_per_collect: Training[Positive[int]] = 32  # steps for each update
+    step_per_epoch: Training[Positive[int]] = 10_000  # steps between tests
+    stop_reward: Goal = None  # stop at this test mean
+
+    def has_world_model(self) -> bool:
+        """Whether the world model's settings have an effect."""
+        return True
 
     def make_world_model(self, encoder: Any, actions: Any, **options: Any) -> WorldModel:
         return WorldModel(

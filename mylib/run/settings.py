@@ -1,34 +1,35 @@
 """The settings that every training script has."""
 
 import json
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 import torch
 
 from mylib.core.errors import UsageError
 from mylib.env import MaskFromInfo, make_env
+from mylib.run.roles import (
+    Fraction,
+    Incidental,
+    Needs,
+    NonNegative,
+    Output,
+    Positive,
+    Range,
+    Role,
+    Training,
+    needs,
+    no_effect,
+)
 
+_Seed = Annotated[int, Range("from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
+_WANDB = needs("logger", "wandb")
+_NO_RUN_DIR = Needs("a run without --run-dir or --watch", lambda s: not (s.run_dir or s.watch))
+_LOGS = Needs("a run without --watch", lambda s: not s.watch)
+_NO_TASK = Needs("a run without --task, as one with a task is tested on it", lambda s: not s.task)
 
-@dataclass(frozen=True)
-class _Rule:
-    text: str
-    holds: Callable[[float], bool]
-
-
-_Number = TypeVar("_Number", int, float)
-_FINITE = _Rule("a finite number", lambda x: abs(x) < math.inf)
-
-# Annotations that `parse_settings` enforces, as in `batch_size: Positive[int]`.
-Positive = Annotated[_Number, _Rule("above 0", lambda x: x > 0)]
-NonNegative = Annotated[_Number, _Rule("0 or more", lambda x: x >= 0)]
-Fraction = Annotated[float, _Rule("from 0 to 1", lambda x: 0 <= x <= 1)]
-_Seed = Annotated[int, _Rule("from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
-
-# These say where a run goes, what it writes or when it gives up, and not how it learns.
 INCIDENTAL = {
     *("preset", "config", "logdir", "run_dir", "logger", "wandb_project", "resume_id"),
     *("checkpoint_seconds", "always_save_buffer", "snapshot_epochs", "early_stop", "max_minutes"),
@@ -45,38 +46,67 @@ class RunSettings:
     """Subclass this with a script's own settings, and read them with `parse_settings`."""
 
     task: str = ""  # the env's id
-    seed: _Seed = 0  # fixes the whole run
-    preset: str | None = None  # a named set of settings, used in place of the task's recipe
-    config: str | None = None  # a run's config.json, whose settings to repeat
-    device: str = field(default_factory=_default_device)  # cpu, cuda or cuda:N
-    compile: bool = False  # run updates through torch.compile, and its CUDA graphs on a GPU
-    threads: Positive[int] | None = None  # for torch; by default, one per usable core
-    logdir: str = "log"  # the run directory is made under this
-    run_dir: str | None = None  # or else is this one; a run that is already there goes on
-    checkpoint_seconds: NonNegative[float] | None = 60.0  # between checkpoints
-    always_save_buffer: bool = False  # save a large buffer in each, and not only when stopped
-    snapshot_epochs: NonNegative[int] = 0  # above 0, keep the weights after every so many epochs
-    logger: Literal["tensorboard", "wandb"] = "tensorboard"  # wandb also writes TensorBoard's files
-    wandb_project: str | None = None  # the project to log to
-    resume_id: str | None = None  # the wandb run to log to
+    seed: _Seed = 0  # fixes the whole run, on the same machine and versions
+    # a named set of settings, used in place of the task's recipe
+    preset: Incidental[str | None] = None
+    config: Annotated[str | None, Role.CALL] = None  # a run's config.json, whose settings to repeat
+    # cpu, cuda or cuda:N
+    device: Annotated[str, Role.CALL] = field(default_factory=_default_device)
+    # run updates through torch.compile, and its CUDA graphs on a GPU
+    compile: Training[Incidental[bool]] = False
+    threads: Incidental[Positive[int] | None] = None  # for torch; by default, one per usable core
+    logdir: Annotated[str, Role.OUTPUT, _NO_RUN_DIR] = "log"  # the run directory is made under this
+    # or else is this one; a run that is already there resumes
+    run_dir: Annotated[str | None, Role.CALL] = None
+    # between checkpoints
+    checkpoint_seconds: Training[Incidental[NonNegative[float] | None]] = 60.0
+    # save a large buffer in each, and not only when stopped
+    always_save_buffer: Training[Incidental[bool]] = False
+    # above 0, keep the weights after every so many epochs
+    snapshot_epochs: Training[Incidental[NonNegative[int]]] = 0
+    # wandb also writes TensorBoard's files
+    logger: Annotated[Literal["tensorboard", "wandb"], Role.OUTPUT, _LOGS] = "tensorboard"
+    # the project to log to
+    wandb_project: Annotated[str | None, Role.INCIDENTAL, _LOGS, _WANDB] = None
+    resume_id: Annotated[str | None, Role.OUTPUT, _LOGS, _WANDB] = None  # the wandb run to log to
     resume_path: str | None = None  # weights to start from, with the settings saved beside them
-    epoch: NonNegative[int] = 100  # the most epochs to train for
-    early_stop: bool = True  # --no-early-stop trains for every epoch, and tests after each
-    max_minutes: Positive[float] | None = None  # end in time to have written everything by then
+    epoch: Training[Incidental[NonNegative[int]]] = 100  # the most epochs to train for
+    # --no-early-stop trains for every epoch, and tests after each
+    early_stop: Training[Incidental[bool]] = True
+    # end in time to have written everything by then
+    max_minutes: Annotated[Positive[float] | None, Role.TIME_LIMIT, _LOGS] = None
     test_num: Positive[int] = 10  # episodes in a test
     max_test_steps: Positive[int] = 27_000  # a test episode is cut off at this length
-    watch: bool = False  # play the policy in --resume-path, and do not train
-    render: NonNegative[float] = 0.0  # above 0, play in a window with this many seconds per step
-    record: str | None = None  # film one episode of the policy to this .gif
-    record_steps: Positive[int] = 2000  # the longest film
+    watch: Output[bool] = False  # play the policy in --resume-path, and do not train
+    # above 0, play in a window with this many seconds per step
+    render: Annotated[NonNegative[float], Role.CALL] = 0.0
+    record: Output[str | None] = None  # record a video of one episode to this .gif
+    # the most steps in that video
+    record_steps: Annotated[Positive[int], Role.INCIDENTAL, needs("record")] = 2000
+
+    given = frozenset[str]()  # not a setting: the names of those that flags have set
+
+    def trains(self) -> bool:
+        """Whether the settings that are marked `Training` have an effect."""
+        return not self.watch
+
+    def refuse(self, *names: str, needs: str) -> None:
+        """Refuse these settings if flags gave them, for a need that shows only in the env or data.
+
+        `needs` completes the sentence "The flag needs ...".
+        """
+        for name in self.given.intersection(names):
+            raise no_effect(name, needs)
 
 
 @dataclass(frozen=True)
 class GymSettings(RunSettings):
     """For scripts that take any gymnasium env, one of your own (`--task module:Id`) included."""
 
-    env_kwargs: str = "{}"  # keywords for the env, as JSON: '{"is_slippery": false}'
-    mask_key: str | None = None  # where the env's info has a mask of legal actions, if it does
+    # keywords for the env, as JSON: '{"is_slippery": false}'
+    env_kwargs: Annotated[str, needs("task")] = "{}"
+    # where the env's info has a mask of legal actions, if it does
+    mask_key: Annotated[str | None, needs("task")] = None
 
     def make_env(self, **options: Any) -> gym.Env[Any, Any]:
         """One env of the task, with `env_kwargs` and then `options` for its keywords."""
@@ -102,30 +132,16 @@ class OfflineSettings(RunSettings):
     """For scripts that learn from a file. Without a task, they judge by held-out episodes."""
 
     task: str = ""  # the env to test on; without one, the last weights are saved
-    load_buffer_name: str = ""  # an HDF5 file, a .pkl of your own, or a Minari dataset
-    lazy: bool = False  # sample from the file even if it would fit in memory
-    held_out: Fraction = 0.1  # without a task, the share of episodes to report the loss on
+    load_buffer_name: Training[str] = ""  # an HDF5 file, a .pkl of your own, or a Minari dataset
+    lazy: Training[Incidental[bool]] = False  # sample from the file even if it would fit in memory
+    # without a task, the share of episodes to report the loss on
+    held_out: Annotated[Fraction, _NO_TASK] = 0.1
 
 
 def stop_fn_for(settings: RunSettings, *goals: float | None) -> Callable[[float], bool]:
     """A trainer's `stop_fn` for the first of `goals` that is set, unless `--no-early-stop`."""
     goal = next((one for one in goals if one is not None), None)
+    if goal is None and settings.early_stop:
+        stopping = ("early_stop", "stop_count", "confirm_episodes")
+        settings.refuse(*stopping, needs="--stop-reward, as this task has no goal of its own")
     return lambda reward: settings.early_stop and goal is not None and reward >= goal
-
-
-def check_ranges(settings: Any) -> None:
-    """Refuse a number that is not finite, or that breaks the rule in its annotation."""
-    for name, kind in get_type_hints(type(settings), include_extras=True).items():
-        values = getattr(settings, name)
-        for value in values if isinstance(values, tuple | list) else (values,):
-            for rule in [_FINITE, *_rules_in(kind)] if isinstance(value, int | float) else ():
-                if not rule.holds(value):
-                    raise UsageError(
-                        f"--{name.replace('_', '-')} must be {rule.text}, got {value}."
-                    )
-
-
-def _rules_in(kind: Any) -> list[_Rule]:
-    if isinstance(kind, _Rule):
-        return [kind]
-    return [rule for part in get_args(kind) for rule in _rules_in(part)]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium as gym
 
@@ -10,9 +10,11 @@ from mylib.core.errors import UsageError
 from mylib.env import make_env, read_map
 from mylib.env.gridmap import FLOOR, GOAL, NAMED_MAPS
 from mylib.env.registry import GRID_WORLDS
-from mylib.run.settings import Fraction, NonNegative, Positive
+from mylib.run.roles import Fraction, Needs, NonNegative, Positive, no_effect
 
 _ONLY_FOR_MAPS = ("goal", "start", "stochasticity", "episodic", "custom_rewards")
+_ON_A_MAP = Needs("a run on a grid world", lambda s: s.uses_map())
+_STOCK = Needs("a MiniGrid id as --map", lambda s: s.is_minigrid_task())
 
 
 @dataclass(frozen=True)
@@ -21,32 +23,43 @@ class WorldSettings:
 
     # classic_fourrooms, dayan, mirrored_rooms, four_state, openroom, a file, or a MiniGrid id
     map: str = "classic_fourrooms"
-    goal: tuple[int, int] | None = None  # its column and row, in place of the map's goals
-    start: tuple[int, int] | None = None  # the same for the start
-    stochasticity: Fraction = 0.0  # the chance that a move slips
-    episodic: bool = True  # a goal ends the episode
-    custom_rewards: tuple[
-        float, ...
-    ] = ()  # column, row and reward, for each goal that does not pay 1
-    max_steps: Positive[int] | None = (
-        None  # in an episode; by default 100, or a MiniGrid task's own
+    # the goal's column and row, in place of the map's goals
+    goal: Annotated[tuple[int, int] | None, _ON_A_MAP] = None
+    start: Annotated[tuple[int, int] | None, _ON_A_MAP] = None  # the start's column and row
+    stochasticity: Annotated[Fraction, _ON_A_MAP] = 0.0  # the chance that a move slips
+    episodic: Annotated[bool, _ON_A_MAP] = True  # a goal ends the episode
+    # column, row and reward, for each goal that does not pay 1
+    custom_rewards: Annotated[tuple[float, ...], _ON_A_MAP] = ()
+    max_steps: Positive[int] | None = None  # in an episode; by default 100, or a MiniGrid task's
+    layout_seed: Annotated[NonNegative[int], _ON_A_MAP, _STOCK] = (
+        0  # picks a MiniGrid task's layout
     )
-    layout_seed: NonNegative[int] = 0  # picks a MiniGrid task's layout
-    max_states: Positive[int] = 50_000  # the most that a MiniGrid task is searched for
+    # the most that a MiniGrid task is searched for
+    max_states: Annotated[Positive[int], _ON_A_MAP, _STOCK] = 50_000
+
+    def uses_map(self) -> bool:
+        """Whether the script makes the world that these settings describe."""
+        return True
+
+    def is_minigrid_task(self) -> bool:
+        """Whether `map` is the id of a task, and not a map's name or file."""
+        name = GRID_WORLDS.get(self.map, self.map)
+        looks_like_id = name.startswith(("MiniGrid", "BabyAI")) or name[-3:-1] == "-v"
+        return name not in NAMED_MAPS and looks_like_id and not Path(name).is_file()
 
     def make_env(self, needs_goal: bool = False, **options: Any) -> gym.Env[Any, Any]:
         """The world. With `needs_goal`, a map that has none gets one on its last floor cell."""
         options |= {"max_steps": self.max_steps} if self.max_steps else {}
-        name = GRID_WORLDS.get(self.map, self.map)
-        looks_like_id = name.startswith(("MiniGrid", "BabyAI")) or name[-3:-1] == "-v"
-        if name not in NAMED_MAPS and looks_like_id and not Path(name).is_file():
+        if self.is_minigrid_task():
             return self._stock_env(options)
         if len(numbers := self.custom_rewards) % 3:
             raise UsageError("--custom-rewards takes a column, a row and a reward for each goal.")
-        layout, goal = read_map(name), self.goal
+        layout, goal = read_map(GRID_WORLDS.get(self.map, self.map)), self.goal
         if needs_goal and goal is None and GOAL not in layout.cells:
             free = map(tuple, layout.positions[layout.holds(FLOOR)][::-1].tolist())
             goal = next((cell for cell in free if cell != self.start), None)
+        if not self.episodic and goal is None and GOAL not in layout.cells:
+            raise no_effect("no_episodic", f"a goal, and {self.map} has none: add --goal X Y")
         return make_env(
             "mylib/GridWorld-v0",
             layout=layout,

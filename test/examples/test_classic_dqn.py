@@ -47,7 +47,8 @@ def episodes_of(run, kind):
 
 @pytest.mark.parametrize("algo", ["dqn", "c51", "qrdqn", "iqn", "rainbow"])
 def test_each_method_trains_with_every_option_and_is_watched(tmp_path, algo, capsys):
-    options = "--prioritized --noisy-std 0.3 --huber --tau 0.1 --target-update-freq 1 --no-double"
+    options = "--prioritized --noisy-std 0.3 --tau 0.1 --target-update-freq 1 --no-double"
+    options += "" if algo in ("c51", "rainbow") else " --huber"
     run = train(tmp_path, "--algo", algo, "--task", "Blackjack-v1", *options.split())
     assert run.parts[-3] == algo and result_of(run)["gradient_step"] == 20
     main("--watch", "--resume-path", run)
@@ -133,9 +134,8 @@ def test_watching_in_a_window(capsys):
 
 def test_no_early_stop_spends_the_whole_budget(tmp_path):
     assert result_of(train(tmp_path / "a", "--stop-reward", 1))["env_step"] == 100
-    assert (
-        result_of(train(tmp_path / "b", "--stop-reward", 1, "--no-early-stop"))["env_step"] == 200
-    )
+    main("--config", only_run(tmp_path / "a"), "--no-early-stop", "--logdir", tmp_path / "b")
+    assert result_of(only_run(tmp_path / "b"))["env_step"] == 200
 
 
 def test_max_minutes_ends_the_run_with_all_its_outputs(tmp_path):

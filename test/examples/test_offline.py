@@ -190,7 +190,7 @@ def test_the_atari_example_trains_and_is_watched(pong, tmp_path, argv):
     run, result = train("atari", pong, tmp_path, *TINY.split(), "--task", PONG, *argv.split())
     assert (result["gradient_step"], result["final_episodes"]) == (6, 10)
     assert result["last_reward"] is not None
-    main("atari", "--watch", "--resume-path", run, "--load-buffer-name", "not needed")
+    main("atari", "--watch", "--resume-path", run)
 
 
 def test_learning_lazily_gives_the_same_weights(pong, tmp_path):
@@ -209,7 +209,7 @@ def test_an_atari_recording_says_how_it_was_made(pong):
 def test_the_reference_preset_has_the_published_settings():
     published = dict(lr=1e-4, num_quantiles=200, target_update_freq=500, epoch=100, batch_size=32)
     published |= dict(seed=1626, eps_test=0.001, n_step=1, min_q_weight=10, update_per_epoch=10_000)
-    flags = "--preset reference --hidden-sizes 512 --log-interval 9 --buffer-from-rl-unplugged"
+    flags = "--preset reference --buffer-from-rl-unplugged"
     assert vars(settings("atari", *flags.split())).items() >= published.items()
 
 
