@@ -25,6 +25,8 @@ from mylib.run import (
 )
 from mylib.trainer import OffpolicyTrainer
 
+WORKERS = Needs("several --workers", lambda cfg: cfg.workers > 1)
+
 
 @dataclass(frozen=True)
 class Settings(AtariDQNSettings):
@@ -37,9 +39,7 @@ class Settings(AtariDQNSettings):
     # the first worker's ε, once that of all has fallen below it
     eps_highest: Training[Fraction] = 0.4
     # the last worker's is that to the power of 1 + this
-    eps_power: Annotated[
-        Training[NonNegative[float]], Needs("several --workers", lambda cfg: cfg.workers > 1)
-    ] = 7.0
+    eps_power: Annotated[Training[NonNegative[float]], WORKERS] = 7.0
     eps_train_final: Fraction = 0.0  # the least ε of any worker
     # batches of --step-per-collect that a worker may play ahead
     queue_size: Training[Positive[int]] = 2

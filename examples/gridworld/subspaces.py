@@ -22,6 +22,8 @@ WORLD = Needs("--tasks other than synthetic", lambda cfg: cfg.tasks != "syntheti
 DRAWN = Needs("a random --map, or --tasks synthetic", lambda cfg: not cfg.uses_map())
 EPISODES = Needs("episodes, and this script plays none", lambda cfg: False)
 SAMPLED = needs("estimator", "lissa", "naive", "naive++")
+COUNTED = needs("tasks", "random-rewards", "random-policies", "synthetic")
+SYNTHETIC = needs("tasks", "synthetic")
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,7 @@ class Settings(WorldSettings):
     # sr is the successor representation; synthetic uses no world
     tasks: Literal["sr", "normalized-sr", "random-rewards", "random-policies", "synthetic"] = "sr"
     # columns of the task matrix
-    task_count: Annotated[
-        Positive[int], needs("tasks", "random-rewards", "random-policies", "synthetic")
-    ] = 50
+    task_count: Annotated[Positive[int], COUNTED] = 50
     gamma: Annotated[Fraction, WORLD] = 0.99  # discount per step
     num_states: Annotated[Positive[int], DRAWN] = 10  # of a random MDP or a synthetic matrix
     # of a random MDP
@@ -48,9 +48,7 @@ class Settings(WorldSettings):
     # sparse_random: the share of states that an action cannot lead to
     sparsity: Annotated[Fraction, WORLD, needs("map", "sparse_random")] = 0.75
     # synthetic: its singular values
-    spectrum: Annotated[Literal["drawn", "linear", "geometric"], needs("tasks", "synthetic")] = (
-        "drawn"
-    )
+    spectrum: Annotated[Literal["drawn", "linear", "geometric"], SYNTHETIC] = "drawn"
     dimension: Positive[int] = 4  # d, the features to learn
     main_rows: Positive[int] = 32  # M, the states that a step moves
     # N, the states in each estimate of a task's projection

@@ -5,7 +5,15 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from mylib.run import Fraction, NonNegative, WorldSettings, check_picture_path, needs, run_script
+from mylib.run import (
+    Fraction,
+    Needs,
+    NonNegative,
+    WorldSettings,
+    check_picture_path,
+    needs,
+    run_script,
+)
 from mylib.tabular import heat_map, mdp_of, policy_iteration, value_iteration
 
 MOST_PRINTED_COLUMNS = 20

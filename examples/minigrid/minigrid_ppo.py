@@ -127,7 +127,7 @@ def main(cfg: Settings) -> None:
             save_best_fn=run.save_best,
             logger=run.logger,
             halt_fn=run.should_halt,
-            bonus_warmup=cfg.bonus_warmup,
+            bonus_warmup=0 if cfg.bonus == "none" else cfg.bonus_warmup,
             **cfg.trainer_options(None),
         )
         run.train(trainer)

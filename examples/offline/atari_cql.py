@@ -34,6 +34,7 @@ TARGET = Needs("--target-update-freq above 0", lambda cfg: cfg.target_update_fre
 TASK = Needs("--task, as the file's own frames are used without one", lambda cfg: cfg.task)
 GOAL = Needs("a goal, and this script trains for every epoch", lambda cfg: not cfg.early_stop)
 UNUSED = Needs("to be left out, as Tianshou's script does not use it either", lambda cfg: False)
+SWITCH = Needs("the value 0 or 1", lambda cfg: cfg.scale_obs in (0, 1))
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,7 @@ class Settings(OfflineSettings):
     min_q_weight: Annotated[Training[NonNegative[float]], CQL] = 0.5
     frames_stack: Annotated[Positive[int], TASK] = 4  # frames in an observation, as in the file
     # 1 if the file's pixels run from 0 to 1
-    scale_obs: Annotated[
-        int, TASK, Needs("the value 0 or 1", lambda cfg: cfg.scale_obs in (0, 1))
-    ] = 0
+    scale_obs: Annotated[int, TASK, SWITCH] = 0
     lr: Training[NonNegative[float]] = 1e-3  # Adam's learning rate
     weight_decay: Training[NonNegative[float]] = 0.3  # AdamW's, as a share of the learning rate
     adam_eps: Training[Positive[float]] = 1e-4  # added to Adam's denominator

@@ -1,8 +1,6 @@
 """Going on with a run in its own directory."""
 
-import json
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +10,12 @@ from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
 from mylib.net.weights import read_state_dict
 from mylib.run.clock import Clock
-from mylib.run.config_file import CONFIG_NAME, RESULT_NAME, read_json
+from mylib.run.config_file import CONFIG_NAME, RESULT_NAME, learning_changes, read_json
 from mylib.run.episodes import EpisodeLogger
-from mylib.run.settings import INCIDENTAL, RunSettings
+from mylib.run.roles import flag
+from mylib.run.settings import RunSettings
 from mylib.run.weights import WEIGHTS_NAME
 from mylib.trainer import Checkpoints
-
-_MAY_CHANGE = {*INCIDENTAL, "epoch", "stop_reward", "device", "threads", "compile", "lazy"}
 
 
 def open_checkpoints(folder: Path, settings: RunSettings) -> Checkpoints:
@@ -43,12 +40,11 @@ def check_can_go_on(checkpoints: Checkpoints, settings: RunSettings) -> None:
             )
         return
     saved = read_json(folder / CONFIG_NAME).get("settings", {})
-    for name, value in json.loads(json.dumps(asdict(settings), default=str)).items():
-        if name not in _MAY_CHANGE and saved.get(name, value) != value:
-            raise UsageError(
-                f"The run in {folder} has --{name.replace('_', '-')} {saved[name]}, and cannot go "
-                f"on with {value!r}. Give its own value, or another --run-dir."
-            )
+    for name, (old, new) in learning_changes(saved, settings).items():
+        raise UsageError(
+            f"The run in {folder} has {flag(name)} {old}, and cannot resume with {new!r}. "
+            "Give its own value, or another --run-dir."
+        )
 
 
 class RunState:

@@ -28,7 +28,7 @@ _Seed = Annotated[int, Range("from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
 _WANDB = needs("logger", "wandb")
 _NO_RUN_DIR = Needs("a run without --run-dir or --watch", lambda s: not (s.run_dir or s.watch))
 _LOGS = Needs("a run without --watch", lambda s: not s.watch)
-_NO_TASK = Needs("a run without --task, as one with a task is tested on it", lambda s: not s.task)
+_NO_TASK = Needs("a run without --task", lambda s: not s.task)
 
 INCIDENTAL = {
     *("preset", "config", "logdir", "run_dir", "logger", "wandb_project", "resume_id"),
@@ -60,7 +60,7 @@ class RunSettings:
     run_dir: Annotated[str | None, Role.CALL] = None
     # between checkpoints
     checkpoint_seconds: Training[Incidental[NonNegative[float] | None]] = 60.0
-    # save a large buffer in each, and not only when stopped
+    # stop if the disk has no room for the buffer, in place of saving checkpoints without it
     always_save_buffer: Training[Incidental[bool]] = False
     # above 0, keep the weights after every so many epochs
     snapshot_epochs: Training[Incidental[NonNegative[int]]] = 0
@@ -136,6 +136,10 @@ class OfflineSettings(RunSettings):
     lazy: Training[Incidental[bool]] = False  # sample from the file even if it would fit in memory
     # without a task, the share of episodes to report the loss on
     held_out: Annotated[Fraction, _NO_TASK] = 0.1
+    # of a file that does not say: the env's own, or scaled to run from -1 to 1
+    action_units: Training[Literal["env", "scaled"] | None] = None
+    # without a task, the env's bounds: LOW HIGH, or every low and then every high
+    action_bounds: Annotated[tuple[float, ...], _NO_TASK] = ()
 
 
 def stop_fn_for(settings: RunSettings, *goals: float | None) -> Callable[[float], bool]:

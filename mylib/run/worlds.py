@@ -31,9 +31,7 @@ class WorldSettings:
     # column, row and reward, for each goal that does not pay 1
     custom_rewards: Annotated[tuple[float, ...], _ON_A_MAP] = ()
     max_steps: Positive[int] | None = None  # in an episode; by default 100, or a MiniGrid task's
-    layout_seed: Annotated[NonNegative[int], _ON_A_MAP, _STOCK] = (
-        0  # picks a MiniGrid task's layout
-    )
+    layout_seed: Annotated[NonNegative[int], _ON_A_MAP, _STOCK] = 0  # of a MiniGrid task's layout
     # the most that a MiniGrid task is searched for
     max_states: Annotated[Positive[int], _ON_A_MAP, _STOCK] = 50_000
 

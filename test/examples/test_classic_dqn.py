@@ -115,6 +115,11 @@ def test_a_run_directory_of_format_1_is_watched_with_no_other_flag(tmp_path, mon
     assert not list(tmp_path.iterdir())
 
 
+def test_watching_needs_weights():
+    with pytest.raises(SystemExit, match="add --resume-path"):
+        main("--watch")
+
+
 def test_watching_in_a_window(capsys):
     weights = ROOT / "test/files/run-format-1"
     with pytest.warns(UserWarning, match="cut off"):
@@ -171,7 +176,6 @@ def test_logging_to_wandb(wandb, tmp_path):
         (["--task", "Pendulum-v1"], "needs a task with Discrete actions"),
         (["--device", "cuda:99"], "Use --device cpu"),
         (["--device", "gpu"], "Unknown device"),
-        (["--watch"], "add --resume-path"),
         (["--resume-path", "nowhere.pth"], "no weights file nowhere.pth"),
         (["--resume-path", ROOT / "test/files/run-format-1", "--hidden-sizes", 3], "has shape"),
         (["--record", "film.mp4"], "ends in .gif"),

@@ -160,7 +160,7 @@ def flip_a_bit(file):
         (lambda file: torch.save({"format": 2}, file), "", "upgrade mylib"),
         (lambda file: torch.save({"format": 1}, file), "", "does not fit"),
         (lambda file: file.unlink(), "", "results, but no checkpoint"),
-        (lambda file: None, "--lr 0.5", "has --lr 0.003, and cannot go on with 0.5"),
+        (lambda file: None, "--lr 0.5", "has --lr 0.003, and cannot resume with 0.5"),
         (lambda file: None, "--watch", "give it as --resume-path"),
     ],
 )

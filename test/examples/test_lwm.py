@@ -17,13 +17,15 @@ SCRIPTS = {
 }
 AGENT = (
     "--epoch 1 --step-per-epoch 8 --step-per-collect 4 --warmup-steps 24 --buffer-size 60 "
-    "--burn-in 1 --unroll 2 --window-stride 2 --batch-size 2 --pretrain-updates 2 "
-    "--pretrain-batch-size 2 --pretrain-window 3 --hidden-size 8 --world-size 8"
+    "--burn-in 1 --unroll 2 --window-stride 2 --batch-size 2 --hidden-size 8 --training-num 2"
 )
+LWM = f"{AGENT} --pretrain-updates 2 --pretrain-batch-size 2 --pretrain-window 3 --world-size 8"
 TINY = {
-    "labyrinth": AGENT,
-    "atari": f"{AGENT} --encoder-updates 2 --encoder-batch-size 4 --encoder-interval 1",
-    "encoders": "--steps 80 --updates 2 --batch-size 8 --max-test-steps 40",
+    "labyrinth": LWM,
+    "dqn": AGENT,
+    "random": "",
+    "atari": f"{LWM} --encoder-updates 2 --encoder-batch-size 4 --encoder-interval 1",
+    "encoders": "--steps 80 --updates 2 --batch-size 8 --max-test-steps 40 --training-num 2",
 }
 pytestmark = pytest.mark.filterwarnings("ignore:An episode was cut off")
 
@@ -36,8 +38,9 @@ def main(name, *argv):
 
 
 def train(name, logdir, *argv):
-    common = ("--training-num", 2, "--test-num", 1, "--max-test-steps", 3, "--logdir", logdir)
-    main(name, *common, *TINY[name].split(), *argv)
+    common = ("--test-num", 1, "--max-test-steps", 3, "--logdir", logdir)
+    agent = argv[argv.index("--agent") + 1] if "--agent" in argv else name
+    main(name, *common, *TINY[agent].split(), *argv)
     (result,) = logdir.rglob("result.json")
     return result.parent
 
