@@ -1,7 +1,11 @@
-"""Weights in `.pack` files: msgpack-numpy's layout, without its pickles."""
+"""Weights in `.pack` files: msgpack-numpy's layout, without its pickles.
+
+Each array also has a checksum, under a key that msgpack-numpy passes over.
+"""
 
 import math
 import re
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -65,7 +69,12 @@ def _record(name: str, value: Any) -> dict[bytes, Any]:
     if array.nbytes > _MOST_ARRAY_BYTES:
         raise UsageError(f"A .pack cannot hold {name}, which takes 4 GiB or more.")
     described = {b"nd": True, b"type": array.dtype.str, b"kind": b"", b"shape": array.shape}
-    return {**described, b"data": array.tobytes()}
+    data = array.tobytes()
+    return {**described, b"data": data, b"crc32": _checksum(array.dtype.str.encode(), data)}
+
+
+def _checksum(kind: bytes, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(kind))
 
 
 def _tensor(name: str, record: Any) -> Tensor:
@@ -79,6 +88,8 @@ def _tensor(name: str, record: Any) -> Tensor:
         raise ValueError(f"{name!r:.80} has no valid shape")
     if not isinstance(data, bytes) or len(data) != math.prod(shape) * dtype.itemsize:
         raise ValueError(f"the bytes of {name!r:.80} do not fill its shape {tuple(shape)}")
+    if b"crc32" in record and record[b"crc32"] != _checksum(kind, data):
+        raise ValueError(f"the checksum of {name!r:.80} is wrong")
     return torch.from_numpy(
         np.frombuffer(data, dtype).reshape(shape).astype(dtype.newbyteorder("="))
     )

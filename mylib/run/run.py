@@ -1,13 +1,14 @@
 """`Run`: everything around the training in a script."""
 
+import errno
 import math
 import pprint
 import random
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from types import TracebackType
@@ -38,7 +39,14 @@ from mylib.run.logs import open_logger
 from mylib.run.recording import Recording
 from mylib.run.settings import OfflineSettings, RunSettings
 from mylib.run.shipping.blueprint import Calls, recording
-from mylib.run.shipping.manifest import AGENT_NAME, describe_policy, write_manifest
+from mylib.run.shipping.manifest import (
+    AGENT_NAME,
+    describe_noise,
+    describe_policy,
+    load_as_tested,
+    write_manifest,
+)
+from mylib.run.shipping.normalizer import describe_normalizer, normalizer_of, restore_normalizer
 from mylib.run.visits import draw_visits
 from mylib.run.weights import WEIGHTS_NAME, load_weights, save_weights
 from mylib.trainer import Checkpoints, test_episode
@@ -48,6 +56,7 @@ from mylib.trainer.interrupts import Interrupts
 _FINAL_EPISODES = 10  # at least
 _SECONDS_TO_WRITE_OUTPUTS = 3.0
 _UPDATES_PER_LINE = 100
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Run:
@@ -81,6 +90,10 @@ class Run:
         self._recording: Recording | None = None
         self._final: dict[str, Any] | None = None
         self._out_of_time = False
+        self._envs: list[Any] = []
+        self._loaded_normalizer: dict[str, Any] | None = None  # that of --resume-path
+        self._restored: list[object] = []  # the envs' statistics that it has been put into
+        self._test_noise = describe_noise(None)
 
     def __enter__(self) -> Self:
         settings = self._settings
@@ -97,16 +110,24 @@ class Run:
         torch.manual_seed(settings.seed)
         self._cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(settings.threads or min(torch.get_num_threads(), usable_cores()))
+        self._cleanup.enter_context(_repeatable_convolutions())
         self._calls = self._cleanup.enter_context(self._assembly).enter_context(recording())
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        with self._cleanup:
-            self._write_results(error)
-        if isinstance(error, MylibError):
-            sys.exit(f"error: {error}")
+        late = None
+        try:
+            with self._cleanup:
+                self._write_results(error)
+        except (MylibError, OSError) as failure:
+            if not self._message_for(late := failure):
+                raise
+        if message := self._message_for(error or late):
+            sys.exit(f"error: {message}")
+        if late:  # it must not hide what ended the run
+            print(f"error: {self._message_for(late)}", file=sys.stderr, flush=True)
         interrupted = isinstance(error, KeyboardInterrupt)
         if interrupted or (self._interrupts.received and error is None):
             sys.exit(128 + (self._interrupts.received or signal.SIGINT))
@@ -119,6 +140,8 @@ class Run:
         """Close these when the run ends."""
         for env in envs:
             self._cleanup.enter_context(closing(env))
+        self._envs += envs
+        self._restore_normalizers()
 
     def records_buffer(
         self, path: str | None, steps: int, random_share: float = 0.0, **options: Any
@@ -157,7 +180,8 @@ class Run:
         settings, self._env_fn = self._settings, env_fn
         self._assembly.close()
         if settings.resume_path and not self.resumes:
-            load_weights(policy, settings.resume_path)
+            self._loaded_normalizer = load_as_tested(policy, settings.resume_path, settings.watch)
+            self._restore_normalizers()
         if settings.compile:
             policy.compile_updates()
         where = f"{self._algorithm} on {self._subject}, seed {settings.seed}, {settings.device}"
@@ -182,10 +206,13 @@ class Run:
         self.logger = self._episodes  # type: ignore[assignment]
         self._state = RunState(folder, self._episodes, self._clock, describe)
         checkpoints._extras["run"] = self._state
+        self._cleanup.enter_context(self._interrupts.deferred())
 
     def save_best(self, policy: BasePolicy) -> None:
         """A trainer's `save_best_fn`."""
-        save_weights(policy, self._file(WEIGHTS_NAME))
+        self._save_weights(policy, self._file(WEIGHTS_NAME))
+        if self._trainer and self._trainer.test_collector and not policy.training:
+            self._note_test(self._trainer)
 
     def should_halt(self) -> bool:
         """A trainer's `halt_fn`: true after Ctrl-C, or when `--max-minutes` is nearly up."""
@@ -196,7 +223,8 @@ class Run:
     def pretrain(self, updates: Iterable[dict[str, float]]) -> None:
         """Go through updates that come before the trainer's, and log and show their losses.
 
-        They end early once `--max-minutes` is nearly up.
+        They end early once `--max-minutes` is nearly up. A checkpoint cannot hold half of them, so
+        SIGTERM waits for their end, and Ctrl-C leaves the run to start afresh.
         """
         averages: defaultdict[str, MovAvg] = defaultdict(lambda: MovAvg(_UPDATES_PER_LINE))
         for step, losses in enumerate(updates, 1):
@@ -208,15 +236,19 @@ class Run:
             if is_new or step % _UPDATES_PER_LINE == 0:
                 shown = ", ".join(f"{key}={mean:.3g}" for key, mean in means.items())
                 print(f"Pre-training update {step:,}: {shown}", flush=True)
-            if self.should_halt():
+            if self._interrupts.received == signal.SIGINT:
+                raise KeyboardInterrupt
+            if self.should_halt() and self._out_of_time:
                 break
 
     def train(self, trainer: Trainer) -> None:
         """Run `trainer`, then evaluate the saved policy on episodes that did not choose it."""
         self._trainer, trainer.checkpoints = trainer, self._checkpoints
-        if self.directory and not self.resumes:
+        for collector in (trainer.train_collector, trainer.test_collector):
+            if isinstance(collector, Collector):
+                self._show_loaded_normalizer(collector)
+        if self.directory and not (self.resumes and self._file(AGENT_NAME).exists()):
             self._write_manifest(trainer)
-        self._cleanup.enter_context(self._interrupts.deferred())
         for _ in trainer:
             if trainer.test_collector is None:
                 self.save_best(trainer.policy)
@@ -227,7 +259,12 @@ class Run:
             trainer.test_fn(trainer.epoch, trainer.env_step)
         # Of the last weights: where no test scores, the best ones are the untrained ones.
         self._map_visits(collector)
-        load_weights(trainer.policy, self._file(WEIGHTS_NAME))
+        if not self._file(WEIGHTS_NAME).exists():  # the trainer was given no save_best_fn
+            self.save_best(trainer.policy)
+        if normalizer := load_weights(trainer.policy, self._file(WEIGHTS_NAME)):
+            restore_normalizer(collector.env, normalizer, self._file(WEIGHTS_NAME))
+            collector.reset_env()  # its first observations went through the last statistics
+        self._note_test(trainer)
         count = max(_FINAL_EPISODES, self._settings.test_num)
         self._evaluate(collector, count)
         self._film(collector)
@@ -236,6 +273,7 @@ class Run:
 
     def watch(self, collector: Collector) -> None:
         """Play `--test-num` episodes with the collector's policy as it is, or record a buffer."""
+        self._show_loaded_normalizer(collector)
         if self._recording:
             assert isinstance(collector.policy, BasePolicy)
             collector.policy.eval()
@@ -252,6 +290,43 @@ class Run:
         checkpoints._interrupts = self._interrupts
         self._checkpoints, self.resumes = checkpoints, checkpoints.resumes
         return checkpoints
+
+    def _restore_normalizers(self) -> None:
+        """As early as the envs are known, so that a warm-up already sees what the weights saw."""
+        for envs in self._envs if self._loaded_normalizer else ():
+            if normalizer_of(envs) is not None:
+                self._restore_normalizer(envs)
+
+    def _restore_normalizer(self, envs: Any) -> None:
+        normalizer, path = normalizer_of(envs), self._settings.resume_path
+        assert self._loaded_normalizer and path
+        if normalizer is None or normalizer.obs_rms not in self._restored:
+            restore_normalizer(envs, self._loaded_normalizer, path)
+        assert normalizer is not None
+        self._restored.append(normalizer.obs_rms)
+
+    def _show_loaded_normalizer(self, collector: Collector) -> None:
+        if self._loaded_normalizer:
+            self._restore_normalizer(collector.env)
+            collector.reset_env()
+
+    def _save_weights(self, policy: BasePolicy, path: Path) -> None:
+        trainer = self._trainer
+        player = (trainer.test_collector or trainer.train_collector) if trainer else None
+        envs = player.env if isinstance(player, Collector) else None
+        save_weights(policy, path, describe_normalizer(envs))
+
+    def _note_test(self, trainer: Trainer) -> None:
+        """Tell agent.json how tests act. The policy must have been made ready for one."""
+        self._test_noise = describe_noise(trainer.test_collector)
+        self._write_manifest(trainer)
+
+    def _message_for(self, error: BaseException | None) -> str | None:
+        """What to say in place of a traceback, if the error is no fault of the code."""
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            where = error.filename or self.directory or self._settings.logdir
+            return f"Cannot write to {where}: {error.strerror}. Make room, and run it again."
+        return str(error) if isinstance(error, MylibError) else None
 
     def _evaluate(self, collector: Collector, count: int) -> None:
         settings, policy = self._settings, collector.policy
@@ -303,14 +378,16 @@ class Run:
         }
         if self._state is None or (self.resumes and not self._state.is_restored):
             return
-        write_json(self._file(RESULT_NAME), self.result)
-        if trainer is None:
-            return
-        self._write_manifest(trainer)  # an env's normaliser has moved
-        if not tested:  # with nothing to choose by, the latest weights are the best guess
-            self.save_best(trainer.policy)
-        if final:
-            self._episodes.note("final", final, trainer.env_step)
+        with ExitStack() as outputs:  # last to first, and each even if another cannot be written
+            if trainer is not None:
+                outputs.callback(self._draw, trainer, epochs)
+            outputs.callback(write_json, self._file(RESULT_NAME), self.result)
+            if trainer is not None and not tested:  # the latest weights are then the best guess
+                outputs.callback(self._save_weights, trainer.policy, self._file(WEIGHTS_NAME))
+
+    def _draw(self, trainer: Trainer, epochs: list[dict[str, Any]]) -> None:
+        if self._final:
+            self._episodes.note("final", self._final, trainer.env_step)
         title = f"{self._algorithm} on {self._subject}, seed {self._settings.seed}"
         if trainer.train_collector or trainer.test_collector:
             unit = "environment steps" if trainer.train_collector else "rows trained on"
@@ -323,7 +400,7 @@ class Run:
     def _write_manifest(self, trainer: Trainer) -> None:
         source: Any = trainer.test_collector or trainer.train_collector or trainer
         seen = source if isinstance(source, Collector) else source.buffer.origin
-        write_manifest(self._file(AGENT_NAME), self._description, seen)
+        write_manifest(self._file(AGENT_NAME), self._description, self._test_noise, seen)
 
     def _ending(self, error: BaseException | None) -> str:
         trainer = self._trainer
@@ -348,3 +425,15 @@ class Run:
         if self.directory is None:
             raise RuntimeError("this run has no directory: call start first, and not with --watch")
         return self.directory / name
+
+
+@contextmanager
+def _repeatable_convolutions() -> Iterator[None]:
+    """cuDNN otherwise picks algorithms by timing them, and some add in an order that varies."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before

@@ -86,9 +86,10 @@ def test_visiting_only_filled_voxels_equals_the_plain_convolution(shape, kind):
     assert net(volumes)[0].equal(net.net[1].bias[None])
 
 
-def test_a_pack_has_the_bytes_that_msgpack_numpy_writes(tmp_path):
+def test_a_pack_has_what_msgpack_numpy_writes_and_a_checksum(tmp_path):
     save_pack({"w": torch.tensor([1.0, 2.0])}, path := tmp_path / "new/folder/a.pack")
-    assert path.read_bytes() == PACKED and load_pack(path)["w"].add_(1).tolist() == [2, 3]
+    del (records := msgpack.unpackb(path.read_bytes()))["w"][b"crc32"]
+    assert msgpack.packb(records) == PACKED and load_pack(path)["w"].add_(1).tolist() == [2, 3]
 
 
 def test_every_kind_of_weight_comes_back(tmp_path):

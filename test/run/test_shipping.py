@@ -4,24 +4,30 @@ import subprocess
 import sys
 from contextlib import nullcontext
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from toys import ROOT, load_example, thorough
 
 from mylib.core import NonFiniteError, UsageError
-from mylib.data import Collector, VectorReplayBuffer, tree
-from mylib.env import DummyVectorEnv, VectorEnvNormObs, WarpFrames, make_env, make_game_env
-from mylib.env.atari_single import DeepMindAtari
-from mylib.env.preprocessing import Preprocessing
+from mylib.data import Batch, Collector, VectorReplayBuffer, tree
+from mylib.data.intake import obs_rows
+from mylib.env import DummyVectorEnv, VectorEnvNormObs, WarpFrames, make_game_env
+from mylib.env.actions import choice_counts
+from mylib.env.vector import stack_obs
+from mylib.exploration import GaussianNoise
 from mylib.net.common import Net
+from mylib.net.continuous import Actor, ActorProb, Critic
 from mylib.net.encoders import make_encoder
-from mylib.policy import DQNPolicy
+from mylib.policy import DDPGPolicy, DQNPolicy, ImitationPolicy, PGPolicy
 from mylib.run import Run, RunSettings, load_agent, parse_settings
+from mylib.run.shipping.blueprint import build
 from mylib.run.shipping.export import export
-from mylib.run.shipping.senses import Senses
+from mylib.run.weights import load_weights
 from mylib.trainer import OffpolicyTrainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:An episode was cut off")
@@ -88,7 +94,7 @@ def evaluated(command, folder, monkeypatch):
     return np.array(sent)
 
 
-@pytest.mark.parametrize("names", ["pong ppo lstm", thorough("sac masks lwm")])
+@pytest.mark.parametrize("names", ["ppo lstm", thorough("pong sac masks lwm")])
 def test_in_new_processes_agents_repeat_their_runs_evaluations(tmp_path, monkeypatch, names):
     runs, commands = {name: tmp_path / name for name in names.split()}, FEED_FORWARD | RECURRENT
     wanted = {name: evaluated(commands[name], runs[name], monkeypatch) for name in runs}
@@ -108,44 +114,234 @@ def test_in_new_processes_agents_repeat_their_runs_evaluations(tmp_path, monkeyp
                 agent.act(agent.observation_space.sample())
 
 
-def test_raw_screens_become_the_frames_of_the_atari_env():
-    screens = []
-    game = make_env("PongNoFrameskip-v4")
-    tapped = gym.wrappers.TransformObservation(game, lambda s: screens.append(s) or s, None)
-    env = DeepMindAtari(tapped, Preprocessing(frame_stack=3, scale=True))
-    senses = Senses({"atari": True}, env.observation_space, env.action_space)
-    env.reset(seed=0)
-    assert senses(screens[-1], None).shape == (3, 84, 84)
-    for step in range(30):
-        wanted, *_ = env.step(step % 6)
-        *skipped, found = (senses(screen, None) for screen in screens[-4:])
-        assert skipped == [None] * 3
-        assert step < 2 or np.array_equal(found, wanted)
-    assert senses(wanted, None) is wanted
-
-
-def own_run(folder, env_fn, wrap=lambda envs: envs, change=lambda net: None, kind=DQNPolicy):
-    with Run(RunSettings(run_dir=str(folder), device="cpu", max_test_steps=5), "dqn") as run:
+def own_run(
+    folder,
+    env_fn,
+    wrap=lambda envs: envs,
+    change=lambda net: None,
+    kind=DQNPolicy,
+    test_fn=None,
+    settings=None,
+    **testing,
+):
+    """Trains in `folder`, unless `settings` say to watch. Returns the collector that tests."""
+    settings = settings or {"run_dir": str(folder)}
+    with Run(RunSettings(device="cpu", max_test_steps=5, **settings), "dqn") as run:
         envs = wrap(DummyVectorEnv([env_fn]))
+        envs.seed(0)
         change(net := Net(make_encoder(envs.observation_space[0]), envs.action_space[0].n, [8]))
         policy = kind(net, torch.optim.Adam(net.parameters()))
         run.start(policy, env_fn)
+        tests = Collector(policy, envs, max_episode_steps=5, **testing)
+        if settings.get("watch"):
+            run.watch(tests)
+            return tests
         rows = Collector(policy, envs, VectorReplayBuffer(20, 1))
-        test = Collector(policy, envs, max_episode_steps=5)
-        run.train(OffpolicyTrainer(policy, rows, test, 1, 4, 4, 1, 2, save_best_fn=run.save_best))
-    return envs
+        hooks = dict(save_best_fn=run.save_best, test_fn=test_fn and partial(test_fn, policy))
+        run.train(OffpolicyTrainer(policy, rows, tests, 1, 4, 4, 1, 2, **hooks))
+    return tests
 
 
 cartpole = partial(gym.make, "CartPole-v1")
 
 
-def test_an_envs_normaliser_comes_along(tmp_path):
-    envs, agent = own_run(tmp_path, cartpole, VectorEnvNormObs), load_agent(tmp_path)
-    obs = np.random.randn(50, 4).astype(np.float32) / 10
-    wanted = agent.policy.model(envs.obs_rms.norm(obs))[0].argmax(1).tolist()
-    assert wanted != agent.policy.model(obs)[0].argmax(1).tolist()
-    assert [agent.act(one) for one in obs] == wanted
-    assert agent.export().module()(torch.tensor(obs)).tolist() == wanted
+class Gauges(gym.Env):
+    """Shows drawn observations, and pays less in each episode, so that the first test is best."""
+
+    def __init__(self, observation_space, action_space=None):
+        self.observation_space, self.action_space = observation_space, action_space or Discrete(4)
+        self.observation_space.seed(0)
+        self.episodes = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes += 1
+        return self.observe(), {}
+
+    def step(self, action):
+        return self.observe(), -float(self.episodes), False, False, {}
+
+    def observe(self):
+        obs = self.observation_space.sample()
+        if isinstance(obs, dict) and "mask" in obs:
+            obs["mask"][0] = 1
+        return obs
+
+
+GAUGE = Box(1000, 2000, (3,))
+
+
+def sharpen(net):
+    for weight in net.parameters():
+        torch.nn.init.normal_(weight, std=1 if weight.ndim > 1 else 0.01)
+
+
+def batched(rows, dtype=None):
+    if isinstance(rows[0], dict):
+        return {key: batched([row[key] for row in rows], dtype) for key in rows[0]}
+    if isinstance(rows[0], tuple):
+        return tuple(batched(part, dtype) for part in zip(*rows))
+    return torch.tensor(np.array(rows), dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        GAUGE,
+        Dict(obs=Dict(level=GAUGE, mode=Discrete(3, start=2)), mask=MultiBinary(4)),
+        Tuple([GAUGE, Discrete(3), Box(0, 9, (2,), np.int16)]),
+    ],
+)
+def test_the_best_weights_keep_their_own_normaliser(tmp_path, monkeypatch, space):
+    env_fn, tested = partial(Gauges, space), []
+    drawn = [env.observe() for env in [env_fn()] for _ in range(30)]
+
+    def actions(collector):
+        normalised = stack_obs(collector.env.obs_rms.norm(stack_obs(drawn)))
+        return collector.policy(Batch(obs=obs_rows(normalised, space), info={})).act.tolist()
+
+    def wrap(envs):
+        tested.append(VectorEnvNormObs(envs))
+        return tested[-1]
+
+    def save_and_note(run, policy):
+        save_best(run, policy)
+        tested.append(actions(SimpleNamespace(env=tested[0], policy=policy)))
+
+    def freeze(run, *_):
+        tested[0].update_obs_rms = False
+        return load_weights(run, *_)
+
+    save_best = Run.save_best
+    monkeypatch.setattr(Run, "save_best", save_and_note)
+    monkeypatch.setattr("mylib.run.run.load_weights", freeze)
+    final = own_run(tmp_path, env_fn, wrap, sharpen)
+    _, wanted = tested
+    assert len(set(wanted)) > 1 and actions(final) == wanted
+
+    # As after a kill between the two files, agent.json has the statistics of other weights.
+    manifest = json.loads((file := tmp_path / "agent.json").read_text())
+    blank = VectorEnvNormObs(DummyVectorEnv([env_fn])).get_state()
+    manifest["preprocessing"]["norm_obs"] |= blank
+    file.write_text(json.dumps(manifest))
+    agent = load_agent(tmp_path)
+    assert [agent.act(obs) for obs in drawn] == wanted
+    program = agent.export().module()
+    assert program(batched(drawn)).tolist() == wanted
+    assert program(batched(drawn, torch.float64)).tolist() == wanted
+
+    watch = dict(settings=dict(watch=True, resume_path=str(tmp_path)))
+    frozen = partial(VectorEnvNormObs, update_obs_rms=False)
+    assert actions(own_run(None, env_fn, frozen, **watch)) == wanted
+    with pytest.raises(SystemExit, match="Wrap the envs in VectorEnvNormObs"):
+        own_run(None, env_fn, **watch)
+
+
+def test_an_older_run_is_watched_with_the_normaliser_in_its_agent_json(tmp_path):
+    own_run(tmp_path, cartpole, VectorEnvNormObs)
+    torch.save(dict(torch.load(tmp_path / "policy.pth")), tmp_path / "policy.pth")
+    saved = json.loads((tmp_path / "agent.json").read_text())["preprocessing"]["norm_obs"]
+    frozen = partial(VectorEnvNormObs, update_obs_rms=False)
+    watched = own_run(None, cartpole, frozen, settings=dict(watch=True, resume_path=str(tmp_path)))
+    assert saved["count"] > 0 and watched.env.obs_rms.mean.tolist() == saved["mean"]
+
+
+@pytest.mark.parametrize("explores", [False, True])
+def test_an_agent_takes_random_actions_only_as_its_tests_did(tmp_path, explores):
+    def is_random(agent):
+        return len({agent.act(np.ones(4)) for _ in range(60)}) > 1
+
+    set_eps = lambda policy, *_: policy.set_eps(0.5)  # noqa: E731
+    own_run(tmp_path, cartpole, test_fn=set_eps, exploration_noise=explores)
+    agent = load_agent(tmp_path)
+    assert agent.policy.eps == 0.5 * explores and is_random(agent) == explores
+    agent.policy.set_eps(0.5 * (not explores))
+    assert is_random(agent) != explores
+    assert not is_random(load_agent(tmp_path, deterministic=True))
+
+
+def shipped(folder, make_policy, actions, **testing):
+    """The agent of a policy that is tested once."""
+    with Run(RunSettings(run_dir=str(folder), device="cpu"), "any") as run:
+        envs = DummyVectorEnv([partial(Gauges, Box(-1, 1, (3,)), actions)])
+        sharpen(policy := make_policy())
+        run.start(policy, None)
+        player = partial(Collector, policy, envs, max_episode_steps=1)
+        counts = (0, 1, 1, 1, 1)
+        trainer = OffpolicyTrainer(policy, player(), player(**testing), *counts)
+        run.train(trainer)
+    return load_agent(folder)
+
+
+@pytest.mark.parametrize("explores", [False, True])
+def test_action_noise_is_added_only_if_the_tests_added_it(tmp_path, explores):
+    def ddpg():
+        actor, critic = Actor(Net(3), 1, max_action=0.5), Critic(Net(3, 1, concat=True))
+        noise = GaussianNoise(sigma=0.02)
+        return DDPGPolicy(actor, None, critic, None, exploration_noise=noise, action_space=space)
+
+    space = Box(-100, 100, (1,))
+    agent = shipped(tmp_path, ddpg, space, exploration_noise=explores)
+    spread = np.std([agent.act(np.zeros(3)) for _ in range(200)])
+    assert spread == pytest.approx(2 * explores, abs=0.4 if explores else 1e-5)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        Discrete(3, start=-1),
+        MultiDiscrete([[2, 3], [4, 2]], np.int8, start=[[1, 0], [-2, 5]]),
+        Box(-5, 20, (2, 2), np.int32),
+        Box(-5, 20, (), np.float64),
+        Box(np.float32([-np.inf, 0]), np.float32([np.inf, 0.5])),
+    ],
+)
+def test_exported_actions_have_the_values_shape_and_type_of_the_agents(tmp_path, space):
+    def stochastic():
+        if isinstance(space, Box):
+            actor = ActorProb(Net(3), space.shape or 1, unbounded=True)
+        else:
+            actor = Net(3, sum(choice_counts(space)))
+        scales = isinstance(space, Box) and space.is_bounded()
+        return PGPolicy(actor, None, action_space=space, action_scaling=scales)
+
+    drawn = np.random.uniform(-1, 1, (40, 3))
+    sampler = shipped(tmp_path, stochastic, space)
+    agent = load_agent(tmp_path, deterministic=True)
+    wanted = np.array([agent.act(obs) for obs in drawn])
+    assert wanted.dtype == space.dtype and wanted.shape[1:] == space.shape
+    assert len(np.unique(wanted, axis=0)) > 1
+    assert not np.array_equal([sampler.act(obs) for obs in drawn], wanted)
+    found = sampler.export().module()(torch.tensor(drawn)).numpy()
+    np.testing.assert_allclose(found, wanted, atol=1e-4, strict=True)
+
+
+def test_a_run_with_a_preprocess_fn_needs_it_again(tmp_path):
+    def negate(**fields):
+        return {key: -fields[key] for key in ("obs", "obs_next") if key in fields}
+
+    policy = own_run(tmp_path, cartpole, change=sharpen, preprocess_fn=negate).policy
+    with pytest.raises(UsageError, match="Give preprocess_fn="):
+        load_agent(tmp_path)
+    agent, drawn = load_agent(tmp_path, preprocess_fn=negate), np.random.randn(20, 4)
+    wanted, plain = (policy(Batch(obs=obs, info={})).act.tolist() for obs in (-drawn, drawn))
+    assert [agent.act(obs) for obs in drawn] == wanted != plain
+    with pytest.raises(UsageError, match="cannot be exported"):
+        agent.export()
+
+
+def test_a_loaded_network_takes_its_inputs_to_the_device_of_its_weights():
+    blueprint = [{"call": "mylib.net.common.Net", "with": {"state_shape": 4, "action_shape": 2}}]
+    assert build(blueprint, "meta")(np.ones((1, 4)))[0].is_meta
+
+
+def test_watching_keeps_the_action_bounds_that_the_weights_were_trained_with(tmp_path):
+    def imitator(space):
+        return ImitationPolicy(Net(3, 1), None, action_space=space, action_scaling=True)
+
+    shipped(tmp_path, partial(imitator, Box(300, 400, (1,))), Box(300, 400, (1,)))
+    with Run(RunSettings(watch=True, resume_path=str(tmp_path), device="cpu"), "bc") as run:
+        run.start(policy := imitator(Box(-500, 500, (1,))), None)
+    assert policy.map_action(np.array([[-1.0], [1.0]])).tolist() == [[300], [400]]
 
 
 def test_exporting_does_not_depend_on_a_drawn_mask(monkeypatch):

@@ -1,7 +1,7 @@
 """Loading a run's best policy, ready to act."""
 
 import os
-import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,43 +9,64 @@ import numpy as np
 import torch
 
 from mylib.core.errors import UsageError
-from mylib.data import Batch, intake, to_numpy
+from mylib.data import Batch, intake, to_numpy, tree
 from mylib.data.batch import wrap
 from mylib.env.actions import conform
 from mylib.env.space_json import space_from_json
+from mylib.env.vector import stack_obs
 from mylib.net.weights import load_checked, read_state_dict
 from mylib.policy import BasePolicy
-from mylib.run.config_file import read_json
 from mylib.run.shipping.blueprint import build
-from mylib.run.shipping.manifest import AGENT_NAME
+from mylib.run.shipping.export import export, take_likeliest_actions
+from mylib.run.shipping.manifest import AGENT_NAME, eps_greedy_part, read_manifest
 from mylib.run.shipping.senses import Senses
-from mylib.run.weights import WEIGHTS_NAME
+from mylib.run.shipping.stalls import Stalls
+from mylib.run.weights import WEIGHTS_NAME, normalizer_in
 
-_MOST_MIB = 64
+_USUAL_FIRE = 1
 
 
 class Agent:
-    """Plays one env as the run's evaluation did, but with no ε. `load_agent` makes one.
+    """Plays one env as the run's tests did. `load_agent` makes one.
 
     Attributes:
-        policy: in eval mode. For random actions now and then, call its `set_eps`.
-        observation_space: of observations that have been preprocessed.
+        policy: in eval mode. Its `set_eps`, if it has one, changes the tests' ε.
+        observation_space: of observations that have been preprocessed, but not normalised.
         action_space: the env's.
     """
 
-    def __init__(self, policy: BasePolicy, manifest: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        policy: BasePolicy,
+        manifest: dict[str, Any],
+        deterministic: bool = False,
+        preprocess_fn: Callable[..., Any] | None = None,
+    ) -> None:
         self.policy = policy.eval()
         self.observation_space = space_from_json(manifest["observation_space"])
         self.action_space = space_from_json(manifest["action_space"])
-        self._senses = Senses(manifest["preprocessing"], self.observation_space, self.action_space)
+        steps = manifest["preprocessing"]
+        self._senses = Senses(steps, self.observation_space, self.action_space)
+        self._preprocess_fn = preprocess_fn
+        self._normalizes_first = "before" not in steps.get("own_sides", ())
+        self._fire = steps.get("fire", _USUAL_FIRE) if steps.get("atari") else None
+        self._starts_with_fire, self._stalls = steps.get("starts_with_fire"), Stalls()
+        tests = {} if deterministic else manifest.get("tests", {})
+        self._explores = bool(tests.get("exploration_noise"))
+        self._eps_greedy = eps_greedy_part(policy)
+        if self._eps_greedy is not None and (deterministic or tests):
+            self._eps_greedy.set_eps(float(tests.get("eps", 0)))
+        if deterministic:
+            take_likeliest_actions(policy)
         self._state: Any = None
+        self._last_act: Any = np.zeros(1, int)  # outlives a reset, as in a collector
         self.reset()
 
     def reset(self) -> None:
         """Call it whenever the env has been reset."""
         self._senses.reset()
+        self._stalls.reset()
         self._is_first, self._reward = True, 0.0
-        self._last_act: Any = np.zeros(1, int)
         if not getattr(self.policy, "_carries_state", False):
             self._state = None
 
@@ -63,9 +84,13 @@ class Agent:
         if sees_last_step and reward is None and not self._is_first:
             raise UsageError("this agent remembers rewards: call act(obs, reward)")
         seen = self._senses(obs, info)
-        self._reward += float(reward or 0) if sees_last_step else 0
+        self._reward += float(reward or 0) if sees_last_step or self._preprocess_fn else 0
         if seen is not None:
-            self._choose(seen, info or {}, sees_last_step)
+            self._choose(self._shown(seen, info or {}), sees_last_step)
+            if self._fire is not None and self._stalls.has_stalled(seen):
+                self._last_act = np.array([self._fire])
+        if self._starts_with_fire and self._senses.is_at_first_screen:
+            return np.int64(self._fire)  # as the reset of the run's envs did
         actions = self.policy.map_action(self._last_act.copy())
         return (actions if self.action_space is None else conform(actions, self.action_space, 1))[0]
 
@@ -74,36 +99,69 @@ class Agent:
 
         It includes the normalisers, and runs without mylib. A recurrent agent has none.
         """
-        from mylib.run.shipping.export import export
-
+        if self._preprocess_fn:
+            raise UsageError("an agent with a preprocess_fn cannot be exported; use Agent.act")
         return export(self.policy, self.observation_space, self.action_space, self._senses.moments)
 
-    def _choose(self, seen: Any, info: dict[str, Any], sees_last_step: bool) -> None:
-        ids, rows = np.zeros(1, int), intake.obs_rows([seen], self.observation_space)
-        intake.require_finite(rows, "observation", ids)
-        batch = wrap({"obs": rows, "info": intake.info_rows([info])})
+    def _shown(self, seen: Any, info: dict[str, Any]) -> Batch:
+        """The `obs` and `info` that a collector would give the policy."""
+        obs, infos, moments = stack_obs([seen]), intake.info_rows([info]), self._senses.moments
+        if moments and self._normalizes_first:
+            obs = stack_obs(moments.norm(obs))
+        rows = intake.obs_rows(obs, self.observation_space)
+        if self._preprocess_fn:
+            rows, infos = self._preprocessed(self._preprocess_fn, rows, infos)
+        if moments and not self._normalizes_first:
+            rows = moments.norm(rows)
+        intake.require_finite(rows, "observation", np.zeros(1, int))
+        return wrap({"obs": rows, "info": infos})
+
+    def _preprocessed(self, function: Callable[..., Any], rows: Any, infos: Any) -> tuple[Any, Any]:
+        key = "obs" if self._is_first else "obs_next"
+        given = {key: wrap(rows), "info": wrap(infos), "env_id": np.zeros(1, int)}
+        if not self._is_first:
+            given |= {"rew": np.array([self._reward]), "done": np.zeros(1, bool)}
+            given |= {"policy": Batch(), "act": self._last_act}
+        changed = Batch(function(**given))
+        if "rew" in changed:
+            self._reward = float(tree.as_array(changed.rew).sum())
+        rows, infos = changed.get(key, rows), changed.get("info", infos)
+        return intake.plain_rows(rows), intake.plain_rows(infos)
+
+    def _choose(self, batch: Batch, sees_last_step: bool) -> None:
         if sees_last_step:
             last = {"last_act": self._last_act, "last_rew": np.array([self._reward])}
-            vars(batch).update(last, first=np.array([self._is_first]), env_id=ids)
+            vars(batch).update(last, first=np.array([self._is_first]), env_id=np.zeros(1, int))
         result = self.policy(batch, self._state)
         state = result.get("state")
         self._state = None if state is None else Batch(value=state).value
-        self._last_act = self.policy.exploration_noise(to_numpy(result.act), batch)
+        self._last_act = to_numpy(result.act)
+        if self._explores or (self._eps_greedy is not None and np.any(self._eps_greedy.eps)):
+            self._last_act = self.policy.exploration_noise(self._last_act, batch)
         self._is_first, self._reward = False, 0.0
 
 
 def load_agent(
-    run_dir: str | os.PathLike[str], device: Any = "cpu", *, policy: BasePolicy | None = None
+    run_dir: str | os.PathLike[str],
+    device: Any = "cpu",
+    *,
+    policy: BasePolicy | None = None,
+    deterministic: bool = False,
+    preprocess_fn: Callable[..., Any] | None = None,
 ) -> Agent:
     """The best policy of a run, with its preprocessing and normalisers. No code in it is run.
 
     Args:
         policy: for a run with classes or functions of your own, a new policy like the run's,
             already on its device. The weights are loaded into it.
+        deterministic: always take the likeliest action, as the exported program does, even if
+            the tests drew theirs or had an ε.
+        preprocess_fn: the one that the run's test collector had. For a vector env wrapper of your
+            own, a function of that form that changes observations as the wrapper did.
     """
     if not (file := Path(run_dir, AGENT_NAME)).is_file():
         raise UsageError(f"There is no {file}. Give the directory of a run that trained an agent.")
-    manifest, weights_file = read_json(file, _MOST_MIB), file.with_name(WEIGHTS_NAME)
+    manifest, weights_file = read_manifest(file), file.with_name(WEIGHTS_NAME)
     weights = read_state_dict(weights_file)
     if policy is None and (part := manifest.get("own_part")):
         raise UsageError(
@@ -111,12 +169,30 @@ def load_agent(
             "Make the policy yourself, and give it as policy=."
         )
     try:
-        most = sum(tensor.numel() for tensor in weights.values())
-        agent = Agent(policy or build(manifest["policy"], device, most), manifest)
-        own_step = manifest["preprocessing"].get("own")
+        steps = manifest["preprocessing"]
+        if "norm_obs" in steps:  # after a kill, only the weights' own is sure to be theirs
+            steps["norm_obs"] = normalizer_in(weights) or steps["norm_obs"]
+        if policy is None:
+            policy = build(manifest["policy"], device, sum(map(torch.numel, weights.values())))
+        agent = Agent(policy, manifest, deterministic, preprocess_fn)
     except Exception as error:  # each constructor has its own ways to refuse
         raise UsageError(f"{file} is damaged: {error!r:.300}") from error
+    _require_own_steps(steps, preprocess_fn, run_dir)
     load_checked([agent.policy], weights, weights_file, "Use the files and policy of one run.")
-    if own_step:
-        warnings.warn(f"The run also used your {own_step}; apply it yourself.", stacklevel=2)
     return agent
+
+
+def _require_own_steps(
+    steps: dict[str, Any], given: Callable[..., Any] | None, run_dir: str | os.PathLike[str]
+) -> None:
+    cause = f"The tests of {run_dir} passed observations through your own {steps.get('own')}"
+    if len(steps.get("own_sides", ())) > 1:
+        raise UsageError(
+            f"{cause}, on both sides of VectorEnvNormObs, which an agent cannot repeat. "
+            "Play it with its script's --watch."
+        )
+    if "own" in steps and given is None:
+        raise UsageError(
+            f"{cause}, which no file can hold. Give preprocess_fn= a function that does the same, "
+            "or `lambda **fields: {}` if the observations were left as they are."
+        )

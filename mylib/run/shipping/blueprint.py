@@ -21,10 +21,10 @@ from torch.optim.lr_scheduler import LRScheduler
 from mylib.core import MultipleLRSchedulers
 from mylib.core.overrides import has_hooks
 from mylib.env.space_json import space_from_json, space_to_json
-from mylib.exploration import BaseNoise
+from mylib.exploration import BaseNoise, GaussianNoise
 from mylib.net.encoders import make_encoder
 
-Calls = dict[nn.Module, dict[str, Any]]  # each module's arguments, by name
+Calls = dict[nn.Module | BaseNoise, dict[str, Any]]  # each part's arguments, by name
 Blueprint = list[dict[str, Any]]  # calls, each of which may use the results of those before it
 
 _NETS = ("atari", "common", "continuous", "discrete", "encoders", "memory", "recurrent", "volume")
@@ -38,7 +38,7 @@ class NotDescribable(Exception):
 
 @contextmanager
 def recording() -> Iterator[Calls]:
-    """Within the block, note the arguments of each public network, bonus and policy."""
+    """Within the block, note the arguments of each public network, noise, bonus and policy."""
     calls: Calls = {}
 
     def noting(init: Callable[..., None]) -> Callable[..., None]:
@@ -61,10 +61,11 @@ def describe(policy: nn.Module, calls: Calls) -> Blueprint:
     """The blueprint, once it has been seen to give the same layers."""
     names = {kind: name for name, kind in _constructors().items()}
     blueprint: Blueprint = []
-    places: dict[nn.Module, int] = {}
+    places: dict[nn.Module | BaseNoise, int] = {}
 
     def plain(value: Any) -> Any:
-        if isinstance(value, nn.Module):
+        is_our_noise = isinstance(value, BaseNoise) and type(value) in names and value in calls
+        if isinstance(value, nn.Module) or is_our_noise:
             if value not in places:
                 kind, arguments = _call_of(value, calls)
                 blueprint.append({"call": name_of(kind), "with": plain(arguments)["dict"]})
@@ -138,6 +139,9 @@ def build(blueprint: Blueprint, device: Any, most_weights: float = np.inf) -> An
     with counting, _generators_kept():
         for call in blueprint:
             parts.append(named(call["call"])(**value_of({"dict": call["with"]})))
+    for part in parts[-1].modules():
+        if "device" in vars(part):  # where it puts its inputs, also if the script left that unsaid
+            vars(part)["device"] = device
     return parts[-1].to(device)
 
 
@@ -152,7 +156,7 @@ def _generators_kept() -> Iterator[None]:
         np.random.set_state(state)
 
 
-def _call_of(module: nn.Module, calls: Calls) -> tuple[Any, dict[str, Any]]:
+def _call_of(module: nn.Module | BaseNoise, calls: Calls) -> tuple[Any, dict[str, Any]]:
     if "_made_with" in vars(module):
         return make_encoder, vars(module)["_made_with"]
     if module not in calls:
@@ -166,6 +170,7 @@ def _constructors() -> dict[str, Any]:
     found["mylib.net.encoders.make_encoder"] = make_encoder
     for path in ("mylib.policy", "mylib.exploration", *(f"mylib.net.{name}" for name in _NETS)):
         for name in (module := import_module(path)).__all__:
-            if isinstance(kind := getattr(module, name), type) and issubclass(kind, nn.Module):
+            kind = getattr(module, name)
+            if isinstance(kind, type) and issubclass(kind, nn.Module | GaussianNoise):
                 found[f"{path}.{name}"] = kind
     return found

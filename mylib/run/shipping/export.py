@@ -1,6 +1,7 @@
 """A feed-forward policy as a `torch.export` program."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,59 +13,154 @@ from torch.export import Dim, ExportedProgram
 from mylib.core.errors import UsageError
 from mylib.core.overrides import is_stock
 from mylib.core.statistics import RunningMeanStd
-from mylib.data import Batch, intake, tree
+from mylib.data import Batch, intake
 from mylib.data.batch import wrap
-from mylib.policy import BasePolicy
+from mylib.env.normalize import LeafMeanStd, Path, map_standardized
+from mylib.policy import BasePolicy, ICMPolicy
 from mylib.policy.staging import device_of
+
+Moments = RunningMeanStd | LeafMeanStd | None
+
+_ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
 def export(
-    policy: BasePolicy, observations: Any, actions: Any, moments: RunningMeanStd | None
+    policy: BasePolicy, observations: Any, actions: Any, moments: Moments
 ) -> ExportedProgram:
+    if type(policy) is ICMPolicy:  # whose curiosity plays no part in acting
+        policy = policy.policy
     if observations is None or not is_stock(policy, "map_action"):
         raise UsageError("exporting needs a known observation space, and the library's map_action")
-    rows = intake.obs_rows([copy.deepcopy(observations).sample()] * 2, observations)
-    if any(leaf.dtype == object for _, leaf in tree.leaves(rows)):
-        raise UsageError(f"only arrays and dicts of them can be exported, not {observations}")
-    if isinstance(rows, dict) and isinstance(mask := rows.get("mask"), np.ndarray):
-        mask[:] = 1  # a drawn one may allow no action
+    if not policy.state_dict():
+        raise UsageError("a policy with no network cannot be exported; use Agent.act")
     twin = copy.deepcopy(policy).eval().requires_grad_(False)
-    for part in twin.modules():
+    take_likeliest_actions(twin)
+    example = _example(observations, device_of(twin))
+    acting = _Acting(twin, observations, actions, moments)
+    drawn = [copy.deepcopy(observations).sample()] * 2
+    if isinstance(rows := intake.obs_rows(drawn, observations), dict) and "mask" in rows:
+        rows["mask"][:] = example["mask"][:] = 1  # a drawn one may allow no action
+    if twin(wrap({"obs": rows, "info": {}})).get("state") is not None:
+        raise UsageError("only a network that is not recurrent can be exported; use Agent.act")
+    any_batch = torch.utils._pytree.tree_map(lambda _: {0: Dim.DYNAMIC}, example)
+    return torch.export.export(acting, (example,), dynamic_shapes=(any_batch,))
+
+
+def take_likeliest_actions(policy: BasePolicy) -> None:
+    """Have a stochastic policy stop drawing its actions in eval mode."""
+    for part in policy.modules():
         if "_deterministic_eval" in vars(part):
             vars(part)["_deterministic_eval"] = True
-    is_recurrent = twin(wrap({"obs": rows, "info": {}})).get("state") is not None
-    if is_recurrent or not twin.state_dict():
-        raise UsageError("only a network that is not recurrent can be exported; use Agent.act")
-    example = tree.map_leaves(lambda leaf: torch.tensor(leaf, device=device_of(twin)), rows)
-    any_batch = torch.utils._pytree.tree_map(lambda _: {0: Dim.DYNAMIC}, example)
-    acting = _Acting(twin, actions, moments)
-    return torch.export.export(acting, (example,), dynamic_shapes=(any_batch,))
 
 
 class _Acting(nn.Module):
     """What a collector does between an observation and the env's action, on tensors."""
 
-    def __init__(self, policy: BasePolicy, actions: Any, moments: RunningMeanStd | None) -> None:
+    def __init__(self, policy: BasePolicy, observations: Any, actions: Any, moments: Moments):
         super().__init__()
-        self.policy, self._actions, self._moments = policy, actions, moments
+        self.policy, self._observations, self._actions = policy, observations, actions
+        self._moments = moments
 
     def forward(self, obs: Any) -> Tensor:
-        policy, space = self.policy, self.policy.action_space
-        if moments := self._moments:
-            obs, bound = obs.double(), moments.clip_max or torch.inf
-            mean, var = (obs.new_tensor(one.tolist()) for one in (moments.mean, moments.var))
-            obs = ((obs - mean) / (var + moments.eps).sqrt()).clamp(-bound, bound).float()
-        act = policy(wrap({"obs": obs, "info": Batch()})).act
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            return act + act.new_tensor(space.start.tolist())
-        if isinstance(space, spaces.Box):
-            act = act.reshape(-1, *space.shape)
-            if policy.action_bound_method:
-                act = act.clamp(-1, 1) if policy.action_bound_method == "clip" else act.tanh()
-            if policy.action_scaling:
-                low, high = act.new_tensor(space.low.tolist()), act.new_tensor(space.high.tolist())
-                act = low + (high - low) * (act + 1) / 2
-        if isinstance(own := self._actions, spaces.Box):
-            bounds = (act.new_tensor(bound.tolist()) for bound in (own.low, own.high))
-            act = act.reshape(-1, *own.shape).clamp(*bounds)
+        obs, moments = _typed(obs, self._observations), self._moments
+        if isinstance(moments, RunningMeanStd):
+            obs = _standardized({(): moments}, (), obs)
+        elif moments:
+            whole = _restacked(obs) if isinstance(moments.space, spaces.Box) else obs
+            obs = map_standardized(partial(_standardized, moments.leaves), whole, moments.space)
+        act = self.policy(wrap({"obs": _restacked(obs), "info": Batch()})).act
+        return _conformed(_mapped(act, self.policy), self._actions)
+
+
+class _Columns(tuple[Any, ...]):
+    """A batch of tuples whose parts differ in shape, indexed as an array of objects would be."""
+
+    ndim = 2
+
+    def __getitem__(self, index: Any) -> Any:
+        return super().__getitem__(index[1] if isinstance(index, tuple) else index)
+
+
+def _example(space: Any, device: torch.device) -> Any:
+    """A batch of two, as the program takes it. A tuple of parts of one shape is a single tensor."""
+    if isinstance(space, spaces.Dict):
+        return {str(key): _example(part, device) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        parts = _restacked(tuple(_example(part, device) for part in space))
+        return _plain(parts)
+    if not isinstance(space, _ARRAYS):
+        raise UsageError(f"only arrays, and dicts and tuples of them, can be exported, not {space}")
+    return torch.tensor(np.array([copy.deepcopy(space).sample()] * 2), device=device)
+
+
+def _plain(obs: Any) -> Any:
+    if isinstance(obs, dict):
+        return {key: _plain(part) for key, part in obs.items()}
+    return tuple(map(_plain, obs)) if isinstance(obs, tuple) else obs
+
+
+def _restacked(obs: Any) -> Any:
+    """With each tuple in the form in which a collector gives it to a policy."""
+    if isinstance(obs, dict):
+        return {key: _restacked(part) for key, part in obs.items()}
+    if not isinstance(obs, tuple):
+        return obs
+    parts = [_restacked(part) for part in obs]
+    if all(isinstance(part, Tensor) and part.shape[1:] == parts[0].shape[1:] for part in parts):
+        return torch.stack(parts, 1)
+    return _Columns(parts)
+
+
+def _typed(obs: Any, space: Any) -> Any:
+    """Each leaf in its space's dtype. `Tensor.to` would tie the program to the example's."""
+    if isinstance(space, spaces.Dict):
+        return {str(key): _typed(obs[str(key)], part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        parts = obs.unbind(1) if isinstance(obs, Tensor) else obs
+        return tuple(map(_typed, parts, space))
+    return torch.empty_like(obs, dtype=_dtype(space)).copy_(obs)
+
+
+def _standardized(leaves: dict[Path, RunningMeanStd], path: Path, rows: Tensor) -> Tensor:
+    moments, wide = leaves[path], rows.double()
+    mean, var = (_like(wide, one) for one in (moments.mean, moments.var))
+    bound = moments.clip_max or torch.inf
+    scores = ((wide - mean) / (var + moments.eps).sqrt()).clamp(-bound, bound)
+    return scores if rows.dtype == torch.float64 else scores.float()
+
+
+def _mapped(act: Tensor, policy: BasePolicy) -> Tensor:
+    """`BasePolicy.map_action`."""
+    space = policy.action_space
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return act.reshape(-1, *(space.shape or ())) + _like(act, space.start)
+    if not isinstance(space, spaces.Box):
         return act
+    act = act.reshape(-1, *space.shape)
+    if policy.action_bound_method:
+        act = act.clamp(-1, 1) if policy.action_bound_method == "clip" else act.tanh()
+    if not policy.action_scaling:
+        return act
+    act = act if space.dtype == np.float32 else act.double()
+    low, high = _like(act, space.low), _like(act, space.high)
+    return low + (high - low) * (act + 1) / 2
+
+
+def _conformed(act: Tensor, space: Any) -> Tensor:
+    """`conform`."""
+    if not isinstance(space, _ARRAYS):
+        return act
+    act = act.reshape(-1, *(space.shape or ()))
+    if isinstance(space, spaces.Box):
+        act = act if space.dtype == np.float32 else act.double()
+        act = act if np.issubdtype(space.dtype, np.floating) else act.round()
+        act = act.clamp(_like(act, space.low), _like(act, space.high))
+    return act.to(_dtype(space))
+
+
+def _like(tensor: Tensor, values: Any) -> Tensor:
+    return tensor.new_tensor(np.asarray(values).tolist())
+
+
+def _dtype(space: Any) -> torch.dtype:
+    return getattr(torch, space.dtype.name)

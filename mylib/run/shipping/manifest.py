@@ -1,17 +1,25 @@
-"""A run's agent.json: how to make its policy, and what its evaluation did to observations."""
+"""A run's agent.json: how to make its policy, and how its tests observed and acted."""
 
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from gymnasium import spaces
+
+from mylib.core.errors import UsageError
 from mylib.data import Collector, Origin
-from mylib.env import VectorEnvNormObs, VectorEnvWrapper
-from mylib.env.space_json import space_to_json
-from mylib.policy import BasePolicy
-from mylib.run.config_file import FORMAT, write_json
+from mylib.env import VectorEnvNormObs, VectorEnvWrapper, is_atari
+from mylib.env.space_json import space_from_json, space_to_json
+from mylib.policy import BasePolicy, DQNPolicy
+from mylib.run.config_file import FORMAT, read_json, write_json
 from mylib.run.shipping.blueprint import Calls, NotDescribable, describe
+from mylib.run.shipping.normalizer import describe_normalizer, normalizer_of
+from mylib.run.shipping.stalls import describe_fire
+from mylib.run.weights import WEIGHTS_NAME, load_weights, weights_file
 
 AGENT_NAME = "agent.json"
+_MOST_MIB = 64
 
 
 def describe_policy(policy: BasePolicy, calls: Calls) -> dict[str, Any]:
@@ -21,7 +29,50 @@ def describe_policy(policy: BasePolicy, calls: Calls) -> dict[str, Any]:
         return {"policy": None, "own_part": str(part)}
 
 
-def write_manifest(path: Path, policy: dict[str, Any], source: Collector | Origin) -> None:
+def describe_noise(tests: Collector | None) -> dict[str, Any]:
+    """The exploration noise of a collector whose policy is ready for a test."""
+    if tests is None or not tests.exploration_noise:
+        return {"exploration_noise": False, "eps": 0.0}
+    assert isinstance(tests.policy, BasePolicy)
+    chooser = eps_greedy_part(tests.policy)
+    return {"exploration_noise": True, "eps": float(np.mean(chooser.eps)) if chooser else 0.0}
+
+
+def eps_greedy_part(policy: BasePolicy) -> DQNPolicy | None:
+    """The policy itself, or the one that it wraps."""
+    return next((part for part in policy.modules() if isinstance(part, DQNPolicy)), None)
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    return read_json(path, _MOST_MIB)
+
+
+def load_as_tested(policy: BasePolicy, path: str, only_to_play: bool) -> dict[str, Any] | None:
+    """Load weights, and return the normaliser that their envs had.
+
+    A policy that is only to play also takes the bounds to which the weights' actions were scaled,
+    which an offline run found in its data.
+    """
+    file = weights_file(path)
+    normalizer, beside = load_weights(policy, file), file.with_name(AGENT_NAME)
+    if not (file.stem.partition("-")[0] == Path(WEIGHTS_NAME).stem and beside.is_file()):
+        return normalizer
+    manifest, own = read_manifest(beside), policy.action_space
+    try:
+        # Before agent.json described the tests, it gave -1 to 1 for bounds that were not known.
+        bounds = space_from_json(manifest["action_space"]) if "tests" in manifest else None
+        normalizer = normalizer or manifest["preprocessing"].get("norm_obs")
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UsageError(f"{beside} is damaged: {error!r:.300}") from error
+    are_boxes = isinstance(bounds, spaces.Box) and isinstance(own, spaces.Box)
+    if only_to_play and are_boxes and policy.action_scaling:
+        policy.action_space = bounds
+    return normalizer
+
+
+def write_manifest(
+    path: Path, policy: dict[str, Any], noise: dict[str, Any], source: Collector | Origin
+) -> None:
     """`source` is the collector that tests or, in a run with no env, the origin of the rows."""
     if isinstance(source, Origin):
         origin, steps = source, {}
@@ -29,29 +80,36 @@ def write_manifest(path: Path, policy: dict[str, Any], source: Collector | Origi
     else:
         origin, steps = source._origin(), _steps_of(source)
         observations, actions = source._backend.observation_space, source._backend.action_spaces[0]
+        if normalizer := normalizer_of(source.env):
+            observations = normalizer.venv.observation_space[0]
     done_before = origin.preprocessing
     if "frame_skip" in done_before or "DeepMindAtari" in done_before.get("wrappers", ()):
         steps["atari"] = True
+        if origin.task and is_atari(origin.task):
+            steps |= describe_fire(origin.task)
     content = {
         "format": FORMAT,
         "task": origin.task,
         "observation_space": space_to_json(observations),
         "action_space": space_to_json(actions),
         "preprocessing": steps,
+        "tests": noise,
     }
     write_json(path, content | policy)
 
 
 def _steps_of(collector: Collector) -> dict[str, Any]:
-    steps: dict[str, Any] = {"own": "preprocess_fn"} if collector.preprocess_fn else {}
+    steps: dict[str, Any] = {}
+    own = {"after": ["preprocess_fn"] if collector.preprocess_fn else [], "before": []}
     envs = collector.env
-    while isinstance(envs, VectorEnvWrapper):
-        if type(envs) is VectorEnvNormObs and "norm_obs" not in steps:
-            rms = envs.obs_rms
-            steps["norm_obs"] = rms.get_state() | {"clip": rms.clip_max, "epsilon": rms.eps}
+    while isinstance(envs, VectorEnvWrapper):  # from the policy's side to the env's
+        if type(envs) is VectorEnvNormObs and envs is normalizer_of(collector.env):
+            steps["norm_obs"] = describe_normalizer(envs)
         else:
-            steps["own"] = type(envs).__name__
+            own["before" if "norm_obs" in steps else "after"].append(type(envs).__name__)
         envs = envs.venv
+    if sides := [side for side, names in own.items() if names]:
+        steps |= {"own": " and ".join(own["before"] + own["after"]), "own_sides": sides}
     spec = getattr(envs, "spec", None)
     for wrapper in getattr(spec[0] if isinstance(spec, list) else spec, "additional_wrappers", ()):
         if wrapper.name in ("WarpFrames", "MaskFromInfo"):
