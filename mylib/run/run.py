@@ -247,7 +247,7 @@ class Run:
         for collector in (trainer.train_collector, trainer.test_collector):
             if isinstance(collector, Collector):
                 self._show_loaded_normalizer(collector)
-        if self.directory and not (self.resumes and self._file(AGENT_NAME).exists()):
+        if self.directory and not self.resumes:
             self._write_manifest(trainer)
         for _ in trainer:
             if trainer.test_collector is None:
@@ -381,6 +381,8 @@ class Run:
         with ExitStack() as outputs:  # last to first, and each even if another cannot be written
             if trainer is not None:
                 outputs.callback(self._draw, trainer, epochs)
+            if trainer is not None and not self._file(AGENT_NAME).exists():
+                outputs.callback(self._write_manifest, trainer)
             outputs.callback(write_json, self._file(RESULT_NAME), self.result)
             if trainer is not None and not tested:  # the latest weights are then the best guess
                 outputs.callback(self._save_weights, trainer.policy, self._file(WEIGHTS_NAME))
