@@ -1,5 +1,6 @@
 """Batches, replay buffers and the collector that fills them."""
 
+from mylib.core.overrides import stock
 from mylib.data.batch import Batch
 from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
 from mylib.data.collector import Collector
@@ -21,3 +22,6 @@ __all__ = [
     "to_torch",
     "to_torch_as",
 ]
+
+for _kind in (ReplayBuffer, PrioritizedReplayBuffer, Collector):
+    stock(_kind)

@@ -31,12 +31,14 @@ class Counts(Bonus):
 
     def forward(self, rows: Batch) -> np.ndarray:
         """What one more visit would earn."""
+        if not self._lifelong:
+            return np.ones(len(rows.obs_next))
         keys = fingerprints(self._seen(rows.obs_next))
         return np.array([self._visits[key] + 1 for key in keys]) ** -0.5
 
     def _novelty_on_step(self, rows: Batch, env_ids: np.ndarray, first: np.ndarray) -> np.ndarray:
         if not self._lifelong:
-            return np.ones(len(env_ids))
+            return self(rows)
         keys = fingerprints(self._seen(rows.obs_next))
         self._visits.update(keys)
         return np.array([self._visits[key] for key in keys]) ** -0.5

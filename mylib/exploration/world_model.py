@@ -73,8 +73,8 @@ class WorldModel(Bonus):
         if flags:
             self.embed.append(nn.ReLU())
             self.predict.append(nn.Sigmoid())
-        self.register_buffer("mean", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("std", torch.zeros((), dtype=torch.float64))  # 0 until it is known
+        self.register_buffer("mean", torch.zeros(()))
+        self.register_buffer("std", torch.zeros(()))  # 0 until it is known
         self._flags, self._lr, self._momentum, self._clip = flags, lr, momentum, clip
         self._batch_size, self._window = batch_size, window
         self._encoder_interval, self._updates = encoder_interval, 0
@@ -162,7 +162,7 @@ class WorldModel(Bonus):
         inputs = self.embed(with_actions(before, rows.act, self._actions))
         states = self.gru.unroll(inputs, self._resets(rows.starts))
         errors = (self.predict(states) - after).square().mean(2)
-        self._count(errors.detach().double())
+        self._count(errors.detach())
         return errors
 
     def _count(self, errors: Tensor) -> None:

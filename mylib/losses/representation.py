@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from mylib.core.devices import widest_float
+
 _LEAST_VARIANCE = 1e-12  # of the features' mean square: less is float32's rounding
 
 
@@ -12,14 +14,16 @@ def whiten(features: Tensor, shrinkage: float = 1e-6) -> Tensor:
     `shrinkage` times the mean variance is added along every axis, so that identical rows, or fewer
     than D, can be whitened too. A fixed amount would reward features for shrinking below it.
     """
-    rows = features.double()
+    has_float64 = widest_float(features.device) == torch.float64
+    rows = (features if has_float64 else features.cpu()).double()
     centred = rows - rows.mean(0)
     covariance = centred.T @ centred / max(1, len(rows) - 1)
     floor = _LEAST_VARIANCE * (rows.square().mean() + _LEAST_VARIANCE)
     added = (shrinkage * covariance.diagonal().mean() + floor).detach()
     identity = torch.eye(len(covariance), dtype=rows.dtype, device=rows.device)
     factor, _ = torch.linalg.cholesky_ex(covariance + added * identity)  # a NaN passes through
-    return torch.linalg.solve_triangular(factor, centred.T, upper=False).T.to(features.dtype)
+    white = torch.linalg.solve_triangular(factor, centred.T, upper=False).T
+    return white.to(features.dtype).to(features.device)
 
 
 def whitened_mse(first: Tensor, second: Tensor, shrinkage: float = 1e-6) -> Tensor:

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
+from mylib.core.overrides import is_from
+
 _ONE = torch.ones((), dtype=torch.float32)  # a number would become a new tensor for each weight
 
 
@@ -25,6 +27,22 @@ def fuse_if_left_open(optim: Optimizer) -> None:
 
 def is_fused(optim: Optimizer) -> bool:
     return type(optim) in (Adam, AdamW) and all(group["fused"] for group in optim.param_groups)
+
+
+def align(optim: Optimizer) -> None:
+    """Lay gradients and moments out as their weights are now: the fused kernel walks memory."""
+    for group in optim.param_groups:
+        for weight in group["params"] if group.get("fused") else ():
+            state, strides = optim.state.get(weight, {}), weight.stride()
+            tensors = (weight.grad, state.get("exp_avg"))
+            if all(one is None or one.stride() == strides for one in tensors):
+                continue
+            if not _is_dense(weight):
+                group["fused"] = False
+            if weight.grad is not None:
+                weight.grad = torch.empty_like(weight).copy_(weight.grad)
+            for key in state.keys() - {"step"}:
+                state[key] = torch.empty_like(weight).copy_(state[key])
 
 
 def step_unless(optim: Optimizer, spoiled: Tensor) -> None:
@@ -84,9 +102,11 @@ def _is_usual(group: dict[str, Any]) -> bool:
 
 
 def is_watched(optim: Optimizer) -> bool:
-    """By a hook, or by a scheduler, which wraps `step`."""
-    return "step" in vars(optim) or bool(
-        optim._optimizer_step_pre_hooks
+    """By a hook, a patch, or a scheduler, which wraps `step`."""
+    return bool(
+        not (is_from(optim.step, "torch") and is_from(optim.zero_grad, "torch"))
+        or "step" in vars(optim)
+        or optim._optimizer_step_pre_hooks
         or optim._optimizer_step_post_hooks
         or _global_optimizer_pre_hooks
         or _global_optimizer_post_hooks
@@ -94,6 +114,8 @@ def is_watched(optim: Optimizer) -> bool:
 
 
 def _can_be_fused(weight: Tensor) -> bool:
-    # The kernel walks memory, so it needs the weight, its gradient and its moments laid out alike.
-    dense = weight.stride() == torch.empty_like(weight, device="meta").stride()
-    return weight.is_floating_point() and (weight.is_cpu or weight.is_cuda) and dense
+    return weight.is_floating_point() and (weight.is_cpu or weight.is_cuda) and _is_dense(weight)
+
+
+def _is_dense(weight: Tensor) -> bool:
+    return weight.stride() == torch.empty_like(weight, device="meta").stride()

@@ -9,6 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.devices import sent
+from mylib.core.errors import UsageError
+from mylib.core.overrides import runs_as_written, stock
 from mylib.net.common import Shape
 from mylib.net.compact import CompactC51, CompactDQN, CompactFeatures, CompactQRDQN
 from mylib.net.heads import dueling
@@ -31,6 +34,7 @@ __all__ = [
 _Module = TypeVar("_Module", bound=nn.Module)
 
 
+@stock
 class DQN(nn.Module):
     """The network of Mnih et al. 2015, from [B, c, h, w] to [B, A]. Pixels are not rescaled.
 
@@ -52,6 +56,8 @@ class DQN(nn.Module):
         layer_init: Callable[[nn.Module], nn.Module] = lambda layer: layer,
     ) -> None:
         super().__init__()
+        if output_dim is not None and not features_only:
+            raise UsageError("output_dim is the width of the features: give features_only=True")
         self.device = device
         self.net = nn.Sequential(
             layer_init(NatureConv(c, 32)),
@@ -76,7 +82,7 @@ class DQN(nn.Module):
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
         # Frames cross to the device as they are, and channels-last convolutions are faster.
-        frames = torch.as_tensor(obs, device=self.device)
+        frames = sent(obs, self.device)
         if frames.dtype != torch.uint8 or not self._takes_bytes():
             frames = frames.to(torch.float32, memory_format=torch.channels_last)
         return self.net(frames), state
@@ -84,11 +90,12 @@ class DQN(nn.Module):
     def _takes_bytes(self) -> bool:
         """Whether the first layer is still ours: a subclass may have put another before it."""
         layer: nn.Module = self.net
-        while type(layer) is nn.Sequential:
+        while isinstance(layer, nn.Sequential) and runs_as_written(layer, nn.Sequential):
             layer = layer[0]
-        return type(layer) is NatureConv
+        return runs_as_written(layer, NatureConv)
 
 
+@stock
 class QRDQN(DQN):
     """`DQN` with `num_quantiles` outputs for each action: [B, A, num_quantiles]."""
 
@@ -110,6 +117,7 @@ class QRDQN(DQN):
         return quantiles.view(-1, self.action_num, self.num_quantiles), state
 
 
+@stock
 class C51(QRDQN):
     """`DQN` with probabilities over `num_atoms` returns for each action: [B, A, num_atoms]."""
 
@@ -124,6 +132,7 @@ class C51(QRDQN):
         return logits.softmax(2), state
 
 
+@stock
 class Rainbow(DQN):
     """`C51` with a dueling head of noisy layers. With one atom it gives values [B, A], as `DQN`."""
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.overrides import stock
 from mylib.net.dense import activations, plain_layers
 from mylib.net.encoders import Encoder, Vector
 from mylib.net.heads import dueling
@@ -18,6 +19,7 @@ Layer = Callable[..., nn.Module]
 Layers = Layer | Sequence[Layer | None] | None  # one for all hidden layers, or one each
 
 
+@stock
 class MLP(nn.Module):
     """Linear, norm and activation for each hidden size, then a linear if `output_dim` is given.
 
@@ -62,6 +64,7 @@ class MLP(nn.Module):
         return self.model(x) if layers is None else activations(layers, x)[-1]
 
 
+@stock
 class Net(nn.Module):
     """An MLP from states to [B, A] values, or [B, A, num_atoms], or features if A is 0.
 
@@ -135,6 +138,7 @@ class Net(nn.Module):
         return x.view(x.shape[0], -1, self.num_atoms) if self.num_atoms > 1 else x
 
 
+@stock
 class Recurrent(nn.Module):
     """An LSTM between two linear layers, for input [B, D] or [B, T, D].
 
@@ -171,6 +175,7 @@ class Recurrent(nn.Module):
         }
 
 
+@stock
 class ActorCritic(nn.Module):
     """Holds both, so that `parameters()` lists those they share once."""
 

@@ -6,16 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
-from mylib.core.overrides import has_hooks
+from mylib.core.overrides import runs_as_written, stock
 from mylib.net import heads
 from mylib.net.common import Layer, Shape
-from mylib.net.foreground import PATCH
+from mylib.net.foreground import PATCH, is_usual
 from mylib.net.patches import Patches
 
 _GREY_LEVELS_PER_UNIT = 64
 
 
+@stock
 class CompactFeatures(nn.Module):
     """From [B, c, h, w] frames to [B, hidden_size], for an eighth of `DQN`'s arithmetic.
 
@@ -54,7 +56,6 @@ class CompactFeatures(nn.Module):
             nn.Conv2d(32, 32, kernel_size=3, stride=2, padding=1),  # or an edge goes unseen
             nn.ReLU(inplace=True),
         ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._own_layers = [self.patches, self.convolutions, *self.convolutions]
         with torch.no_grad():
             features = self.convolutions(self.patches(torch.zeros(1, c, h, w))).numel()
         self.head = nn.Sequential(
@@ -67,20 +68,29 @@ class CompactFeatures(nn.Module):
         self.patches.background.copy_(frames.median(0).values)
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
-        features = self._features(torch.as_tensor(obs, device=self.device))
+        features = self._features(sent(obs, self.device))
         return self.head(features.permute(0, 2, 3, 1).flatten(1)), state  # as they lie in memory
 
     def _features(self, frames: Tensor) -> Tensor:
         """Visits only what differs from the background, unless a layer is replaced or hooked."""
-        layers = [self.patches, self.convolutions, *self.convolutions]
-        is_ours = layers == self._own_layers and not any(map(has_hooks, layers))
-        if not is_ours or (found := self.patches.foreground(frames)) is None:
+        if not self._is_as_built() or (found := self.patches.foreground(frames)) is None:
             return self.convolutions(self.patches(frames))
-        for conv in layers[2::2]:
+        for conv in list(self.convolutions)[::2]:
             found = found.convolved(conv)  # type: ignore[arg-type]
         return found.dense()
 
+    def _is_as_built(self) -> bool:
+        stack = self.convolutions
+        if not (runs_as_written(self.patches, Patches) and runs_as_written(stack, nn.Sequential)):
+            return False
+        layers = list(stack)
+        pairs = zip(layers[::2], layers[1::2])
+        return len(layers) % 2 == 0 and all(
+            is_usual(conv) and runs_as_written(relu, nn.ReLU) for conv, relu in pairs
+        )
 
+
+@stock
 class CompactQRDQN(CompactFeatures):
     """`CompactFeatures`, then a layer that gives [B, A, num_quantiles]."""
 
@@ -112,6 +122,7 @@ class CompactQRDQN(CompactFeatures):
         return heads.dueling(out[:, :1], out[:, 1:]) if self.dueling else out, state
 
 
+@stock
 class CompactDQN(CompactQRDQN):
     """`CompactQRDQN` with one output for each action: [B, A]."""
 
@@ -125,6 +136,7 @@ class CompactDQN(CompactQRDQN):
         return values.squeeze(2), state
 
 
+@stock
 class CompactC51(CompactQRDQN):
     """`CompactQRDQN` with probabilities for outputs: [B, A, num_atoms]."""
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.overrides import stock
 from mylib.net.common import MLP, Layer, Net, Shape
 from mylib.net.heads import width_of
 
@@ -15,6 +16,7 @@ __all__ = ["Actor", "ActorProb", "Critic"]
 _LOG_SIGMA_BOUNDS = (-20, 2)
 
 
+@stock
 class Actor(nn.Module):
     """Gives actions [B, D] within ±`max_action`, and the state.
 
@@ -42,6 +44,7 @@ class Actor(nn.Module):
         return self.last(features).tanh() * self.max_action, state
 
 
+@stock
 class ActorProb(nn.Module):
     """Gives a Gaussian's `(mu, sigma)`, each [B, D], and the state.
 
@@ -87,6 +90,7 @@ class ActorProb(nn.Module):
         return mu, self.sigma_param.view(1, -1).expand_as(mu).exp()
 
 
+@stock
 class Critic(nn.Module):
     """Gives the values [B, 1] of states, or of states joined to actions, and no state."""
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mylib.core.overrides import has_hooks
+from mylib.core.overrides import runs_as_written
 
 
 class Dense(NamedTuple):
@@ -19,11 +19,11 @@ class Dense(NamedTuple):
 
 def plain_layers(stack: nn.Module) -> list[Dense] | None:
     """The layers, or None if `stack` holds anything else or anyone has hooked into it."""
-    if type(stack) is not nn.Sequential or has_hooks(stack):
+    if not runs_as_written(stack, nn.Sequential):
         return None
     layers: list[Dense] = []
     for module in stack:
-        if has_hooks(module):
+        if not runs_as_written(module, nn.Linear, nn.ReLU, nn.Tanh):
             return None
         weight, bias = module._parameters.get("weight"), module._parameters.get("bias")
         if type(module) is nn.Linear and weight is not None and bias is not None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from mylib.core.overrides import stock
 from mylib.net.common import MLP, Shape
 from mylib.net.curiosity import IntrinsicCuriosityModule
 from mylib.net.heads import width_of
@@ -22,6 +23,7 @@ __all__ = [
 ]
 
 
+@stock
 class Actor(nn.Module):
     """Gives [B, A] probabilities, or logits without `softmax_output`, and the state.
 
@@ -53,6 +55,7 @@ class Actor(nn.Module):
         return logits.softmax(-1) if self.softmax_output else logits
 
 
+@stock
 class Critic(nn.Module):
     """Gives [B, last_size] values, and no state."""
 

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 from torch.nn.functional import linear, pad
+
+from mylib.core.overrides import runs_as_written
 
 PATCH = 4  # so that a row of a patch of bytes is one 32-bit word
 _MOST_FOREGROUND = 0.4  # above this share of the patches, picking them out costs more than it saves
@@ -64,6 +67,15 @@ class Foreground:
     def dense(self) -> Tensor:
         """[B, C, H, W], channels last."""
         return _rows_at(self.vectors, self.rows).view(*self.rows.shape, -1).permute(0, 3, 1, 2)
+
+
+def is_usual(conv: Any) -> bool:
+    """Whether it is torch's own square convolution, with at most zeros for padding."""
+    return (
+        runs_as_written(conv, nn.Conv2d)
+        and all(size[0] == size[1] for size in (conv.kernel_size, conv.stride, conv.padding))
+        and (conv.dilation, conv.groups, conv.padding_mode) == ((1, 1), 1, "zeros")
+    )
 
 
 def _rows_at(vectors: Tensor, rows: np.ndarray) -> Tensor:

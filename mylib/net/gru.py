@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from mylib.core.devices import sent
+from mylib.core.overrides import runs_as_written, stock
 
 
+@stock
 class WindowGRU(nn.GRUCell):
     """A `GRUCell` that can also `unroll`.
 
@@ -19,8 +21,11 @@ class WindowGRU(nn.GRUCell):
         """inputs [B, T, D], state [B, H] -> [B, T, H]. Before `starts` [B, T] the state is 0."""
         state = inputs.new_zeros(len(inputs), self.hidden_size) if state is None else state
         keep = sent(~starts.T[:, :, None], inputs.device, inputs.dtype)
-        if len(keep) == 1:
-            return self(inputs[:, 0], state * keep[0])[:, None]
+        if len(keep) == 1 or not runs_as_written(self, WindowGRU):
+            states = []
+            for step, kept in zip(inputs.unbind(1), keep):
+                states.append(state := self(step, state * kept))
+            return torch.stack(states, 1)
         gates = nn.functional.linear(
             inputs.transpose(0, 1).contiguous(), self.weight_ih, self.bias_ih
         )

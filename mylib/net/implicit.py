@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.overrides import stock
+from mylib.losses import quantile_midpoints
 from mylib.net import heads
 from mylib.net.common import MLP, Layer, Shape
 
 
+@stock
 class ImplicitQuantileNetwork(nn.Module):
     """Draws fractions [B, S], and gives each action's quantiles at them, [B, A, S].
 
@@ -43,12 +46,22 @@ class ImplicitQuantileNetwork(nn.Module):
         self.embed_model = _CosineEmbedding(num_cosines, self.input_dim)
 
     def forward(
-        self, obs: Any, sample_size: int, rng: np.random.Generator | None = None, **kwargs: Any
+        self,
+        obs: Any,
+        sample_size: int,
+        rng: np.random.Generator | None = None,
+        evenly: bool = False,
+        **kwargs: Any,
     ) -> tuple[tuple[Tensor, Tensor], Any]:
-        """`(quantiles, fractions), state`. The fractions come from `rng`, or else from torch's."""
+        """`(quantiles, fractions), state`.
+
+        The fractions are spaced `evenly`, or come from `rng`, or else from torch's generator.
+        """
         features, state = self.preprocess(obs, state=kwargs.get("state"))
         shape = (features.shape[0], sample_size)
-        if rng is None:
+        if evenly:
+            taus = quantile_midpoints(sample_size).to(features).expand(shape)
+        elif rng is None:
             taus = torch.rand(shape, dtype=features.dtype, device=features.device)
         else:
             taus = torch.from_numpy(rng.random(shape, np.float32)).to(features, non_blocking=True)

@@ -6,11 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.errors import UsageError
+from mylib.core.overrides import has_hooks, is_stock, stock
 from mylib.net.heads import width_of
 
 __all__ = ["Memory"]
 
 
+@stock
 class Memory(nn.Module):
     """Features from `preprocess_net`, through an LSTM. Its state is [B, 2, hidden_size].
 
@@ -40,6 +43,11 @@ class Memory(nn.Module):
 
         `starts` [N] marks the first row of each, and `states` has the state before every row.
         """
+        if has_hooks(self) or (is_stock(self, "unroll") and not is_stock(self, "forward")):
+            raise UsageError(
+                "A Memory learns through `unroll`, which would skip its hooks or your `forward`. "
+                "Change its preprocess_net instead, or override both methods."
+            )
         features, _ = self.preprocess(obs)
         firsts, stretch = np.flatnonzero(starts), np.cumsum(starts) - 1
         time = np.arange(len(starts)) - firsts[stretch]

@@ -45,7 +45,7 @@ def descend(
 
 
 def clear_gradients(optim: torch.optim.Optimizer) -> None:
-    if not adam.is_fused(optim) or "zero_grad" in vars(optim):
+    if not adam.is_fused(optim) or adam.is_watched(optim):
         return optim.zero_grad()
     for weight in _weights(optim):  # the same, without its profiler
         weight.grad = None
@@ -60,6 +60,7 @@ def step_if_finite(
 ) -> Report:
     """The rest of `descend`, once the gradients are in place. Losses may be NumPy's numbers."""
     adam.fuse_if_left_open(optim)
+    adam.align(optim)
     loss = next(iter(losses.values()))
     parts = [group["params"] for group in optim.param_groups] if each_group else [_weights(optim)]
     gradients = [[w.grad for w in part if w.grad is not None] for part in parts]
@@ -72,9 +73,11 @@ def step_if_finite(
         numbers = [term.item() for term in terms]
     else:
         checked = torch.stack([term.detach().to(loss) for term in terms])
-        if adam.is_fused(optim):  # reading them first would leave a GPU idle
+        # Reading them first would leave a GPU idle. Other devices' kernels may ignore the flag.
+        if adam.is_fused(optim) and (loss.is_cuda or loss.is_meta):
             adam.step_unless(optim, ~checked.isfinite().all())
-            return lambda: finite_values(losses, checked.tolist(), batch)
+            names = list(losses)  # and not the tensors, whose memory a CUDA graph must reuse
+            return lambda: finite_values(names, checked.tolist(), batch)
         numbers = checked.tolist()
     values = finite_values(losses, numbers, batch)
     adam.step(optim)

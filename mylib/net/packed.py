@@ -25,6 +25,7 @@ class PackedSteps:
         groups = [group["params"] for group in optim.param_groups]
         parts = groups if each_group else [[weight for group in groups for weight in group]]
         self._gradients = [_packed(part) for part in parts]
+        adam.align(optim)
         self._max_norm = max_norm or math.inf
         self._step: Callable[[], Any] = adam.bound_step(optim) or optim.step
 
@@ -32,7 +33,7 @@ class PackedSteps:
     def suit(optim: torch.optim.Optimizer, weights: list[Tensor]) -> bool:
         """Whether `optim` is a fused Adam of just these weights, into which no one has hooked."""
         held = {weight for group in optim.param_groups for weight in group["params"]}
-        if not adam.is_fused(optim) or adam.is_watched(optim) or "zero_grad" in vars(optim):
+        if not adam.is_fused(optim) or adam.is_watched(optim):
             return False
         return held == set(weights) and all(w.is_contiguous() for w in weights)
 

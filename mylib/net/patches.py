@@ -5,9 +5,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d
 
-from mylib.net.foreground import PATCH, Foreground
+from mylib.core.devices import is_traced
+from mylib.core.overrides import is_from, stock
+from mylib.net.foreground import PATCH, Foreground, is_usual
 
 
+@stock
 class NatureConv(nn.Conv2d):
     """An 8 × 8 convolution of stride 4, which takes bytes too. Over patches, it is 2 × 2."""
 
@@ -17,13 +20,19 @@ class NatureConv(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         if input.dtype != torch.uint8:
             return super().forward(input)
-        if input.ndim != 4 or input.shape[2] % PATCH or input.shape[3] % PATCH:
+        fits = input.ndim == 4 and not (input.shape[2] % PATCH or input.shape[3] % PATCH)
+        if not (fits and self._is_as_built()):
             return super().forward(input.float())
         return conv2d(
             _as_patches(input), nn.functional.pixel_unshuffle(self.weight, PATCH), self.bias
         )
 
+    def _is_as_built(self) -> bool:
+        shape = (self.stride, self.padding, self.dilation, self.groups)
+        return shape == ((PATCH, PATCH), (0, 0), (1, 1), 1) and is_from(nn.Conv2d.forward, "torch")
 
+
+@stock
 class Patches(nn.Module):
     """A 4 × 4 convolution of stride 4 over `(frames - background) * scale`, then ReLU.
 
@@ -43,6 +52,9 @@ class Patches(nn.Module):
         self._scale = scale
 
     def forward(self, frames: Tensor) -> Tensor:
+        if not self._tiles():
+            (still, moving), x = self.gains.unbind(), (frames - self.background) * self._scale
+            return self.conv(moving * x + (still - moving) * x.mean(1, keepdim=True)).relu()
         background = _as_patches(self.background.expand(1, *frames.shape[1:]))
         patches = _as_patches(frames).sub_(background)
         return conv2d(patches, self._weight()[..., None, None], self.conv.bias).relu_()
@@ -51,8 +63,15 @@ class Patches(nn.Module):
         """The same result, if the frames are bytes that mostly show the background."""
         if frames.dtype != torch.uint8 or not _is_in_numpys_reach(frames) or not len(frames):
             return None
+        if not self._tiles():
+            return None
         found = Foreground.of_patches(frames.contiguous().numpy(), self.background.numpy())
         return found and found.mapped(self._weight(), self.conv.bias)
+
+    def _tiles(self) -> bool:
+        """Whether the convolution is still the one that was built, and need not be called."""
+        conv, side = self.conv, (PATCH, PATCH)
+        return is_usual(conv) and conv.kernel_size == conv.stride == side and not conv.padding[0]
 
     def _weight(self) -> Tensor:
         """With the scale and the gains, as it has far fewer numbers than the frames."""
@@ -82,4 +101,4 @@ def _as_floats(pixels: Tensor) -> Tensor:
 
 
 def _is_in_numpys_reach(frames: Tensor) -> bool:
-    return frames.is_cpu and not torch.compiler.is_compiling()
+    return frames.is_cpu and not is_traced()

@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mylib.core.overrides import has_hooks
+from mylib.core.overrides import runs_as_written
 from mylib.net.common import MLP, Net
 from mylib.net.dense import Dense, plain_layers
 
 
 def parts_of(net: nn.Module) -> list[list[Dense]] | None:
     """A `Net`'s trunk, then any value and advantage heads, if all are plain."""
-    if type(net) is not Net or has_hooks(net):
+    if not (isinstance(net, Net) and runs_as_written(net, Net)):
         return None
     if net.softmax or net.num_atoms > 1 or net._encoder is not None:
         return None
@@ -23,7 +23,7 @@ def parts_of(net: nn.Module) -> list[list[Dense]] | None:
 
 def layers_of(mlp: Any) -> list[Dense] | None:
     """An `MLP`'s layers, if they are all trained, unhooked, in float32 and on the CPU."""
-    is_plain = type(mlp) is MLP and mlp.flatten_input and not has_hooks(mlp)
+    is_plain = runs_as_written(mlp, MLP) and mlp.flatten_input
     if not (layers := is_plain and plain_layers(mlp.model)):
         return None
     return layers if all(_is_plain(one.weight) and _is_plain(one.bias) for one in layers) else None

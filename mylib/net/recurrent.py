@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from mylib.core.devices import sent
+from mylib.core.overrides import stock
 from mylib.net.gru import WindowGRU
 from mylib.net.heads import dueling, width_of
 
 __all__ = ["RecurrentQ"]
 
 
+@stock
 class RecurrentQ(nn.Module):
     """Features, the last action and the last reward go through a GRU to dueling heads.
 

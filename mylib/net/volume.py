@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
-from mylib.core.overrides import has_hooks
+from mylib.core.overrides import runs_as_written, stock
 from mylib.net.common import Shape
 from mylib.net.convolutions import CHANNELS, KERNELS, STRIDES, unpadded
 from mylib.net.pack import load_pack, save_pack
@@ -17,6 +18,7 @@ from mylib.net.voxels import convolve_filled
 __all__ = ["VolumeDQN", "load_pack", "save_pack"]
 
 
+@stock
 class VolumeDQN(nn.Module):
     """The network of Mnih et al. 2015 with 3-D convolutions, from [B, C, D, H, W] to [B, A].
 
@@ -61,7 +63,7 @@ class VolumeDQN(nn.Module):
         self.net = nn.Sequential(trunk, nn.Linear(width, self.output_dim))
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
-        volumes = torch.as_tensor(obs, device=self.device)
+        volumes = sent(obs, self.device)
         if volumes.ndim != 5:
             raise UsageError(f"expected volumes [B, C, D, H, W], got {list(volumes.shape)}")
         first, *others = _in_order(self.net)
@@ -74,7 +76,7 @@ class VolumeDQN(nn.Module):
 
 def _in_order(net: nn.Module) -> list[nn.Module]:
     """The layers that calling `net` comes down to."""
-    if type(net) is not nn.Sequential or has_hooks(net):
+    if not (isinstance(net, nn.Sequential) and runs_as_written(net, nn.Sequential)):
         return [net]
     return [layer for part in net for layer in _in_order(part)]
 

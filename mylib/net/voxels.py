@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mylib.core.overrides import has_hooks
+from mylib.core.devices import is_traced
+from mylib.core.overrides import runs_as_written
 
 _MOST_FILLED = 0.02  # above this share of the voxels, listing them costs more than it saves
 
@@ -32,10 +33,10 @@ def convolve_filled(conv: nn.Module, volumes: Tensor, white: float) -> Tensor | 
 
 def _tiles(conv: nn.Module) -> bool:
     return (
-        type(conv) is nn.Conv3d
+        isinstance(conv, nn.Conv3d)
         and len({*conv.kernel_size, *conv.stride}) == 1
         and (conv.padding, conv.dilation, conv.groups) == ((0, 0, 0), (1, 1, 1), 1)
         and conv.bias is not None
-        and not has_hooks(conv)
-        and not torch.compiler.is_compiling()
+        and runs_as_written(conv, nn.Conv3d)
+        and not is_traced()
     )

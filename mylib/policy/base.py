@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from mylib.core import state as saved_state
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
-from mylib.core.overrides import has_hooks, is_stock
+from mylib.core.overrides import has_hooks, is_stock, stock
 from mylib.core.stopwatch import Stopwatch
 from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.exploration import Bonus
@@ -23,15 +23,26 @@ from mylib.policy.rewards import with_bonus
 from mylib.policy.staging import compiled, placed
 from mylib.policy.targets import NStep
 
+#: Torch's layers that, in training mode, draw at random or depend on the rest of the batch.
+_UNSTEADY = (
+    *(nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm),
+    *(nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d, nn.RReLU),
+    *(nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout),
+    *(nn.FeatureAlphaDropout, nn.RNNBase, nn.MultiheadAttention, nn.modules.lazy.LazyModuleMixin),
+)
+_AS_GOOD_AS_INFINITE = 1e30
 _COUNTED = (spaces.Discrete, spaces.MultiDiscrete)  # from their `start`
 
 
+@stock
 class BasePolicy(ABC, nn.Module):
     """Subclasses write `forward` and `learn`, and usually `process_fn`.
 
     Args:
-        action_scaling: map actions from [-1, 1] to the bounds of a Box `action_space`.
-        action_bound_method: first bound them to [-1, 1], by "clip" or "tanh".
+        action_scaling: map actions from [-1, 1] to the bounds of a Box `action_space`. With None,
+            that is done if the space has bounds.
+        action_bound_method: first bound them to [-1, 1], by "clip" or "tanh". With None, they are
+            clipped if they are scaled.
         lr_scheduler: stepped once per `update`.
         bonus: `update` adds it to the rewards that it learns from, and trains it too.
     """
@@ -41,26 +52,31 @@ class BasePolicy(ABC, nn.Module):
     _target_networks: tuple[str, ...] = ()
 
     _acts_with_bonus = False
+    _can_compile = False
 
     def __init__(
         self,
         observation_space: spaces.Space[Any] | None = None,
         action_space: spaces.Space[Any] | None = None,
-        action_scaling: bool = False,
-        action_bound_method: str = "",
+        action_scaling: bool | None = False,
+        action_bound_method: str | None = "",
         lr_scheduler: Any = None,
         *,
         bonus: Bonus | None = None,
     ) -> None:
         super().__init__()
-        if action_bound_method not in ("", "clip", "tanh"):
+        if action_bound_method not in (None, "", "clip", "tanh"):
             raise UsageError(f"action_bound_method is clip, tanh or '', not {action_bound_method}")
         if isinstance(action_space, list):  # a vector env's: one per env
             action_space = action_space[0]
+        if action_scaling is None:
+            action_scaling = _has_bounds(action_space)
+        if action_bound_method is None:
+            action_bound_method = "clip" if action_scaling else ""
         if (
             action_scaling
             and isinstance(action_space, spaces.Box)
-            and not action_space.is_bounded()
+            and not _has_bounds(action_space)
         ):
             raise UsageError(f"action_scaling needs finite bounds, which {action_space} lacks")
         self.observation_space = observation_space
@@ -73,6 +89,7 @@ class BasePolicy(ABC, nn.Module):
         self.lr_scheduler = lr_scheduler
         self._bonus = bonus
         self.updating = False
+        self._compiled: set[str] = set()  # the methods that have gone through the compiler
         self._compile_options: dict[str, Any] | None = None
         self._sampling, self._learning = Stopwatch(), Stopwatch()
         self._learning_ahead = Stopwatch()  # on a trainer's helper thread
@@ -117,10 +134,29 @@ class BasePolicy(ABC, nn.Module):
     def compile_updates(self, **options: Any) -> None:
         """From now on, find targets and losses through `torch.compile`, given these options.
 
-        On a GPU it uses CUDA graphs. The networks are then given tensors, not arrays. This has no
-        effect on a `learn` of your own, or on `RecurrentDQNPolicy`.
+        On a GPU it uses CUDA graphs. The networks are then given tensors, not arrays. A policy
+        that finds neither through the library, or that learns from windows, refuses.
         """
+        if not self._can_compile:
+            raise UsageError(self._cannot_compile())
         self._compile_options = options
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """Within the block, batch norm and dropout are in evaluation mode. Exploration stays on.
+
+        A collector plays within it, so that an action never depends on the other envs.
+        """
+        idle = self._idle_modules()
+        nets = [net for name, net in self._modules.items() if net is not None and name not in idle]
+        layers = [layer for net in nets for layer in _unsteady_layers(net)]
+        for layer in layers:
+            layer.training = False
+        try:
+            yield
+        finally:
+            for layer in layers:
+                layer.training = True
 
     def exploration_noise(self, act: Any, batch: Batch) -> Any:
         """Perturb actions. Only a collector made with `exploration_noise=True` calls this."""
@@ -131,11 +167,16 @@ class BasePolicy(ABC, nn.Module):
         space = self.action_space
         if isinstance(space, _COUNTED) and np.count_nonzero(space.start):
             return act + space.start
+        if space is None and isinstance(act, np.ndarray) and act.dtype.kind == "f":
+            self._require_space_to_map()
         if not (isinstance(space, spaces.Box) and isinstance(act, np.ndarray)):
             return act
         if self.action_bound_method:
             act = np.clip(act, -1, 1) if self.action_bound_method == "clip" else np.tanh(act)
-        return space.low + (space.high - space.low) * (act + 1) / 2 if self.action_scaling else act
+        if not self.action_scaling:
+            return act
+        low, high = _bounds(space)
+        return low + (high - low) * (act + 1) / 2
 
     def map_action_inverse(self, act: Any) -> Any:
         """Undo `map_action`, so that random actions are stored like the policy's."""
@@ -146,7 +187,8 @@ class BasePolicy(ABC, nn.Module):
             return act
         act, tiny = np.asarray(act), np.finfo(np.float32).eps
         if self.action_scaling:
-            act = (act - space.low) * 2 / np.maximum(space.high - space.low, tiny) - 1
+            low, high = _bounds(space)
+            act = (act - low) * 2 / np.maximum(high - low, tiny) - 1
         if self.action_bound_method == "tanh":
             act = np.arctanh(np.clip(act, tiny - 1, 1 - tiny))
         return act
@@ -240,8 +282,21 @@ class BasePolicy(ABC, nn.Module):
                 yield
         finally:
             vars(self)["updating"] = False
+        if self._compile_options is not None and not self._compiled:
+            raise UsageError(self._cannot_compile())
         if self.lr_scheduler is not None:
             self.lr_scheduler.step()
+
+    def _cannot_compile(self) -> str:
+        name = type(self).__name__
+        return f"{name}'s update cannot be compiled: leave out --compile or compile_updates."
+
+    def _require_space_to_map(self) -> None:
+        if self.action_space is None and (self.action_scaling or self.action_bound_method):
+            raise UsageError(
+                "action_scaling and action_bound_method need the env's bounds: give the policy "
+                "action_space=env.action_space"
+            )
 
     def _draw_batch(self, size: int, buffer: ReplayBuffer) -> tuple[Batch, np.ndarray]:
         return buffer.sample(size)
@@ -309,3 +364,24 @@ class BasePolicy(ABC, nn.Module):
         event too, it leaves to them what it can once that is set.
         """
         return None
+
+
+def _has_bounds(space: spaces.Space[Any] | None) -> bool:
+    """Envs often write the largest float for a bound that they do not have."""
+    is_box = isinstance(space, spaces.Box) and space.is_bounded()
+    return is_box and max(np.abs(bound).max() for bound in _bounds(space)) < _AS_GOOD_AS_INFINITE
+
+
+def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """As floats, since the distance between two small integers may not fit their type."""
+    dtype = np.promote_types(space.dtype, np.float32)
+    return space.low.astype(dtype, copy=False), space.high.astype(dtype, copy=False)
+
+
+def _unsteady_layers(module: nn.Module) -> list[nn.Module]:
+    found: list[nn.Module] = []
+    if module.training and isinstance(module, _UNSTEADY):
+        found.append(module)
+    for child in module._modules.values():
+        found += _unsteady_layers(child) if child is not None else []
+    return found

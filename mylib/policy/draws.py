@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mylib.core.devices import sent
+from mylib.core.devices import is_traced, sent
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import new_generator
 
@@ -26,7 +26,7 @@ class Draws:
 
     def stream(self, policy: "BasePolicy") -> np.random.Generator | None:
         """The one for what `policy` is doing. A compiled graph can use only torch's own."""
-        if torch.compiler.is_compiling():
+        if is_traced():
             return None
         acting = "acting" if policy.training else "testing"
         return self._streams["learning" if policy.updating else acting]

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from torch import nn
 
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.exploration import Bonus
 from mylib.net.optimize import descend
@@ -16,6 +17,7 @@ from mylib.policy.choices import as_indices, features_and_mask
 from mylib.policy.rewards import with_bonus
 
 
+@stock
 class ICMPolicy(BasePolicy):
     """`policy` acts, and learns from rewards plus `reward_scale` times `model`'s surprise.
 
@@ -56,6 +58,9 @@ class ICMPolicy(BasePolicy):
 
     def map_action_inverse(self, act: Any) -> Any:
         return self.policy.map_action_inverse(act)
+
+    def compile_updates(self, **options: Any) -> None:
+        self.policy.compile_updates(**options)
 
     def set_eps(self, eps: float) -> None:
         self.policy.set_eps(eps)  # type: ignore[operator]

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from mylib.core.overrides import stock
 from mylib.core.rng import new_generator
 from mylib.data import Batch
 from mylib.policy.base import BasePolicy
 from mylib.policy.choices import features_and_mask, require_discrete
 
 
+@stock
 class RandomPolicy(BasePolicy):
     """Takes a uniformly drawn action of a Discrete space, or of those that a mask allows."""
 

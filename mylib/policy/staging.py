@@ -30,6 +30,7 @@ def compiled(policy: "BasePolicy", method: Callable[..., _Result]) -> Callable[.
     """One of the policy's methods, through `torch.compile` if `compile_updates` asked for that."""
     if (options := policy._compile_options) is None:
         return method
+    policy._compiled.add(method.__name__)
     defaults = {"mode": "reduce-overhead"} if next(policy.parameters()).is_cuda else {}
     return _compile(method.__func__, **defaults | options).__get__(policy)  # type: ignore[attr-defined]
 

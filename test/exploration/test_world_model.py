@@ -88,7 +88,7 @@ def test_the_first_batch_sets_the_statistics_and_later_ones_move_them():
     assert not model.normalized(np.ones(3)).any()
     first = model.on_draw(buffer, buffer.sample_windows(8, 5)[1])
     scores = model.normalized(first)
-    assert (scores.mean(), scores.std(ddof=1)) == pytest.approx((0, 1))
+    assert (scores.mean(), scores.std(ddof=1)) == pytest.approx((0, 1), abs=1e-5)
     model.learn(Batch())
     second = model.on_draw(buffer, buffer.sample_windows(8, 5)[1])
     expected = [0.75 * f(first) + 0.25 * f(second) for f in (np.mean, partial(np.std, ddof=1))]

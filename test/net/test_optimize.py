@@ -55,10 +55,11 @@ def test_calling_the_kernel_directly_gives_adams_own_step_bit_for_bit(kind, opti
 
     hooked, stepped = [], []
     plain, plain_optim = trained(watched)
+    ours, optim = trained(make)
     original = kind.step
     monkeypatch.setattr(kind, "step", lambda optim: stepped.append(1) or original(optim))
-    ours, optim = trained(make)
-    assert torch.equal(ours, plain) and (len(hooked), len(stepped)) == (5, 1)
+    assert torch.equal(trained(make)[0], plain) and torch.equal(ours, plain)
+    assert len(hooked) == len(stepped) == 5
     torch.testing.assert_close(optim.state[ours], plain_optim.state[plain], rtol=0, atol=0)
 
 

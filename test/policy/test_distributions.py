@@ -296,13 +296,16 @@ def test_a_non_finite_reward_spoils_neither_weights_nor_priorities(kind, reward)
     assert same_weights(policy.model, policy.model_old) and (collector.buffer[:].weight == 1).all()
 
 
-def test_a_policy_that_finds_no_priorities_leaves_them_alone():
+def test_imitation_weighs_its_rows_and_gives_their_losses_as_priorities():
     _, collector = cartpole(DQNPolicy, True)
     (buffer := collector.buffer).update_weight(np.arange(4), [1, 2, 3, 4])
     before, net = buffer[:].weight, Net(4, 2)
     optim = torch.optim.Adam(net.parameters())
-    ImitationPolicy(net, optim, action_space=spaces.Discrete(2)).update(0, buffer)
-    assert (buffer[:].weight == before).all()
+    rows = buffer[:]
+    losses = -net(rows.obs)[0].log_softmax(1)[range(len(rows)), rows.act].detach().numpy()
+    result = ImitationPolicy(net, optim, action_space=spaces.Discrete(2)).update(0, buffer)
+    assert result["loss"] == pytest.approx((before * losses).mean(), rel=1e-5)
+    assert buffer[:].weight.argmin() == losses.argmax()
 
 
 @pytest.mark.parametrize(

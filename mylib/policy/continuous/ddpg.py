@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from mylib.core.errors import UsageError
-from mylib.core.overrides import is_stock
+from mylib.core.overrides import is_stock, stock
 from mylib.data import Batch, ReplayBuffer
 from mylib.data.batch import wrap
 from mylib.exploration import BaseNoise, GaussianNoise
@@ -24,6 +24,7 @@ from mylib.policy.targets import check_target_settings, read_next
 Noise = BaseNoise | Literal["default"] | None
 
 
+@stock
 class DDPGPolicy(BasePolicy):
     """A critic learns Q(s, a) from n-step targets, and an actor climbs it.
 
@@ -40,6 +41,7 @@ class DDPGPolicy(BasePolicy):
 
     _critics: tuple[str, ...] = ("critic",)
     _target_networks: tuple[str, ...] = ("actor_old", "critic_old")
+    _can_compile = True
     actor: nn.Module
     actor_optim: Optimizer
 
@@ -54,16 +56,21 @@ class DDPGPolicy(BasePolicy):
         exploration_noise: Noise = "default",
         reward_normalization: bool = False,
         estimation_step: int = 1,
-        action_scaling: bool = True,
-        action_bound_method: str = "clip",
+        action_scaling: bool | None = None,
+        action_bound_method: str | None = None,
         **kwargs: Any,
     ) -> None:
+        if action_scaling is None:  # a squashed actor cannot reach all of an unbounded space
+            action_scaling = kwargs.get("action_space") is not None
         super().__init__(
             action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs
         )
         check_target_settings(gamma, estimation_step, reward_normalization, tau)
         if action_bound_method == "tanh":
             raise UsageError("action_bound_method='tanh' would squash actions twice: use 'clip'")
+        if isinstance(exploration_noise, str) and exploration_noise != "default":
+            raise UsageError(f"exploration_noise is a BaseNoise or None, not {exploration_noise!r}")
+        self._require_space_to_map()
         if self.action_space is not None:
             self._check_action_space(self.action_space)
         self._adopt("actor", actor, actor_optim)

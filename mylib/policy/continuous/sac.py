@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
-from mylib.core.overrides import has_hooks, is_stock
+from mylib.core.overrides import has_hooks, is_stock, stock
 from mylib.data import Batch
 from mylib.data.batch import wrap
 from mylib.losses import squashed_gaussian
@@ -20,6 +20,7 @@ from mylib.policy.draws import Draws
 from mylib.policy.staging import compiled
 
 
+@stock
 class SACPolicy(DDPGPolicy):
     """A Gaussian actor, squashed by tanh, seeks the lower of two critics plus its own entropy.
 

@@ -6,12 +6,14 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.data import Batch
 from mylib.net.optimize import Report
 from mylib.policy.continuous.ddpg import DDPGPolicy, Noise
 from mylib.policy.draws import Draws
 
 
+@stock
 class TD3Policy(DDPGPolicy):
     """DDPG whose targets take the lower of two critics, at a blurred action.
 

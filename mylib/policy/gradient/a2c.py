@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.net.common import ActorCritic
 from mylib.net.optimize import Report, descend
@@ -17,6 +18,7 @@ from mylib.policy.gradient.pg import PGPolicy, log_prob
 from mylib.policy.rewards import drawn_bonus
 
 
+@stock
 class A2CPolicy(PGPolicy):
     """`PGPolicy` with a critic, whose values turn returns into advantages.
 
@@ -32,7 +34,7 @@ class A2CPolicy(PGPolicy):
         truncation_is_terminal: give no value to a state in which time ran out.
         bonus_discount: if given, the critic gives [B, 2]. Its second value is that of the bonus
             alone, at this discount, and runs on across episodes.
-        head_weights: of those two heads' advantages.
+        head_weights: of those two heads' advantages, by default 2 and 1.
         sequence_length: the most steps that a `Memory` is trained through. By default, an env's
             whole share of the rollout, if that fits in a minibatch.
     """
@@ -55,7 +57,7 @@ class A2CPolicy(PGPolicy):
         clip_apart: bool = False,
         truncation_is_terminal: bool = False,
         bonus_discount: float | None = None,
-        head_weights: tuple[float, float] = (2.0, 1.0),
+        head_weights: tuple[float, float] | None = None,
         sequence_length: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -68,15 +70,23 @@ class A2CPolicy(PGPolicy):
             )
         if sequence_length is not None and sequence_length < 1:
             raise UsageError(f"sequence_length must be at least 1, got {sequence_length}")
+        if head_weights is not None and bonus_discount is None:
+            raise UsageError("head_weights weighs two value heads: give bonus_discount too")
+        if not (max_grad_norm or 0) >= 0:
+            raise UsageError(f"max_grad_norm must be above 0, or None, got {max_grad_norm}")
+        if clip_apart and not max_grad_norm:
+            raise UsageError("clip_apart says how max_grad_norm is applied: give that too")
         self.critic = critic
         self._actor_critic = ActorCritic(actor, critic)
         self._recurrent = trunk.has_memory(actor, critic)
+        if sequence_length is not None and not self._recurrent:
+            raise UsageError("sequence_length is for networks that share a Memory")
         # Subclasses written for Tianshou use these names.
         self._weight_vf, self._weight_ent, self._grad_norm = vf_coef, ent_coef, max_grad_norm
         self._lambda, self._batch = gae_lambda, max_batchsize
         self._clip_apart = clip_apart
         self._truncation_is_terminal = truncation_is_terminal
-        self._bonus_discount, self._head_weights = bonus_discount, head_weights
+        self._bonus_discount, self._head_weights = bonus_discount, head_weights or (2.0, 1.0)
         self._sequence_length, self._steps_per_env = sequence_length, 1
 
     def forward(self, batch: Batch, state: Any = None, **kwargs: Any) -> Batch:
@@ -106,7 +116,8 @@ class A2CPolicy(PGPolicy):
         self._steps_per_env = -(-len(env) // len(np.unique(env)))
         if self._recurrent:
             batch.starts, batch.states = ~np.roll(follows, 1), trunk.stored_states(buffer, indices)
-        v_s, logp, next_values = self._evaluate_rollout(batch, follows)
+        with self.acting():
+            v_s, logp, next_values = self._evaluate_rollout(batch, follows)
         scale = np.sqrt(self.ret_rms.var + self._eps) if self._rew_norm else 1.0
         values, next_values = to_numpy(v_s).astype(float) * scale, next_values * scale
         if self._truncation_is_terminal:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from mylib.core.overrides import has_hooks, is_stock
+from mylib.core.overrides import runs_as_written
 from mylib.data import Batch, to_numpy
 from mylib.net.dense import Dense, activations, backpropagate
 from mylib.net.discrete import Actor, Critic
@@ -18,8 +18,6 @@ from mylib.net.plain import layers_of, parts_of
 if TYPE_CHECKING:
     from mylib.policy.gradient.ppo import PPOPolicy
 
-_REPLACED = ("forward", "_losses", "_total", "_step", "_dist_and_values", "_dist", "_values")
-
 
 def networks_of(policy: "PPOPolicy") -> tuple[list[Dense], list[Dense]] | None:
     """The actor's layers and the critic's, unless anything asks for more than the usual loss."""
@@ -29,8 +27,6 @@ def networks_of(policy: "PPOPolicy") -> tuple[list[Dense], list[Dense]] | None:
         and not (policy._dual_clip or policy._value_clip)
         and policy._bonus_discount is None
         and policy._compile_options is None
-        and is_stock(policy, "_distribution", *_REPLACED)
-        and not has_hooks(policy)
         and not torch.is_autocast_enabled("cpu")
     )
     if is_usual and (actor := _layers(policy.actor, Actor)):
@@ -103,8 +99,7 @@ def _losses_and_slopes(
 
 
 def _layers(head: Any, kind: Any) -> list[Dense] | None:
-    is_ours = type(head) is kind and not has_hooks(head)
-    if not is_ours or vars(head).get("softmax_output"):
+    if not runs_as_written(head, kind) or vars(head).get("softmax_output"):
         return None
     trunk, last = parts_of(head.preprocess), layers_of(head.last)
     return [*trunk[0], *last] if trunk and len(trunk) == 1 and last else None

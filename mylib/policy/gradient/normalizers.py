@@ -1,9 +1,11 @@
 """Running statistics that are saved with a policy's weights."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from mylib.core.devices import sent
@@ -11,13 +13,18 @@ from mylib.core.errors import UsageError
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.statistics import RunningMeanStd
 from mylib.data import Batch, ReplayBuffer, to_numpy
+from mylib.data.batch import wrap
+from mylib.env.normalize import Path, map_standardized, standardized_leaves
 from mylib.losses import gae
 
 _CLIP, _TINY = 10.0, 1e-8
 
 
 class Moments(nn.Module):
-    """`RunningMeanStd` in a `state_dict`. Calling it standardises a batch and clips it to ±10."""
+    """`RunningMeanStd` in a `state_dict`. Calling it standardises a batch and clips it to ±10.
+
+    It stays on the CPU and in float64, which not every device has, wherever its owner is moved.
+    """
 
     mean: Tensor
     var: Tensor
@@ -37,8 +44,59 @@ class Moments(nn.Module):
             getattr(self, name).copy_(torch.as_tensor(getattr(running, name)))
 
     def forward(self, rows: Any) -> Tensor:
-        scores = (sent(rows, self.mean.device) - self.mean) * (self.var + _TINY).rsqrt()
-        return scores.clamp_(-_CLIP, _CLIP).float()
+        rows = torch.as_tensor(rows)
+        mean, var = sent(self.mean, rows.device), sent(self.var, rows.device)
+        return ((rows.to(mean.dtype) - mean) * (var + _TINY).rsqrt()).clamp_(-_CLIP, _CLIP).float()
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        return self
+
+
+class NestedMoments(nn.Module):
+    """`Moments` for each Box within a Dict or Tuple. Classes and masks pass through as they are."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        super().__init__()
+        leaves = standardized_leaves(space)
+        self.leaves = nn.ModuleList(Moments(leaf.shape) for leaf in leaves.values())
+        self._space, self._paths = space, list(leaves)
+
+    def update(self, obs: Any) -> None:
+        def count(moments: Any, rows: Any) -> Any:
+            moments.update(rows)
+            return rows
+
+        self._map(count, obs, self._space, ())
+
+    def forward(self, obs: Any) -> Any:
+        return self._map(lambda moments, rows: moments(rows), obs, self._space, ())
+
+    def _map(self, function: Callable[[Any, Any], Any], obs: Any, space: Any, path: Path) -> Any:
+        def on_leaf(path: Path, rows: Any) -> Any:
+            result = function(self.leaves[self._paths.index(path)], rows)
+            return result if isinstance(rows, Tensor) else to_numpy(result)
+
+        if not standardized_leaves(space, path):
+            return obs
+        if isinstance(obs, Batch):
+            parts = vars(obs).items()
+            return wrap({k: self._map(function, v, space[k], (*path, k)) for k, v in parts})
+        if isinstance(space, spaces.Tuple) and obs.dtype != object:  # its parts are of one shape
+            columns = (
+                self._map(function, obs[:, k], part, (*path, k)) for k, part in enumerate(space)
+            )
+            return torch.stack([torch.as_tensor(one).float() for one in columns], 1)
+        return map_standardized(on_leaf, obs, space, path)
+
+
+def moments_for(space: spaces.Space[Any] | None) -> Moments | NestedMoments:
+    """For the part of an observation that networks see: of a dict with an `obs`, only that."""
+    seen = space.spaces.get("obs", space) if isinstance(space, spaces.Dict) else space
+    if seen is None or not standardized_leaves(seen):
+        raise UsageError(
+            f"norm_obs needs observation_space= to be a Box or to hold one, but it is {space}"
+        )
+    return Moments(seen.shape) if isinstance(seen, spaces.Box) else NestedMoments(seen)
 
 
 class RewardScale(nn.Module):

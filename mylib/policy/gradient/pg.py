@@ -11,10 +11,11 @@ from torch.distributions import Categorical
 
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
-from mylib.core.overrides import has_hooks, is_stock
+from mylib.core.overrides import has_hooks, is_stock, stock
 from mylib.core.statistics import RunningMeanStd
 from mylib.data import Batch, ReplayBuffer
 from mylib.data.batch import wrap
+from mylib.net.encoders import Encoder
 from mylib.net.memory import Memory
 from mylib.net.noisy import noisy_layers
 from mylib.net.optimize import Report, descend
@@ -23,11 +24,12 @@ from mylib.policy.choices import features_and_mask, info_of, masked
 from mylib.policy.draws import Draws
 from mylib.policy.gradient import minibatches
 from mylib.policy.gradient.distributions import distribution_for
-from mylib.policy.gradient.normalizers import Moments, RewardScale
+from mylib.policy.gradient.normalizers import RewardScale, moments_for
 from mylib.policy.staging import compiled, device_of, placed
 from mylib.policy.targets import check_target_settings
 
 
+@stock
 class PGPolicy(BasePolicy):
     """Draws actions from a distribution, and makes those with high returns more likely.
 
@@ -40,13 +42,14 @@ class PGPolicy(BasePolicy):
             for which the model gives logits, or `(mu, sigma)` if actions are continuous.
         reward_normalization: standardise returns by their running statistics.
         deterministic_eval: in eval mode, take the likeliest action.
-        norm_obs: standardise observations, which must be from the Box
-            `observation_space`. The statistics move only between an update and the next rollout.
+        norm_obs: standardise each Box in `observation_space`, but not classes or masks. The
+            statistics move only between an update and the next rollout.
         scale_rewards: divide rewards by the running deviation of their discounted sum.
     """
 
     #: What `_losses` reads of a batch, beside the observation and action.
     _learned_fields: tuple[str, ...] = ("returns",)
+    _can_compile = True
     _trains_memory = False
 
     def __init__(
@@ -56,8 +59,8 @@ class PGPolicy(BasePolicy):
         dist_fn: Callable[..., Any] | None = None,
         discount_factor: float = 0.99,
         reward_normalization: bool = False,
-        action_scaling: bool = True,
-        action_bound_method: str = "clip",
+        action_scaling: bool | None = None,
+        action_bound_method: str | None = None,
         deterministic_eval: bool = False,
         *,
         norm_obs: bool = False,
@@ -81,7 +84,7 @@ class PGPolicy(BasePolicy):
         self._gamma, self._rew_norm, self._eps = discount_factor, reward_normalization, 1e-8
         self._deterministic_eval = deterministic_eval
         self.ret_rms = RunningMeanStd()
-        self._obs_moments = Moments(self._obs_shape()) if norm_obs else None
+        self._obs_moments = moments_for(self.observation_space) if norm_obs else None
         self._reward_scale = RewardScale(discount_factor) if scale_rewards else None
         self._draws = Draws()
 
@@ -113,6 +116,8 @@ class PGPolicy(BasePolicy):
         self, batch: Batch, batch_size: int, repeat: int, **kwargs: Any
     ) -> dict[str, Any]:
         """`repeat` shuffled passes. Returns lists, with an entry for each gradient step."""
+        if self._obs_moments is not None:
+            self._require_unscaled_inputs()
         steps = self._descend_all(self._passes(batch, batch_size, repeat))
         return {key: [step[key] for step in steps] for key in steps[0]}
 
@@ -127,6 +132,9 @@ class PGPolicy(BasePolicy):
         """A gradient step on each part, and the losses of each step."""
         reports: list[Report] = []
         for part in parts:
+            if self._compile_options is not None:  # or each would record a CUDA graph of its own
+                self.optim.zero_grad()
+                torch.compiler.cudagraph_mark_step_begin()
             losses = compiled(self, self._losses)(part)
             if reports and self._has_moved_too_far(losses):
                 break
@@ -198,14 +206,14 @@ class PGPolicy(BasePolicy):
         if self._reward_scale is not None:
             batch.rew = self._reward_scale(batch, buffer, indices)
 
-    def _obs_shape(self) -> tuple[int, ...]:
-        space = self.observation_space
-        space = space.get("obs") if isinstance(space, spaces.Dict) else space
-        if not isinstance(space, spaces.Box):
+    def _require_unscaled_inputs(self) -> None:
+        encoders = (part for part in self.modules() if isinstance(part, Encoder))
+        bonus = () if self._bonus is None else set(self._bonus.modules())
+        if any(vars(one).get("white", 1) != 1 for one in encoders if one not in bonus):
             raise UsageError(
-                f"norm_obs needs observation_space= to be a Box, not {self.observation_space}"
+                "norm_obs standardises bytes, and the encoder would scale them again: "
+                "use make_encoder(space, scale_bytes=False)"
             )
-        return space.shape
 
     def _check_action_space(self, space: spaces.Space[Any]) -> None:
         if self.dist_fn is None and is_stock(self, "map_action") and space != self.action_space:

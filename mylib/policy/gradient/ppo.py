@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
+from mylib.core.overrides import runs_as_written, stock
 from mylib.data import Batch, ReplayBuffer
 from mylib.losses import clipped_surrogate, clipped_value_error
 from mylib.policy.gradient import by_hand
@@ -17,6 +18,7 @@ from mylib.policy.gradient.pg import log_prob
 _KL_MARGIN = 1.5
 
 
+@stock
 class PPOPolicy(A2CPolicy):
     """`A2CPolicy` that can pass over a rollout many times, as it gains nothing by straying far.
 
@@ -51,6 +53,8 @@ class PPOPolicy(A2CPolicy):
         super().__init__(actor, critic, optim, dist_fn, **kwargs)
         if dual_clip is not None and not dual_clip > 1:
             raise UsageError(f"dual_clip must be above 1, got {dual_clip}")
+        if target_kl is not None and not target_kl > 0:
+            raise UsageError(f"target_kl must be above 0, got {target_kl}")
         self.set_eps_clip(eps_clip)
         self._dual_clip, self._value_clip, self._target_kl = dual_clip, value_clip, target_kl
         self._norm_adv, self._recompute_adv = advantage_normalization, recompute_advantage
@@ -71,7 +75,7 @@ class PPOPolicy(A2CPolicy):
             rows.update(returns=batch.returns, adv=batch.adv, v_s=batch.v_s)
 
     def _descend_all(self, parts: Iterator[Batch]) -> list[dict[str, float]]:
-        if (nets := by_hand.networks_of(self)) is None:
+        if not runs_as_written(self, PPOPolicy) or (nets := by_hand.networks_of(self)) is None:
             return super()._descend_all(parts)
         return by_hand.descend_all(self, *nets, parts)
 

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
-from mylib.core.overrides import has_hooks
+from mylib.core.overrides import runs_as_written
 from mylib.data import Batch, ReplayBuffer, tree
 from mylib.data.batch import wrap
 from mylib.net import continuous, discrete
@@ -15,16 +15,16 @@ from mylib.net.memory import Memory
 
 def is_shared(actor: Any, critic: Any) -> bool:
     return (
-        type(actor) in (discrete.Actor, continuous.ActorProb)
-        and type(critic) is discrete.Critic
+        runs_as_written(actor, discrete.Actor, continuous.ActorProb)
+        and runs_as_written(critic, discrete.Critic)
         and actor.preprocess is critic.preprocess
-        and not (has_hooks(actor) or has_hooks(critic))
     )
 
 
 def run_once(actor: Any, critic: Any, rows: Batch) -> tuple[Any, Tensor]:
     """The actor's output and the critic's."""
     if isinstance(net := actor.preprocess, Memory):
+        has_memory(actor, critic)  # either may have been changed since the policy was made
         features = net.unroll(rows.features, rows.state, rows.starts)
     else:
         features, _ = net(rows.features, None)
@@ -37,7 +37,8 @@ def has_memory(actor: nn.Module, critic: nn.Module) -> bool:
     if found and not (is_shared(actor, critic) and found == {actor.preprocess}):
         raise UsageError(
             "one Memory must be the preprocess_net of both the actor (a discrete.Actor or an "
-            "ActorProb) and the critic (a discrete.Critic, whatever the actions are)"
+            "ActorProb) and the critic (a discrete.Critic, whatever the actions are), which "
+            "may have no hook and no method replaced"
         )
     return bool(found)
 

@@ -5,15 +5,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, huber_loss
+from torch.nn.functional import cross_entropy
 
-from mylib.core.devices import sent
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.data import Batch, ReplayBuffer
+from mylib.net.optimize import weighted_mean
 from mylib.policy.choices import as_indices, at_actions, features_and_mask, info_of, masked
 from mylib.policy.value.dqn import DQNPolicy
 
 
+@stock
 class DiscreteBCQPolicy(DQNPolicy):
     """Double DQN among only those actions that an imitator of the data finds likely.
 
@@ -37,10 +39,14 @@ class DiscreteBCQPolicy(DQNPolicy):
         unlikely_action_threshold: float = 0.3,
         imitation_logits_penalty: float = 1e-2,
         reward_normalization: bool = False,
+        *,
+        clip_loss_grad: bool = True,
         **kwargs: Any,
     ) -> None:
         schedule = (estimation_step, target_update_freq, reward_normalization)
-        super().__init__(model, optim, discount_factor, *schedule, **kwargs)
+        super().__init__(
+            model, optim, discount_factor, *schedule, clip_loss_grad=clip_loss_grad, **kwargs
+        )
         if target_update_freq < 1:
             raise UsageError("BCQ needs a target network: set target_update_freq above 0")
         if not 0 <= (threshold := unlikely_action_threshold) < 1:
@@ -73,17 +79,19 @@ class DiscreteBCQPolicy(DQNPolicy):
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         result = self._output(batch, "model")
-        taken, logits = at_actions(result.q_value, batch.act), result.imitation_logits
-        q = huber_loss(taken, sent(batch.returns, taken.device, taken.dtype).flatten())
-        imitation = cross_entropy(logits, as_indices(batch.act, logits))
-        size = logits.square().mean()
+        logits = result.imitation_logits
+        copying = cross_entropy(logits, as_indices(batch.act, logits), reduction="none")
+        imitation = weighted_mean(copying, batch)
+        size = weighted_mean(logits.square().mean(1), batch)
+        q = self._mean_td_loss(Batch(logits=result.q_value), batch)
         loss = q + imitation + self._weight_reg * size
         return {"loss": loss, "loss/q": q, "loss/i": imitation, "loss/reg": size}
 
     def _next_value(self, rows: Batch, valued: Batch | None) -> Tensor:
         features, _ = features_and_mask(rows, "obs_next")
         q, _ = self.model_old(features, state=None, info=info_of(rows))
-        return at_actions(q, self._output(rows, "model", "obs_next").act)
+        chooser = self._output(rows, "model" if self._is_double else "model_old", "obs_next")
+        return at_actions(q, chooser.act)
 
     def _plan_updates(self, buffer: ReplayBuffer, in_flight: int) -> None:
         """No target can be found ahead, as the imitator that chooses its action is learning."""

@@ -5,12 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mylib.core.overrides import stock
 from mylib.data import Batch
 from mylib.losses import cql_gap
 from mylib.policy.choices import as_indices, mask_of
 from mylib.policy.value.qrdqn import QRDQNPolicy
 
 
+@stock
 class DiscreteCQLPolicy(QRDQNPolicy):
     """QR-DQN that also pushes down the values of the actions that the data did not take.
 

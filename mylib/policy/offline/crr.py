@@ -9,11 +9,13 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
-from mylib.core.devices import sent
+from mylib.core.devices import is_traced, sent
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.core.rng import new_generator
 from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.losses import cql_gap, crr_weight
+from mylib.net.optimize import weighted_mean
 from mylib.policy.base import BasePolicy
 from mylib.policy.choices import (
     as_indices,
@@ -27,6 +29,7 @@ from mylib.policy.staging import compiled, placed
 from mylib.policy.targets import check_target_settings
 
 
+@stock
 class DiscreteCRRPolicy(BasePolicy):
     """Imitates the data's actions, the more so the better a critic finds them.
 
@@ -39,6 +42,7 @@ class DiscreteCRRPolicy(BasePolicy):
         deterministic_eval: in eval mode, take the likeliest action in place of drawing one.
     """
 
+    _can_compile = True
     _target_networks = ("actor_old", "critic_old")
 
     def __init__(
@@ -86,7 +90,7 @@ class DiscreteCRRPolicy(BasePolicy):
         scores = to_numpy(logits)
         if self.training or not self._deterministic_eval:
             scores = scores + self._rng.gumbel(size=scores.shape)
-        dist = Categorical(logits=logits, validate_args=not torch.compiler.is_compiling())
+        dist = Categorical(logits=logits, validate_args=not is_traced())
         return Batch(logits=logits, act=scores.argmax(1), state=state, dist=dist)
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
@@ -103,12 +107,14 @@ class DiscreteCRRPolicy(BasePolicy):
         features, mask = features_and_mask(batch)
         q, log_pi = self.critic(features), _logits(self.actor, batch, "obs")[0].log_softmax(1)
         taken = at_actions(q, batch.act)
-        critic = (taken - sent(batch.returns, q.device, q.dtype).flatten()).square().mean() / 2
+        error = sent(batch.returns, q.device, q.dtype).flatten() - taken
+        critic = weighted_mean(error.square(), batch) / 2
         advantage = taken - (log_pi.exp() * q).sum(1)
         mode, bound = self._policy_improvement_mode, self._ratio_upper_bound
         weight = crr_weight(advantage, mode, self._beta, bound)
-        actor = -(weight * at_actions(log_pi, batch.act)).mean()
-        cql = cql_gap(masked(q, mask), as_indices(batch.act, q)).mean()
+        actor = -weighted_mean(weight * at_actions(log_pi, batch.act), batch)
+        cql = weighted_mean(cql_gap(masked(q, mask), as_indices(batch.act, q)), batch)
+        batch.weight = error.detach()
         loss = actor + critic + self._min_q_weight * cql
         return {"loss": loss, "loss/actor": actor, "loss/critic": critic, "loss/cql": cql}
 

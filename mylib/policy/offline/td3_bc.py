@@ -8,6 +8,7 @@ from torch.optim import Optimizer
 
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.data import Batch
 from mylib.policy.continuous.ddpg import Noise
 from mylib.policy.continuous.td3 import TD3Policy
@@ -15,6 +16,7 @@ from mylib.policy.continuous.td3 import TD3Policy
 _TINY = 1e-8
 
 
+@stock
 class TD3BCPolicy(TD3Policy):
     """TD3 whose actor also imitates the data's actions, which must run from -1 to 1.
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _POLICY_METHODS = (
     "update",
+    "_draw_batch",
     "process_fn",
     "compute_nstep_return",
     "_target_q",

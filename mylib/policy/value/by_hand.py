@@ -2,15 +2,14 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from mylib.core.overrides import has_hooks, is_stock
 from mylib.data import Batch
 from mylib.net.dense import Dense, activations, backpropagate
 from mylib.net.heads import dueling
 
 
-def suits(policy: nn.Module, batch: Batch) -> bool:
+def suits(batch: Batch) -> bool:
     """Whether nothing asks for more than the unweighted loss on arrays, in float32."""
     returns = batch.returns
     return (
@@ -20,8 +19,6 @@ def suits(policy: nn.Module, batch: Batch) -> bool:
         and isinstance(returns, Tensor)
         and returns.is_cpu
         and not returns.requires_grad
-        and is_stock(policy, "forward")
-        and not has_hooks(policy)
         and not torch.is_autocast_enabled("cpu")
     )
 

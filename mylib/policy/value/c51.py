@@ -8,12 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.data import Batch
 from mylib.losses import categorical_cross_entropy, project_onto_support
 from mylib.policy.choices import at_actions
 from mylib.policy.value.dqn import DQNPolicy
 
+_OVERSHOOT_UPDATES = 100  # over which it is averaged, so that one odd batch stops nothing
+_LONGEST_HORIZON = 100
 
+
+@stock
 class C51Policy(DQNPolicy):
     """DQN on the distribution of returns: `model` gives [B, A, num_atoms] probabilities.
 
@@ -21,7 +26,8 @@ class C51Policy(DQNPolicy):
     a cross-entropy is bounded already.
 
     Args:
-        v_min, v_max: the first and last atom. Returns beyond them are clipped.
+        v_min, v_max: the first and last atom. Returns a little beyond them are clipped, and
+            training stops with an error once it is clear that they lie far beyond.
     """
 
     support: Tensor
@@ -47,6 +53,12 @@ class C51Policy(DQNPolicy):
             raise UsageError(f"v_min must be below v_max and both finite, got {v_min} and {v_max}")
         self._num_atoms, self._v_min, self._v_max = num_atoms, v_min, v_max
         self.register_buffer("support", torch.linspace(v_min, v_max, num_atoms))
+        self._overshoot = 0.0
+
+    def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        losses = super().learn(batch, **kwargs)
+        self._check_support(losses.pop("overshoot", 0.0))
+        return losses
 
     def compute_q_value(self, logits: Tensor, mask: np.ndarray | None) -> Tensor:
         if logits.shape[2:] != (self._num_atoms,):
@@ -64,12 +76,31 @@ class C51Policy(DQNPolicy):
     def _target_dist(self, batch: Batch) -> Tensor:
         return project_onto_support(batch.next_probs, batch.returns, self.support.to(batch.returns))
 
+    def _losses(self, batch: Batch) -> dict[str, Tensor]:
+        losses = super()._losses(batch)
+        if "next_probs" in batch:  # which a `process_fn` of one's own may leave out
+            means = (batch.next_probs * batch.returns).sum(1)
+            losses["overshoot"] = (means - means.clamp(self._v_min, self._v_max)).abs().mean()
+        return losses
+
+    def _check_support(self, overshoot: float) -> None:
+        """What is clipped off one target is lost again at each step of the horizon."""
+        self._overshoot += (overshoot - self._overshoot) / _OVERSHOOT_UPDATES
+        lost = self._overshoot / max(1 - self._gamma**self._n_step, 1 / _LONGEST_HORIZON)
+        if lost > (self._v_max - self._v_min) / 2:
+            raise UsageError(
+                f"Returns lie far beyond C51's atoms, which run from {self._v_min:g} to "
+                f"{self._v_max:g}, so it cannot tell good actions from better ones. Widen v_min "
+                "and v_max (--v-min, --v-max) to cover the discounted returns, or use QR-DQN."
+            )
+
     def _td_loss(self, output: Batch, batch: Batch) -> tuple[Tensor, Tensor]:
         probs = at_actions(output.logits, batch.act)
         loss = categorical_cross_entropy(probs, self._target_dist(batch))
         return loss, loss
 
 
+@stock
 class RainbowPolicy(C51Policy):
     """C51, to be given a dueling network of noisy layers, n-step returns and a prioritised buffer.
 

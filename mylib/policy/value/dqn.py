@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
-from mylib.core.overrides import has_hooks, is_stock
+from mylib.core.overrides import has_hooks, is_stock, runs_as_written, stock
 from mylib.core.rng import new_generator
 from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.data.batch import wrap
@@ -31,9 +31,8 @@ from mylib.policy.staging import compiled, placed
 from mylib.policy.targets import check_target_settings, read_next
 from mylib.policy.value import ahead, by_hand
 
-_LOSS_METHODS = ("_losses", "_mean_td_loss", "_td_loss")
 
-
+@stock
 class DQNPolicy(BasePolicy):
     """Learns Q(s, a) from n-step targets, and acts greedily on it.
 
@@ -53,6 +52,7 @@ class DQNPolicy(BasePolicy):
     """
 
     _target_networks = ("model_old", "model_average")
+    _can_compile = True
     max_action_num: int  # known once the model has been called
 
     def __init__(
@@ -72,6 +72,8 @@ class DQNPolicy(BasePolicy):
     ) -> None:
         super().__init__(**kwargs)
         check_target_settings(discount_factor, estimation_step, reward_normalization, tau)
+        if min(target_update_freq, average_updates) < 0:
+            raise UsageError("target_update_freq and average_updates must be 0 or more")
         if tau < 1 and target_update_freq < 1:
             raise UsageError(f"tau={tau} needs a target network: set target_update_freq=1")
         self.model = model
@@ -203,8 +205,8 @@ class DQNPolicy(BasePolicy):
         return self(batch, model=model, input=input)
 
     def _descend(self, optim: torch.optim.Optimizer, batch: Batch) -> dict[str, float]:
-        ours = all(getattr(type(self), name) is getattr(DQNPolicy, name) for name in _LOSS_METHODS)
-        plain = ours and self._compile_options is None and by_hand.suits(self, batch)
+        is_ours = runs_as_written(self, DQNPolicy) and self._compile_options is None
+        plain = is_ours and by_hand.suits(batch)
         if not (parts := plain and parts_of(self.model)):
             return super()._descend(optim, batch)
         clear_gradients(optim)

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
-from mylib.core.overrides import is_stock
+from mylib.core.overrides import is_stock, stock
 from mylib.data import Batch
 from mylib.policy.choices import masked
 from mylib.policy.draws import Draws
 from mylib.policy.value.qrdqn import QRDQNPolicy
 
 
+@stock
 class IQNPolicy(QRDQNPolicy):
     """QR-DQN with fractions that are drawn anew each time. `forward` gives them as `taus`.
 
@@ -21,8 +22,8 @@ class IQNPolicy(QRDQNPolicy):
 
     Args:
         model: an `ImplicitQuantileNetwork`, or one that is called like it.
-        sample_size: the fractions drawn for each state in eval mode.
-        online_sample_size: the same in training mode.
+        sample_size: the fractions for each state in eval mode, which are evenly spaced.
+        online_sample_size: those drawn for it in training mode.
         target_sample_size: the same for the target network.
     """
 
@@ -53,7 +54,8 @@ class IQNPolicy(QRDQNPolicy):
         size = self._online_sample_size if self.training else self._sample_size
         size = self._target_sample_size if model == "model_old" else size
         net = self._network(model)
-        ours = {"rng": self._draws.stream(self)} if is_stock(net, "forward") else {}
+        ours = {"rng": self._draws.stream(self), "evenly": not (self.training or self.updating)}
+        ours = ours if is_stock(net, "forward") else {}
         (logits, taus), state = net(features, sample_size=size, state=state, info=info, **ours)
         return {"logits": logits, "taus": taus, "state": state}
 

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.data import Batch
 from mylib.losses import quantile_huber, quantile_midpoints, quantile_pinball
 from mylib.policy.choices import at_actions
 from mylib.policy.value.dqn import DQNPolicy
 
 
+@stock
 class QRDQNPolicy(DQNPolicy):
     """DQN on the distribution of returns: `model` gives [B, A, num_quantiles] quantiles.
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.data import Batch, ReplayBuffer, to_numpy, tree
 from mylib.data.batch import wrap
 from mylib.data.windows import flattened
@@ -24,6 +25,7 @@ from mylib.policy.value.dqn import DQNPolicy
 _WORST_SHARE = 0.9  # of a window's priority; its mean error has the rest
 
 
+@stock
 class RecurrentDQNPolicy(DQNPolicy):
     """`DQNPolicy` with a memory. `update`'s size counts windows, and its loss sums over time.
 
@@ -43,6 +45,7 @@ class RecurrentDQNPolicy(DQNPolicy):
 
     model: RecurrentQ
     _sees_last_step = True
+    _can_compile = False
 
     def __init__(
         self,
