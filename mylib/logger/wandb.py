@@ -22,7 +22,7 @@ class WandbLogger(TensorboardLogger):
         project: by default `WANDB_PROJECT`, or "mylib".
         run_id: the run to resume.
         config: settings to show with the run, as a dict or an `argparse.Namespace`.
-        monitor_gym: accepted for Tianshou's sake. wandb's video hook predates gymnasium 1.0.
+        monitor_gym: must be False, as wandb's video hook does not work with gymnasium 1.0.
         directory: where wandb keeps its own files.
     """
 
@@ -31,14 +31,14 @@ class WandbLogger(TensorboardLogger):
         train_interval: int = 1000,
         test_interval: int = 1,
         update_interval: int = 1000,
-        save_interval: int = 1000,
+        save_interval: int = 1,
         write_flush: bool = True,
         project: str | None = None,
         name: str | None = None,
         entity: str | None = None,
         run_id: str | None = None,
         config: Any = None,
-        monitor_gym: bool = True,
+        monitor_gym: bool = False,
         *,
         directory: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -48,7 +48,14 @@ class WandbLogger(TensorboardLogger):
         super().__init__(
             no_writer, train_interval, test_interval, update_interval, save_interval, write_flush
         )
+        if monitor_gym:
+            raise UsageError("wandb's monitor_gym does not work with gymnasium 1.0: leave it out")
         require_login()
+        if wandb.run:
+            _require_same_run(wandb.run, {"id": run_id, "project": project, "entity": entity})
+            if name:
+                wandb.run.name = name
+            wandb.run.config.update(config or {})
         self.wandb_run = wandb.run or wandb.init(
             project=project or os.environ.get("WANDB_PROJECT", "mylib"),
             name=name,
@@ -113,6 +120,16 @@ class WandbLogger(TensorboardLogger):
         return f"run_{self.wandb_run.id}_checkpoint"
 
 
+def _require_same_run(run: Any, wanted: dict[str, str | None]) -> None:
+    """A run that the script has already opened is used, and cannot be moved."""
+    for key, value in wanted.items():
+        if value is not None and value != (actual := getattr(run, key)):
+            raise UsageError(
+                f"a wandb run with the {key} {actual!r} is open, so {value!r} cannot take effect. "
+                "Call wandb.finish() first."
+            )
+
+
 def require_login() -> None:
     """Refuse at once, where `wandb.init` would wait at a prompt or fail after a time-out."""
     import wandb
@@ -128,6 +145,7 @@ def require_login() -> None:
 
 
 def _in_netrc(url: str) -> bool:
-    from requests.utils import get_netrc_auth
+    # wandb's own reader, as it files a login under the host and port, in a file of its choosing.
+    from wandb.sdk.lib.wbauth import read_netrc_auth
 
-    return get_netrc_auth(url) is not None
+    return read_netrc_auth(host=url) is not None

@@ -53,6 +53,22 @@ def test_an_address_that_leads_nowhere_is_refused_at_once():
                 connect(address)
 
 
+def test_a_machine_without_a_node_is_told_how_to_join(monkeypatch):
+    monkeypatch.setattr(psutil, "process_iter", lambda _: [])
+    with socket.create_server(("127.0.0.1", 0)) as head:
+        address = f"127.0.0.1:{head.getsockname()[1]}"
+        with pytest.raises(UsageError, match=f"ray start --address={address}"):
+            connect(address)
+
+
+def test_a_ray_that_cannot_be_kept_to_loopback_is_not_started(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray was started"))
+    with pytest.raises(UsageError, match="cannot be kept to this machine"):
+        connect()
+
+
 def test_a_local_ray_is_on_loopback_and_has_no_process_that_reports(cluster):
     assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
     scripts = [part for child in psutil.Process().children() for part in child.cmdline()[:3]]

@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.utils.tensorboard import SummaryWriter
 
 from mylib.logger import LazyLogger, TensorboardLogger, WandbLogger
+from mylib.logger.wandb import require_login
 
 EPISODE = {"n/ep": 1, "rew": 2.0, "len": 3, "rew_std": 0.0, "len_std": 0.0}
 
@@ -114,3 +115,27 @@ def test_wandb_without_a_login_is_refused_at_once(tmp_path):
     code = "from mylib.logger.wandb import require_login; require_login()"
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert "not logged in. Run `wandb login`" in done.stderr
+
+
+def test_a_login_to_a_server_with_a_port_is_found(tmp_path, monkeypatch):
+    import wandb
+
+    (tmp_path / "logins").write_text(f"machine localhost:8080 login user password {'a' * 40}\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "logins"))
+    settings = argparse.Namespace(mode="online", api_key=None, identity_token_file=None)
+    monkeypatch.setattr(wandb, "setup", lambda: argparse.Namespace(settings=settings))
+    settings.base_url = "http://localhost:8080"
+    require_login()
+    settings.base_url = "http://localhost:9090"
+    with pytest.raises(ValueError, match="not logged in"):
+        require_login()
+
+
+def test_an_open_wandb_run_takes_the_settings_or_refuses_them(wandb):
+    run = WandbLogger(project="toy", run_id="abc").wandb_run
+    assert WandbLogger(project="toy", name="late", config={"lr": 2}).wandb_run is run
+    assert (run.name, run.config["lr"]) == ("late", 2)
+    for options, reason in (({"run_id": "xyz"}, "'xyz' cannot"), ({"monitor_gym": True}, "gym")):
+        with pytest.raises(ValueError, match=reason):
+            WandbLogger(**options)
+    run.finish()
