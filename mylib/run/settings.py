@@ -30,12 +30,6 @@ _NO_RUN_DIR = Needs("a run without --run-dir or --watch", lambda s: not (s.run_d
 _LOGS = Needs("a run without --watch", lambda s: not s.watch)
 _NO_TASK = Needs("a run without --task", lambda s: not s.task)
 
-INCIDENTAL = {
-    *("preset", "config", "logdir", "run_dir", "logger", "wandb_project", "resume_id"),
-    *("checkpoint_seconds", "always_save_buffer", "snapshot_epochs", "early_stop", "max_minutes"),
-    *("watch", "render", "record", "record_steps", "visits", "save_buffer_name", "ray_address"),
-}
-
 
 def _default_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"

@@ -165,3 +165,18 @@ def test_mistakes(argv, message):
     (write_run("a", [(10, 1)]) / "empty").mkdir()
     with pytest.raises(SystemExit, match=message):
         main(["report", *argv.split()])
+
+
+def test_only_what_shapes_the_learning_parts_groups():
+    others = [{"device": "cuda:1"}, {"threads": 8, "compile": True}, {"stop_reward": 3, "epoch": 9}]
+    for seed, settings in enumerate([*others, {"action_units": None, "action_bounds": []}]):
+        write_run(f"a{seed}", [(100, seed)], seed=seed, **settings)
+    for epoch in (5, 9):
+        write_run(f"b{epoch}", [(100, 0)], lr_decay=True, epoch=epoch)
+    file = write_run("own", [(100, 4)], seed=4, patience=3) / "config.json"
+    file.write_text(json.dumps({**json.loads(file.read_text()), "incidental": ["patience"]}))
+    assert {group.label: len(group.runs) for group in compared()[0][0].groups} == {
+        "dqn": 5,
+        "dqn lr_decay=True epoch=5": 1,
+        "dqn lr_decay=True epoch=9": 1,
+    }

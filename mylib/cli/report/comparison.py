@@ -11,10 +11,8 @@ import numpy as np
 from mylib.cli.report.human import random_and_human
 from mylib.cli.report.intervals import Estimate, estimate, interquartile_mean
 from mylib.cli.report.records import Record
-from mylib.run.settings import INCIDENTAL
 
 _SAME_STEP = 0.01  # a collect may overshoot an epoch's end
-_IGNORED = {*INCIDENTAL, "seed", "task"}
 
 
 @dataclass
@@ -135,8 +133,7 @@ def _score(run: Record, kind: str, step: float) -> float:
 
 
 def _key(run: Record) -> tuple[str, str]:
-    relevant = {name: value for name, value in run.settings.items() if name not in _IGNORED}
-    return run.algorithm, json.dumps(relevant, sort_keys=True)
+    return run.algorithm, json.dumps(run.settings, sort_keys=True)
 
 
 def _label(run: Record, others: list[Record]) -> str:
@@ -145,6 +142,6 @@ def _label(run: Record, others: list[Record]) -> str:
     differing = [
         f"{name}={value}"
         for name, value in run.settings.items()
-        if name not in _IGNORED and any(name not in one or one[name] != value for one in rivals)
+        if any(one.get(name) != value for one in rivals)
     ]
     return " ".join([run.algorithm, *differing])

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mylib.core.errors import UsageError
-from mylib.run.config_file import CONFIG_NAME, RESULT_NAME, read_json
+from mylib.run.config_file import CONFIG_NAME, RESULT_NAME, learning_settings, read_json
 from mylib.run.curve import trailing_mean
 from mylib.run.episodes import EPISODES_NAME
 
@@ -39,7 +39,7 @@ class Record:
     task: str = ""
     algorithm: str = ""
     seed: int | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)  # those that part groups
     env_step: float = math.nan
     seconds: float = math.nan
     final_reward: float = math.nan
@@ -78,11 +78,16 @@ def read_run(directory: Path) -> Record:
 
 def _read_config(record: Record) -> None:
     config = read_json(file := record.directory / CONFIG_NAME)
-    record.settings = _field(config, "settings", dict, file)
+    settings = _field(config, "settings", dict, file)
     record.algorithm = _field(config, "algorithm", str, file)
-    record.seed = _field(record.settings, "seed", int, file)
-    offline = str(record.settings.get("load_buffer_name", ""))
-    record.task = _field(record.settings, "task", str, file) or offline
+    record.seed = _field(settings, "seed", int, file)
+    record.task = _field(settings, "task", str, file) or str(settings.get("load_buffer_name", ""))
+    # A setting that is left unset does not part a run from those that predate it.
+    record.settings = {
+        name: value
+        for name, value in learning_settings(config).items()
+        if name not in ("seed", "task") and value not in (None, [])
+    }
 
 
 def _read_result(record: Record) -> None:
