@@ -28,19 +28,32 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=mylib.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    inspect = commands.add_parser("inspect", help="describe a buffer, draw it or film an episode")
+    inspect = commands.add_parser("inspect", help="describe a buffer, plot it or make a video")
     inspect.set_defaults(command=_inspect)
     inspect.add_argument("file", metavar="FILE", help=_SOURCES)
     inspect.add_argument("--plot", metavar="FILE.png", help="draw returns, actions and sizes")
-    inspect.add_argument("--film", metavar="FILE.gif", help="film the frames of one episode")
-    inspect.add_argument("--episode", type=int, default=0, help="the one to film, counted from 0")
-    inspect.add_argument("--film-steps", type=int, default=5000, help="the longest film")
+    inspect.add_argument("--film", metavar="FILE.gif", help="save a video of one episode")
+    inspect.add_argument("--episode", type=int, help="the episode in the video (default: 0)")
+    inspect.add_argument("--film-steps", type=int, help="the longest video (default: 5000)")
 
     convert = commands.add_parser("convert", help="turn one or more buffers into one HDF5 file")
     convert.set_defaults(command=_convert)
     convert.add_argument("sources", metavar="SOURCE", nargs="+", help=_SOURCES)
     convert.add_argument("destination", metavar="DEST", help="the file to write")
     convert.add_argument("--task", help="the env that the rows came from, to check and record")
+    convert.add_argument(
+        "--action-units",
+        choices=("env", "scaled"),
+        help="of a file that does not say: the env's own, or scaled to run from -1 to 1",
+    )
+    convert.add_argument(
+        "--action-bounds",
+        type=float,
+        nargs="+",
+        default=(),
+        metavar="X",
+        help="without --task, the env's bounds: LOW HIGH, or every low and then every high",
+    )
     convert.add_argument("--force", action="store_true", help="replace DEST if it exists")
 
     report = commands.add_parser("report", help="compare runs across seeds, at equal steps")
@@ -60,22 +73,25 @@ def _report(args: argparse.Namespace) -> None:
 def _inspect(args: argparse.Namespace) -> None:
     from mylib.cli import pictures
     from mylib.cli.summary import Summary
-    from mylib.data.files import load_buffer
+    from mylib.data.files.loading import open_buffer
     from mylib.run.film import check_film_path
 
     if args.plot:
         pictures.check_plot_path(args.plot)
     if args.film:
         check_film_path(args.film)
-    buffer = load_buffer(args.file, lazy=True)
+    elif args.episode is not None or args.film_steps is not None:
+        raise UsageError("--episode and --film-steps describe a video. Add --film FILE.gif.")
+    buffer = open_buffer(args.file)
     summary = Summary(buffer, args.file)
     print(summary, flush=True)
     if args.plot:
         pictures.plot(summary, args.plot)
         print(f"\nDrew {args.plot}")
     if args.film:
-        count = pictures.film(buffer, summary.episodes, args.episode, args.film_steps, args.film)
-        print(f"\nFilmed {count:,} steps of episode {args.episode} to {args.film}")
+        episode, steps = args.episode or 0, 5000 if args.film_steps is None else args.film_steps
+        count = pictures.film(buffer, summary.episodes, episode, steps, args.film)
+        print(f"\nSaved a video of {count:,} steps of episode {episode} to {args.film}")
 
 
 def _convert(args: argparse.Namespace) -> None:
@@ -89,6 +105,12 @@ def _convert(args: argparse.Namespace) -> None:
     origin = None
     if args.task:
         with closing(make_env(args.task)) as env:
-            origin = Origin(args.task, action_space=env.action_space)
-    convert(args.sources, args.destination, origin)
+            origin = Origin(args.task, env.observation_space, env.action_space)
+    convert(
+        args.sources,
+        args.destination,
+        origin,
+        action_units=args.action_units,
+        action_bounds=args.action_bounds,
+    )
     print(f"Wrote {len(load_buffer(args.destination, lazy=True)):,} rows to {args.destination}")

@@ -50,6 +50,7 @@ class Summary:
             "task": origin.task or "not recorded",
             "observation space": origin.observation_space,
             "action space": origin.action_space,
+            "env's action space": origin.env_action_space,
             "preprocessing": _pairs(origin.preprocessing),
             "options": _pairs(buffer.options),
             "rows": f"{len(buffer):,} of {buffer.maxsize:,}, from {buffer.buffer_num:,} env(s)",

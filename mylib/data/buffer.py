@@ -1,9 +1,10 @@
 """The replay buffer."""
 
+import copy
 import operator
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ _FIELDS = ("obs", "act", "rew", "terminated", "truncated", "done", "obs_next", "
 _STACKED = ("obs", "obs_next", "info", "policy")
 _OWN_ATTRIBUTES = (
     *("options", "origin", "_store", "_tensor_paths", "_tally", "_episode_start", "_rng"),
-    *("_file", "_path", "_priorities"),
+    *("_file", "_path", "_stamp", "_priorities"),
 )
 
 
@@ -47,7 +48,6 @@ class ReplayBuffer:
         ignore_obs_next: bool = False,
         save_only_last_obs: bool = False,
         sample_avail: bool = False,
-        **kwargs: Any,
     ) -> None:
         self._build(1, size, stack_num, ignore_obs_next, save_only_last_obs, sample_avail)
         self._rng = new_generator()
@@ -152,7 +152,8 @@ class ReplayBuffer:
         """A full buffer from `obs, act, rew, terminated, truncated, done, obs_next`.
 
         These are arrays or h5py datasets of equal length. Tianshou's older order
-        `obs, act, rew, done, obs_next` is accepted too.
+        `obs, act, rew, done, obs_next` is accepted too. A row whose `obs_next` is not the next
+        row's `obs` ends its episode as truncated.
         """
         data = {"obs": obs, "act": act, "rew": rew, **bulk.named_endings(others, named)}
         buffer = ReplayBuffer(len(obs)) if issubclass(cls, VectorReplayBuffer) else cls(len(obs))
@@ -171,12 +172,12 @@ class ReplayBuffer:
         """Load a file of ours, of Tianshou 0.4 or 0.5, or in D4RL's style. No code in it is run.
 
         Args:
-            device: ignored, as rows are kept on the CPU.
+            device: for fields that were tensors. It can only be the CPU, where rows are kept.
             lazy: give a read-only buffer, which reads rows from the file as they are sampled.
         """
         from mylib.data.files.loading import load_hdf5
 
-        return load_hdf5(cls, path, lazy)
+        return load_hdf5(cls, path, lazy, device)
 
     def save_hdf5(self, path: str | Path, compression: str | None = "gzip") -> None:
         """Write everything but the random generator. On failure, an earlier file stays whole."""
@@ -193,14 +194,13 @@ class ReplayBuffer:
             self._open_episodes(np.arange(self.buffer_num))
 
     def sample_indices(self, batch_size: int) -> np.ndarray:
-        """Uniformly drawn rows. 0 gives all, oldest first and ring after ring; below 0, none.
+        """Randomly drawn rows. 0 gives all, oldest first and ring after ring; below 0, none.
 
-        A row is left out once the earlier frames of its stack have been overwritten.
+        A row is left out once the earlier frames of its stack have been overwritten. One that is
+        cut off before a next observation is known is never drawn.
         """
         if batch_size > 0:
-            return sampling.uniform(
-                self._store, batch_size, self.options["sample_avail"], self._rng
-            )
+            return sampling.with_known_next(self._store, batch_size, self._draw)
         if batch_size == 0:
             return sampling.in_order(self._store, self.options["sample_avail"])
         return np.empty(0, int)
@@ -252,6 +252,12 @@ class ReplayBuffer:
         newest = self.last_index[self._store.rings.length > 0]
         return newest[~self._store.done[newest]]
 
+    def replace_actions(self, act: np.ndarray) -> None:
+        """Give the stored rows, oldest first, these actions."""
+        column = self._store.columns["act"] = tree.blank_like(act, self.maxsize)
+        column[self._stored_rows()] = act
+        self._tensor_paths.discard(("act",))
+
     def get_state(self) -> dict[str, Any]:
         """Rows, positions and generator as plain data, which shares the buffer's memory."""
         return to_plain(self._snapshot(), "the buffer")
@@ -268,6 +274,13 @@ class ReplayBuffer:
         self._restore(state)
         vars(self).update(state["attributes"])
 
+    def __copy__(self) -> Self:
+        """Rows are copied too, as two buffers would overwrite each other's in shared storage."""
+        return copy.deepcopy(self)
+
+    def _draw(self, count: int) -> np.ndarray:
+        return sampling.uniform(self._store, count, self.options["sample_avail"], self._rng)
+
     def _stored_rows(self) -> np.ndarray:
         return sampling.stored(self._store)
 
@@ -275,6 +288,8 @@ class ReplayBuffer:
         """`limit` rows from each index on, the last repeated at an end, and how many differ."""
         rings = self._store.rings
         ahead = rings.ahead(index, limit - 1, self._store.done)
+        if self._store.may_lack_next:
+            ahead -= (ahead > 0) & self._store.lacks_next(rings.shift(index, ahead))
         return rings.shift(index[:, None], np.minimum(np.arange(limit), ahead[:, None])), ahead + 1
 
     def _truncate(self, rings: np.ndarray) -> None:
@@ -376,9 +391,19 @@ class VectorReplayBuffer(ReplayBuffer):
     Other options are those of `ReplayBuffer`.
     """
 
-    def __init__(self, total_size: int, buffer_num: int, **kwargs: Any) -> None:
-        known = ("stack_num", "ignore_obs_next", "save_only_last_obs", "sample_avail")
-        self._build(buffer_num, total_size, **{key: kwargs[key] for key in known if key in kwargs})
+    def __init__(
+        self,
+        total_size: int,
+        buffer_num: int,
+        *,
+        stack_num: int = 1,
+        ignore_obs_next: bool = False,
+        save_only_last_obs: bool = False,
+        sample_avail: bool = False,
+    ) -> None:
+        self._build(
+            buffer_num, total_size, stack_num, ignore_obs_next, save_only_last_obs, sample_avail
+        )
         self._rng = new_generator()
 
     def add(

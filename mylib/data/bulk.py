@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mylib.core.errors import UsageError
+from mylib.data import columns, tree
 from mylib.data.batch import Batch
 from mylib.data.checks import require_finite
 from mylib.data.store import WHOLE_STACK
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from mylib.data.buffer import ReplayBuffer
 
 _CHUNK_ROWS = 256  # so that no second copy of the data is ever in memory
+_FLAGS = ("terminated", "truncated", "done")
+_ORDER = "from_data takes obs, act, rew, terminated, truncated, done, obs_next"
 
 
 def chunks_of_buffer(source: "ReplayBuffer", options: dict[str, Any]) -> Iterator[Batch]:
@@ -34,7 +37,14 @@ def chunks_of_buffer(source: "ReplayBuffer", options: dict[str, Any]) -> Iterato
     # Another ring's rows follow each of these, and must not continue its episode.
     abandoned = np.isin(order, source.unfinished_index())
     abandoned[-1:] = False
-    for part in slices(len(order), _CHUNK_ROWS):
+    lacking = store.lacks_next(order) if store.may_lack_next else np.zeros(len(order), bool)
+    if lacking.any() and not options["ignore_obs_next"]:
+        # Such a target stores a next observation for every row, so these cannot be among them.
+        abandoned[:-1] |= lacking[1:] & ~store.done[order[:-1]]
+        order, abandoned, lacking = order[~lacking], abandoned[~lacking], lacking[~lacking]
+    edges = np.flatnonzero(np.diff(lacking)) + 1
+    starts = np.union1d(np.arange(0, len(order), _CHUNK_ROWS), edges).tolist()
+    for part in map(slice, starts, [*starts[1:], len(order)]):
         batch = source._read(order[part], source._keys(), stack_num=1)
         if restack:
             batch.update(source._read(order[part], ("obs", "obs_next"), source.stack_num))
@@ -45,6 +55,8 @@ def chunks_of_buffer(source: "ReplayBuffer", options: dict[str, Any]) -> Iterato
         if needs_history:
             batch[WHOLE_STACK] = source.get(order[part], "obs")
         batch.truncated = batch.truncated | abandoned[part]
+        if lacking[part.start]:
+            batch.obs_next = Batch()  # what was read in its place never happened
         yield batch
 
 
@@ -54,22 +66,57 @@ def named_endings(others: tuple[Any, ...], named: dict[str, Any]) -> dict[str, A
     keys = ("done", "obs_next") if older else ("terminated", "truncated", "done", "obs_next")
     given = dict(zip(keys, others)) | named
     if len(others) + len(named) != len(keys) or given.keys() != set(keys):
-        raise TypeError("from_data takes obs, act, rew, terminated, truncated, done, obs_next")
+        raise TypeError(f"{_ORDER}; after rew it got {len(others)} unnamed, and {list(named)}")
     return given
 
 
 def chunks_of_arrays(data: dict[str, Any]) -> Iterator[Batch]:
-    """The rows of arrays or h5py datasets, keyed by field."""
+    """The rows of arrays or h5py datasets, keyed by field, with every break marked as truncated."""
     lengths = {key: len(values) for key, values in data.items()}
     if len(set(lengths.values())) > 1:
         raise UsageError(f"the arrays must have equal lengths, got {lengths}")
     for part in slices(lengths["obs"], _CHUNK_ROWS):
-        batch = Batch({key: values[part] for key, values in data.items()})
-        require_finite(batch, (), range(part.start, part.stop))
-        if "terminated" in batch:  # an ending that only `done` tells of is still an ending
-            unexplained = np.logical_and(batch.done, np.logical_not(batch.terminated))
-            batch.truncated = np.logical_or(batch.truncated, unexplained)
-        yield batch
+        # One more row is read, to see whether it continues the last.
+        batch = Batch({key: values[part.start : part.stop + 1] for key, values in data.items()})
+        require_finite(batch, (), range(part.start, part.stop + 1))
+        flags = {key: _flags(batch[key], key) for key in _FLAGS if key in batch}
+        done, terminated = flags["done"], flags.get("terminated", flags["done"])
+        if (terminated & ~done).any():
+            raise UsageError(f"some rows are terminated but not done. {_ORDER}")
+        obs, obs_next = _arrays(batch.obs), _arrays(batch.obs_next)
+        _require_observations(obs, obs_next)
+        earlier, later = tree.take(obs_next, np.s_[:-1]), tree.take(obs, np.s_[1:])
+        breaks = np.r_[~columns.rows_equal(earlier, later, len(done) - 1), False]
+        # An ending that only `done` tells of is still an ending.
+        batch.truncated = flags.get("truncated", False) | ((done | breaks) & ~terminated)
+        batch.terminated = terminated
+        yield batch[: part.stop - part.start]
+
+
+def _arrays(rows: Any) -> Any:
+    return tree.map_leaves(tree.as_array, rows)
+
+
+def _flags(values: Any, name: str) -> np.ndarray:
+    if not _are_flags(flags := _arrays(values)):
+        raise UsageError(f"{name} must be one flag a row, each 0 or 1. {_ORDER}")
+    return flags.reshape(-1).astype(bool)
+
+
+def _are_flags(rows: Any) -> bool:
+    is_column = isinstance(rows, np.ndarray) and rows.size == len(rows)
+    return is_column and rows.dtype.kind in "biuf" and bool(np.isin(rows, (0, 1)).all())
+
+
+def _require_observations(obs: Any, obs_next: Any) -> None:
+    """gymnasium's order, which ends in terminated and truncated, would put flags in `obs_next`."""
+    if tree.row_shapes(obs) != tree.row_shapes(obs_next):
+        raise UsageError(f"obs and obs_next differ in shape. {_ORDER}")
+    if _are_flags(obs) or not _are_flags(obs_next):
+        return
+    # True next observations of 0 and 1 would turn up again as observations.
+    if obs_next.dtype == bool or (obs_next[:-1] != obs[1:]).sum() >= len(obs) / 2:
+        raise UsageError(f"obs_next holds flags, unlike obs. {_ORDER}")
 
 
 def slices(count: int, step: int) -> Iterator[slice]:

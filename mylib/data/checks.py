@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 #: The fields that reach a loss.
 LEARNED_FROM = ("obs", "act", "rew", "obs_next")
 
+_CHECKED_ROWS = 256
+
 
 def require_finite(rows: Any, within: tree.Path, numbers: np.ndarray | range) -> None:
     """Check the tree at `within`, whose rows have these `numbers` in their source."""
@@ -29,9 +31,13 @@ def require_finite(rows: Any, within: tree.Path, numbers: np.ndarray | range) ->
 def require_actions_in_range(act: Any, space: spaces.Space[Any] | None) -> None:
     """Stored discrete actions count from 0. Without a space, single integers are taken for such."""
     if tree.children(act) is not None or (act := tree.as_array(act)).dtype == object:
+        if space is not None and space.shape is not None:
+            raise UsageError(f"its actions are not arrays of numbers, so they do not fit {space}")
         return
     if isinstance(space, spaces.Discrete):
         count: Any = space.n
+    elif isinstance(space, spaces.MultiBinary):
+        count = np.full(space.shape, 2)
     elif isinstance(space, spaces.MultiDiscrete):
         count = space.nvec
     elif space is None and act.ndim == 1 and act.dtype.kind == "i":
@@ -55,20 +61,28 @@ def require_fit(buffer: "ReplayBuffer", wanted: Origin) -> None:
     stored = buffer._stored_rows()
     if not len(stored):
         return
+    if wanted.action_space is not None:
+        require_actions_in_range(stored_actions(buffer), wanted.action_space)
     space, obs = wanted.observation_space, buffer.get(stored[-1:], "obs")
     if isinstance(space, spaces.Box):
         if not isinstance(obs, np.ndarray):
             raise UsageError(f"its observations are dicts, but the task's are from {space}")
-        # Bytes beside floats are pixels on another scale.
-        if obs.shape[1:] != space.shape or (obs.dtype == np.uint8) != (space.dtype == np.uint8):
+        if not _same_form(obs, space):
             raise UsageError(
                 f"its observations are {obs.dtype} of shape {obs.shape[1:]}, "
                 f"but the task's are {space.dtype} of shape {space.shape}"
             )
-    elif space is not None and buffer.stack_num == 1 and not _same_form(obs, space):
-        raise UsageError(f"its observations do not fit the task's, which are from {space}")
-    if wanted.action_space is not None:
-        require_actions_in_range(buffer.get(stored, "act", stack_num=1), wanted.action_space)
+    elif space is not None:
+        # Single classes take so little room that all of them are checked.
+        checked = stored if isinstance(space, spaces.Discrete) else stored[-_CHECKED_ROWS:]
+        if not _same_form(buffer.get(checked, "obs", stack_num=1), space):
+            raise UsageError(f"its observations do not fit the task's, which are from {space}")
+
+
+def stored_actions(buffer: "ReplayBuffer") -> Any:
+    """The action of every row, oldest first, and as an array even if it was added as a tensor."""
+    act = buffer.get(buffer._stored_rows(), "act", default_value=np.empty(0), stack_num=1)
+    return act if tree.children(act) is not None else tree.as_array(act)
 
 
 def _same_form(rows: Any, space: spaces.Space[Any]) -> bool:
@@ -77,4 +91,18 @@ def _same_form(rows: Any, space: spaces.Space[Any]) -> bool:
         wanted = {str(key): part for key, part in space.items()}
         same_keys = parts is not None and parts.keys() == wanted.keys()
         return same_keys and all(_same_form(rows[key], wanted[key]) for key in wanted)
-    return space.shape is None or (parts is None and rows.shape[1:] == space.shape)
+    if space.shape is None:
+        return True
+    if parts is not None or rows.shape[1:] != space.shape:
+        return False
+    if (rows := tree.as_array(rows)).dtype.kind not in "biuf":
+        return False
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        count, classes = (
+            space.n if isinstance(space, spaces.Discrete) else space.nvec,
+            rows - space.start,
+        )
+        return bool(((classes >= 0) & (classes < count) & (classes % 1 == 0)).all())
+    if isinstance(space, spaces.Box) and (rows.dtype == np.uint8) != (space.dtype == np.uint8):
+        return False  # bytes beside floats are pixels on another scale
+    return np.dtype(space.dtype).kind == "f" or bool((rows % 1 == 0).all())

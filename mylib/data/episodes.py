@@ -35,8 +35,8 @@ def find_episodes(buffer: ReplayBuffer) -> Episodes:
 def hold_out(buffer: ReplayBuffer, fraction: float = 0.1) -> tuple[ReplayBuffer, ReplayBuffer]:
     """Split whole episodes into a part to train on and about `fraction` to validate on.
 
-    Both parts are read-only and share the buffer's storage, so add nothing to it afterwards. The
-    episodes held out are evenly spaced, so every seed is judged on the same ones.
+    Both parts are read-only and share the buffer's storage, so they refuse to sample once it has
+    changed. The episodes held out are evenly spaced, so every seed is judged on the same ones.
     """
     if not 0 < fraction < 1:
         raise UsageError(f"the fraction to hold out must be between 0 and 1, got {fraction}")

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 
 from mylib.env.space_json import space_from_json, space_to_json
@@ -50,18 +49,6 @@ def origin_from_json(description: dict[str, Any]) -> Origin:
         space_from_json(description.get("env_action_space")),  # the first release had neither
         bool(description.get("maybe_scaled")),
     )
-
-
-def is_scaled(stored: spaces.Space[Any] | None, own: spaces.Space[Any] | None) -> bool:
-    """Whether `stored` runs from -1 to 1, as do the actions that a policy scales to `own`."""
-    return isinstance(own, spaces.Box) and same_bounds(stored, spaces.Box(-1, 1, own.shape))
-
-
-def same_bounds(left: spaces.Space[Any] | None, right: spaces.Box) -> bool:
-    """Whether two Boxes are equal but for their types."""
-    if not isinstance(left, spaces.Box) or left.shape != right.shape:
-        return False
-    return np.allclose([left.low, left.high], [right.low, right.high])
 
 
 def same_game(left: str | None, right: str | None) -> bool:

@@ -41,12 +41,6 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         super().reset(keep_statistics)
         self._priorities.clear()
 
-    def sample_indices(self, batch_size: int) -> np.ndarray:
-        """Rows drawn by priority, with replacement. 0 gives all in order; below 0, none."""
-        if batch_size > 0:
-            return self._priorities.draw(batch_size, self._rng)
-        return super().sample_indices(batch_size)
-
     def __getitem__(self, index: Any) -> Batch:
         index = self._checked_index(index)
         batch = self._read(index, self._keys(), self.stack_num)
@@ -72,6 +66,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     def set_beta(self, beta: float) -> None:
         self._priorities.set_beta(beta)
+
+    def _draw(self, count: int) -> np.ndarray:
+        return self._priorities.draw(count, self._rng)
 
     def _prioritize(self, alpha: float, beta: float, weight_norm: bool) -> None:
         full_stacks = self.options["sample_avail"]

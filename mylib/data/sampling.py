@@ -1,11 +1,14 @@
 """Choosing rows of a buffer."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mylib.core.errors import UsageError
 from mylib.data.store import Store
 
 _REDRAWS = 4
+_MOST_REDRAWS = 200
 _CHUNK_ROWS = 2**16
 
 
@@ -43,6 +46,18 @@ def uniform(store: Store, count: int, full_stacks: bool, rng: np.random.Generato
     if not len(usable := in_order(store, full_stacks)):
         raise nothing_to_draw(store)
     return np.concatenate([index, rng.choice(usable, count - len(index))])
+
+
+def with_known_next(store: Store, count: int, draw: Callable[[int], np.ndarray]) -> np.ndarray:
+    """`draw(count)`, drawn again wherever nobody recorded what followed the row."""
+    index = draw(count)
+    if not store.may_lack_next:
+        return index
+    for _ in range(_MOST_REDRAWS):
+        if not len(lacking := np.flatnonzero(store.lacks_next(index))):
+            return index
+        index[lacking] = draw(len(lacking))
+    raise UsageError("almost no row has a next observation: store obs_next, or longer episodes")
 
 
 def nothing_to_draw(store: Store) -> UsageError:

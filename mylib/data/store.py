@@ -42,6 +42,7 @@ class Store:
         self.columns: dict[str, Any] = {"done": np.zeros(self.size, bool)}
         self._next_obs = SparseColumn(self.size, "obs_next")
         self._lead_in = SparseColumn(self.size, "obs")
+        self.may_lack_next = False  # while it is not set, nobody need ask `lacks_next`
 
     @property
     def done(self) -> np.ndarray:
@@ -104,6 +105,12 @@ class Store:
         beheaded = self.rings.beheaded[index // self.rings.capacity]
         return complete | ~(beheaded & (behind == self.rings.rank(index)))
 
+    def lacks_next(self, index: np.ndarray) -> np.ndarray:
+        """Which rows were to borrow a following row's observation, but are cut off without one."""
+        if not (self.ignore_obs_next and len(index)):
+            return np.zeros(len(index), bool)
+        return ~(self._next_sources(index)[1] | self.columns["terminated"][index])
+
     def lacks_history(self) -> bool:
         """Whether some episode's earliest frames are in none of its rows."""
         return bool(self.rings.beheaded.any() or not self._lead_in.is_empty())
@@ -114,6 +121,7 @@ class Store:
             "columns": self.columns,
             "next_obs": self._next_obs.snapshot(),
             "lead_in": self._lead_in.snapshot(),
+            "may_lack_next": self.may_lack_next,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -121,6 +129,7 @@ class Store:
         self.columns = state["columns"]
         self._next_obs.restore(state["next_obs"])
         self._lead_in.restore(state["lead_in"])
+        self.may_lack_next = state.get("may_lack_next", False)  # which the first release left out
 
     def _fitted(self, rows: dict[str, Any]) -> dict[str, Any]:
         if "obs" not in self.columns:
@@ -164,7 +173,9 @@ class Store:
             self._lead_in.write(index[lead_in_rows], lead_in)
         if self.ignore_obs_next:
             self._next_obs.drop(index)
-            if obs_next is not None:
+            if obs_next is None:
+                self.may_lack_next = True
+            else:
                 self._next_obs.write(index, obs_next)
             linked = ~opens_episode & (self.rings.rank(index) > 0)
             self._drop_repeated(upcoming[:, :-1].ravel(), rows["obs"], linked)

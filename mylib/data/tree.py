@@ -149,3 +149,8 @@ def _in_common_dtype(parts: Sequence[Any]) -> list[np.ndarray]:
     arrays = [as_array(part) for part in parts]
     dtype = common_dtype(arrays)
     return [array.astype(dtype, copy=False) for array in arrays]
+
+
+def row_shapes(rows: Any) -> dict[Path, tuple[int, ...]]:
+    """The shape of one row of each leaf."""
+    return {path: tuple(leaf.shape[1:]) for path, leaf in leaves(rows)}

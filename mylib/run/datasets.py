@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,16 +11,25 @@ from gymnasium import spaces
 
 from mylib.core.errors import UsageError
 from mylib.data import Origin, PrioritizedReplayBuffer, ReplayBuffer
-from mylib.data.checks import require_actions_in_range, require_fit
+from mylib.data.action_units import ActionUnits, scale_actions, settle_units
+from mylib.data.checks import require_actions_in_range, require_fit, stored_actions
 from mylib.data.files import AssumptionWarning, load_buffer
 from mylib.data.files.guards import reading
-from mylib.data.origin import is_scaled, same_bounds
 
 _MAX_ACTIONS = 2**16  # when only the file tells how many there are
 
 
-def load_for(path: str, lazy: bool | None, wanted: Origin) -> ReplayBuffer:
-    """A buffer that fits `wanted`, and whose `origin` has the spaces to build a network from."""
+def load_for(
+    path: str,
+    lazy: bool | None,
+    wanted: Origin,
+    action_units: ActionUnits | None = None,
+    action_bounds: Sequence[float] = (),
+) -> ReplayBuffer:
+    """A buffer that fits `wanted`, and whose `origin` has the spaces to build a network from.
+
+    Continuous actions are scaled so that -1 and 1 stand for the bounds of that action space.
+    """
     if not path:
         raise UsageError(
             "Give the data to learn from with --load-buffer-name FILE. "
@@ -37,10 +46,15 @@ def load_for(path: str, lazy: bool | None, wanted: Origin) -> ReplayBuffer:
         require_fit(buffer, wanted)
         known = buffer.origin
         observations = _observations_of(buffer, wanted.observation_space or known.observation_space)
-        actions = wanted.action_space or known.action_space or _actions_of(buffer)
-        require_actions_in_range(buffer.act[buffer._stored_rows()], actions)
-        if isinstance(actions, spaces.Box):
-            _scale_actions(buffer, known.action_space, actions)
+        act, actions = stored_actions(buffer), wanted.action_space or known.action_space
+        is_stated = action_units is not None or len(action_bounds) > 0
+        if actions is None and not is_stated:
+            actions = _discrete_space_of(act)
+        if is_stated or actions is None or isinstance(actions, spaces.Box):
+            known = settle_units(known, act, wanted.action_space, action_units, action_bounds)
+            actions = _scale_actions(buffer, known, has_task=wanted.action_space is not None)
+        else:
+            require_actions_in_range(act, actions)
         buffer.origin = Origin(known.task, observations, actions, known.preprocessing)
     return buffer
 
@@ -66,22 +80,17 @@ def _note(text: str) -> None:
     print(f"note: {text}.", file=sys.stderr, flush=True)
 
 
-def _scale_actions(buffer: ReplayBuffer, stated: Any, own: spaces.Box) -> None:
-    """Bring the actions into -1 to 1, from the space that the file states or else the env's."""
-    space = own if stated is None else stated
-    if not (same_bounds(space, own) or is_scaled(space, own)):
-        raise UsageError(f"its actions are from {space}, not {own}")
-    if not own.is_bounded():
-        raise UsageError("its actions have no known bounds; give a --task that has some")
-    act = buffer.act[np.arange(buffer.maxsize)]
-    if not isinstance(act, np.ndarray) or act.size != len(act) * own.low.size:
-        raise UsageError(f"its actions do not have the shape {own.shape}")
-    if stated is None:
-        _note(f"taking the actions to be from {own}")
-    span = np.maximum(space.high - space.low, np.finfo(np.float32).tiny)
-    scaled = (act.reshape(-1, *own.shape) - space.low) * 2 / span - 1
-    # Noise may have taken an action past the bounds, but the env was given it clipped.
-    buffer._store.columns["act"] = scaled.clip(-1, 1).astype(np.float32)
+def _scale_actions(buffer: ReplayBuffer, settled: Origin, has_task: bool) -> spaces.Box:
+    scaled, space = scale_actions(settled, stored_actions(buffer))
+    if space is not settled.env_action_space:
+        if has_task:
+            raise UsageError(
+                "the task's actions are unbounded. Bound them, or leave out --task to take the "
+                "bounds from the data"
+            )
+        _note(f"the agent will act within the range of the data, {space}")
+    buffer.replace_actions(scaled)
+    return space
 
 
 def _observations_of(buffer: ReplayBuffer, stated: spaces.Space[Any] | None) -> spaces.Space[Any]:
@@ -95,14 +104,25 @@ def _observations_of(buffer: ReplayBuffer, stated: spaces.Space[Any] | None) -> 
     return spaces.Box(-np.inf, np.inf, obs.shape[1:])
 
 
-def _actions_of(buffer: ReplayBuffer) -> spaces.Space[Any]:
-    act = buffer.get(buffer._stored_rows(), "act", stack_num=1)
-    if not isinstance(act, np.ndarray) or act.dtype == object:
+def _discrete_space_of(act: Any) -> spaces.Discrete | None:
+    """The space of actions that number some choices, or None for quantities."""
+    if not isinstance(act, np.ndarray) or act.dtype.kind not in "biuf":
         raise UsageError("its actions are not numbers")
-    if act.size > len(act) or (act % 1 != 0).any():
-        bound = 1 if np.abs(act).max() <= 1 else np.inf
-        return spaces.Box(-bound, bound, act.shape[1:])
-    if (count := int(act.max()) + 1) > _MAX_ACTIONS:
+    if (act % 1 != 0).any() or act.min() < 0:
+        return None
+    count, distinct = int(act.max()) + 1, len(np.unique(act))
+    # Choices are numbered densely, unlike whole quantities such as 0, 200 and 400 kW.
+    is_dense = distinct > 1 and count <= 4 * distinct
+    if act.dtype.kind == "f" and not (is_dense and act.size == len(act)):
+        return None
+    if act.size > len(act):
+        if not is_dense:
+            return None
+        raise UsageError(
+            "each of its actions is several whole numbers, which may be choices. Give --task, or "
+            "--action-units env if they are quantities"
+        )
+    if count > _MAX_ACTIONS:
         raise UsageError(f"it has the action {count - 1:,}; the limit is {_MAX_ACTIONS - 1:,}")
     _note(f"taking the actions to be 0 to {count - 1}, as in the data")
-    return spaces.Discrete(max(count, 1))
+    return spaces.Discrete(count)

@@ -82,6 +82,7 @@ def test_convert_joins_files_of_different_kinds(capsys):
     [
         (["inspect", "none.h5"], "none.h5: there is no such file"),
         (["inspect", "maze.hdf5", "--film", "a.mp4"], "ends in .gif"),
+        (["inspect", "maze.hdf5", "--episode", 1], "Add --film"),
         (["inspect", "maze.hdf5", "--plot", "maze.hdf5"], "ends in .png"),
         (["inspect", "maze.hdf5", "--film", "a.gif", "--episode", 3], "no episode 3"),
         (["inspect", FILES / "buffer-format-1.hdf5", "--film", "a.gif"], "not pictures"),

@@ -235,7 +235,7 @@ def test_from_data_takes_datasets_and_its_last_row_is_the_newest(tmp_path):
     ends = np.arange(600) == 299
     with h5py.File(tmp_path / "data.h5", "w") as file:
         obs = file.create_dataset("obs", data=np.arange(600))
-        buffer = ReplayBuffer.from_data(obs, obs, obs, ends, ~np.ones(600, bool), ends, obs)
+        buffer = ReplayBuffer.from_data(obs, obs, obs, ends, ~np.ones(600, bool), ends, obs[:] + 1)
     assert buffer.next([0, 299, 599]).tolist() == [1, 299, 599]
     assert buffer.obs.tolist() == list(range(600))
     with pytest.raises(ValueError, match="equal lengths"):

@@ -142,8 +142,6 @@ def test_continuous_actions_are_scaled_once_whatever_units_the_file_has(pendulum
         convert([source], tmp_path / "b.hdf5", Origin("Pendulum-v1", None, env.action_space))
         for file in (source, tmp_path / "b.hdf5"):
             np.testing.assert_allclose(load_for(file, lazy, wanted)[:50].act, rows.act, atol=1e-6)
-    with pytest.raises(UsageError, match="no known bounds"):
-        load_for(flat, lazy, Origin())
 
 
 def test_wide_actions_are_scaled_from_a_lazy_file_whose_space_has_another_type(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 
 from mylib.core.resources import require_memory
 from mylib.core.rng import new_generator
-from mylib.data import columns, tree
+from mylib.data import columns, sampling, tree
 from mylib.data.buffer import ReplayBuffer, is_reserved
 from mylib.data.episodes import find_episodes
 from mylib.data.files import guards
@@ -93,6 +93,7 @@ def fill(buffer: ReplayBuffer, contents: Contents, lazy: bool) -> None:
     for name, (rows, values) in contents.side_columns.items():
         pool = tree.map_leaves(partial(_as_pool, lazy=lazy), values)
         store.side_columns[name].adopt(in_file_order[rows], pool)
+    store.may_lack_next = any(store.lacks_next(rows).any() for rows in sampling.chunks(index))
     if contents.open_episodes is None:
         _recount_open_episodes(buffer)
     else:

@@ -5,9 +5,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mylib.data import columns, tree
+from mylib.data import tree
 from mylib.data.files import guards
-from mylib.data.files.column import FileColumn, blocks, is_readable
+from mylib.data.files.column import FileColumn, is_readable
 from mylib.data.files.contents import Contents, check_lengths, check_rings
 from mylib.data.files.foreign import read_flags, read_numbers, vet
 
@@ -40,7 +40,6 @@ def read(file: h5py.File) -> Contents:
     fields = {"obs": given["observations"], "act": _actions(given["actions"]), "rew": rew}
     if "next_observations" in given:
         fields["obs_next"] = given["next_observations"]
-        truncated |= _unmarked_ends(fields, terminated | truncated, assumptions)
     fields |= {"terminated": terminated, "truncated": truncated, "done": terminated | truncated}
     if isinstance(entries.get("infos"), dict) and (info := _infos(entries["infos"], count)):
         fields["info"] = info
@@ -59,28 +58,6 @@ def read(file: h5py.File) -> Contents:
 def _actions(column: Any) -> Any:
     is_discrete = not isinstance(column, dict) and column.dtype.kind in "iu"
     return read_numbers(column, "actions") if is_discrete else column
-
-
-def _unmarked_ends(fields: dict[str, Any], done: np.ndarray, assumptions: list[str]) -> np.ndarray:
-    """The rows whose episode is said to go on, but whose `obs_next` the next row does not show."""
-    shapes = [
-        {path: leaf.shape for path, leaf in tree.leaves(fields[key])} for key in ("obs", "obs_next")
-    ]
-    if shapes[0] != shapes[1]:
-        raise ValueError("its observations and next_observations differ in shape")
-    breaks = np.zeros(len(done), bool)
-    for part in blocks(fields["obs"], len(done) - 1):
-        following = tree.take(fields["obs"], slice(part.start + 1, part.stop + 1))
-        count = part.stop - part.start
-        breaks[part] = ~columns.rows_equal(tree.take(fields["obs_next"], part), following, count)
-    breaks &= ~done
-    if breaks.sum() > (~done[:-1]).sum() / 2:
-        assumptions.append("its rows are not in time order, so each is an episode of its own")
-    elif breaks.any():
-        assumptions.append(
-            f"{breaks.sum():,} rows are not continued by the next, and count as truncated"
-        )
-    return breaks
 
 
 def _infos(datasets: dict[str, Any], count: int) -> dict[str, Any]:

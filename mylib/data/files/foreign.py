@@ -28,7 +28,7 @@ def read_flags(column: Any, name: str) -> np.ndarray:
 
 
 def vet(contents: Contents) -> Contents:
-    """Check the values of an import, and note what its missing next observations imply."""
+    """Check the values of an import, and end its episodes wherever its rows break off."""
     fields, rows = contents.columns, np.sort(contents.file_rows)
     if not len(rows):
         return contents
@@ -44,6 +44,32 @@ def vet(contents: Contents) -> Contents:
         if count := int((~fields["terminated"][cut]).sum()):
             contents.assumptions.append(
                 f"it has no next observations, so the {count:,} rows at which an episode or the "
-                "data is cut off are followed by their own observation"
+                "data is cut off are never drawn"
             )
+    elif "obs_next" in fields:
+        _close_breaks(contents)
     return contents
+
+
+def _close_breaks(contents: Contents) -> None:
+    """Truncate the rows of open episodes whose `obs_next` the following row does not show."""
+    fields, order = contents.columns, contents.file_rows
+    obs, obs_next = fields["obs"], fields["obs_next"]
+    if tree.row_shapes(obs) != tree.row_shapes(obs_next):
+        raise ValueError("its observations and next observations differ in shape")
+    continued = ~fields["done"][order]
+    continued[contents.rings["length"].cumsum() - 1] = False  # each ring's newest row
+    rows, following = order[continued], np.roll(order, -1)[continued]
+    breaks = np.zeros(len(rows), bool)
+    for part in blocks(obs, len(rows)):
+        promised, shown = tree.take(obs_next, rows[part]), tree.take(obs, following[part])
+        breaks[part] = ~columns.rows_equal(promised, shown, len(rows[part]))
+    fields["truncated"][rows[breaks]] = fields["done"][rows[breaks]] = True
+    if breaks.sum() > len(rows) / 2:
+        contents.assumptions.append(
+            "its rows are not in time order, so each is an episode of its own"
+        )
+    elif breaks.any():
+        contents.assumptions.append(
+            f"{breaks.sum():,} rows are not continued by the next, and count as truncated"
+        )

@@ -1,24 +1,38 @@
 """Turning any files that we can read into one of our own."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+
 from mylib.core.errors import UsageError
 from mylib.core.files import require_writable
+from mylib.data.action_units import ActionUnits, settle_units
+from mylib.data.batch import Batch
 from mylib.data.buffer import ReplayBuffer
-from mylib.data.checks import require_fit
-from mylib.data.files import guards, minari
-from mylib.data.files.loading import is_pickle, load_buffer, report
+from mylib.data.checks import require_fit, stored_actions
+from mylib.data.files import guards, minari, native
+from mylib.data.files.loading import is_pickle, open_buffer, report
 from mylib.data.files.writer import HDF5Writer
-from mylib.data.origin import Origin, is_scaled, same_game
+from mylib.data.origin import Origin, same_game
+from mylib.data.readonly import FileBuffer
+from mylib.env.registry import is_atari
 
 _Part = ReplayBuffer | minari.Dataset
 
 
 def convert(
-    sources: Sequence[str | Path], destination: str | Path, origin: Origin | None = None
+    sources: Sequence[str | Path],
+    destination: str | Path,
+    origin: Origin | None = None,
+    *,
+    action_units: ActionUnits | None = None,
+    action_bounds: Sequence[float] = (),
 ) -> None:
     """Write the rows of anything that `load_buffer` reads to one file, a little at a time.
 
@@ -26,45 +40,85 @@ def convert(
     that a source left open is closed as truncated.
 
     Args:
-        origin: the task that the rows came from. They are checked against it.
+        origin: the task that the rows came from, and its env's spaces, to check them against.
+        action_units: as for `load_buffer`, and so is `action_bounds`.
     """
     if isinstance(sources, str | Path) or not sources:
         raise UsageError("give a list of one or more files to convert")
     if is_pickle(destination):
         raise UsageError(f"{destination} would be an HDF5 file, so end its name in .hdf5")
     require_writable(destination)
-    parts = [(source, _open(source)) for source in sources]
-    merged, first = origin or Origin(), parts[0][1]
-    if is_scaled(first.origin.action_space, merged.action_space):
-        merged = replace(merged, action_space=first.origin.action_space)
+    with ExitStack() as opened:
+        parts = [(source, _open(source, opened)) for source in sources]
+        merged = _common_origin(parts, origin or Origin(), action_units, action_bounds)
+        first = parts[0][1]
+        # The sources are closed before the destination is replaced: it may be one of them, and
+        # Windows does not replace an open file.
+        if len(parts) == 1 and isinstance(first, ReplayBuffer):
+            first.origin = merged
+            with native.create(destination, "gzip") as output, opened:
+                return native.save(first, output)
+        compact = any(part.options["ignore_obs_next"] for _, part in parts)
+        options = {**first.options, "ignore_obs_next": compact}
+        with HDF5Writer(destination, **options) as writer, opened:
+            writer.origin = merged
+            for source, part in parts:
+                with guards.reading(source):
+                    if isinstance(part, ReplayBuffer):
+                        writer.update(part)
+                    else:
+                        writer._extend(part.chunks())
+                        report(source, part.assumptions)
+
+
+def _open(source: str | Path, opened: ExitStack) -> _Part:
+    if (folder := minari.find(source)) is not None:
+        with guards.reading(source):
+            return minari.Dataset.open(folder)
+    buffer = open_buffer(source)
+    return opened.enter_context(buffer) if isinstance(buffer, FileBuffer) else buffer
+
+
+def _common_origin(
+    parts: list[tuple[str | Path, _Part]],
+    task: Origin,
+    units: ActionUnits | None,
+    bounds: Sequence[float],
+) -> Origin:
+    """What holds for the rows of every part, once each has been checked against it."""
+    origins = [part.origin for _, part in parts]
+    own = task.action_space or next(filter(None, (one.env_action_space for one in origins)), None)
+    # Once joined, actions in one file's units would pass for being in another's.
+    may_differ = len({(one.action_space is None, one.maybe_scaled) for one in origins}) > 1 and any(
+        one.maybe_scaled or isinstance(one.action_space, spaces.Box) for one in origins
+    )
+    needs_units = isinstance(own, spaces.Box) or may_differ or units is not None or len(bounds) > 0
+    merged = replace(task, observation_space=None, action_space=None if needs_units else own)
     for source, part in parts:
         with guards.reading(source):
-            merged = _merged(merged, part.origin)
-            _require_same_stacking(part, first)
-    for source, part in parts:
-        if isinstance(part, ReplayBuffer) and (origin or len(parts) > 1):
-            with guards.reading(source):
-                require_fit(part, merged)
-    if len(parts) == 1 and isinstance(first, ReplayBuffer):
-        first.origin = merged
-        return first.save_hdf5(destination)
-    compact = any(part.options["ignore_obs_next"] for _, part in parts)
-    with HDF5Writer(destination, **{**first.options, "ignore_obs_next": compact}) as writer:
-        writer.origin = merged
-        for source, part in parts:
-            with guards.reading(source):
-                if isinstance(part, ReplayBuffer):
-                    writer.update(part)
-                else:
-                    writer._extend(part.chunks())
-                    report(source, part.assumptions)
+            _require_same_stacking(part, parts[0][1])
+            rows, known = part if isinstance(part, ReplayBuffer) else part.first_rows(), part.origin
+            if needs_units and len(rows):
+                known = settle_units(known, stored_actions(rows), own, units, bounds)
+            merged = _merged(merged, known)
+            if task != Origin() or len(parts) > 1:
+                require_fit(rows, replace(merged, observation_space=_shown(task, known, rows)))
+    return merged
 
 
-def _open(source: str | Path) -> _Part:
-    if (folder := minari.find(source)) is None:
-        return load_buffer(source, lazy=True)
-    with guards.reading(source):
-        return minari.Dataset.open(folder)
+def _shown(task: Origin, known: Origin, rows: ReplayBuffer) -> spaces.Space[Any] | None:
+    """The space that rows must fit, given what may have been done to the task's observations."""
+    is_recorded = known.task is not None and known.observation_space is not None  # on this game
+    if is_recorded or not len(rows) or (space := task.observation_space) is None:
+        return None
+    obs = rows.get(rows.sample_indices(0)[-1:], "obs")
+    if is_atari(task.task or "") and isinstance(obs, np.ndarray) and 84 in obs.shape[1:]:
+        return None  # the usual preprocessing
+    if isinstance(obs, Batch) and set(obs.keys()) == {"obs", "mask"} and space.shape is not None:
+        return spaces.Dict(obs=space, mask=spaces.MultiBinary(obs.mask.shape[1:]))
+    if rows.stack_num > 1 and isinstance(space, spaces.Box):
+        return batch_space(space, rows.stack_num)
+    return space
 
 
 def _merged(known: Origin, new: Origin) -> Origin:

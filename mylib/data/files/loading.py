@@ -2,14 +2,19 @@
 
 import pickle
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from mylib.core.errors import UsageError
 from mylib.core.resources import usable_memory
 from mylib.data import columns, tree
+from mylib.data.action_units import ActionUnits, settle_units
 from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
+from mylib.data.checks import stored_actions
 from mylib.data.files import flat, guards, minari, native, tianshou
 from mylib.data.files.column import FileColumn, chunk_rows
 from mylib.data.files.contents import Contents, fill
@@ -26,31 +31,57 @@ _CLASSES: dict[tuple[bool, bool], type[ReplayBuffer]] = {  # by: has rings, has 
 
 
 class AssumptionWarning(UserWarning):
-    """Says what had to be assumed to read another library's file."""
+    """Says what another library's file lacks, and how it was read without that."""
 
 
-def load_buffer(source: str | Path, lazy: bool | None = None) -> ReplayBuffer:
+def load_buffer(
+    source: str | Path,
+    lazy: bool | None = None,
+    *,
+    action_units: ActionUnits | None = None,
+    action_bounds: Sequence[float] = (),
+) -> ReplayBuffer:
     """Load an HDF5 file, a pickle or a Minari dataset.
 
     A name that ends in `.pkl` is unpickled, which can run any code: load only your own.
 
     Args:
         lazy: read an HDF5 file's rows as they are sampled. By default, if they would not fit.
+        action_units: for a file that does not say, whether its continuous actions are in the env's
+            own units ("env") or "scaled" to run from -1 to 1. The buffer's `origin` records it.
+        action_bounds: likewise the env's bounds: a low and a high, or every low, then every high.
     """
-    if is_pickle(source):
-        return _unpickle(Path(source))
-    return (
-        load_hdf5(ReplayBuffer, source, lazy)
-        if minari.find(source) is None
-        else load_minari(source)
-    )
+    if _is_hdf5(source):
+        buffer = load_hdf5(ReplayBuffer, source, lazy)
+    elif lazy:
+        raise UsageError(f"Cannot read {source} lazily. Make it an HDF5 file with `mylib convert`.")
+    else:
+        buffer = _unpickle(Path(source)) if is_pickle(source) else load_minari(source)
+    if action_units is not None or len(action_bounds):
+        with guards.reading(source):
+            act = stored_actions(buffer)
+            buffer.origin = settle_units(buffer.origin, act, None, action_units, action_bounds)
+    return buffer
+
+
+def open_buffer(source: str | Path) -> ReplayBuffer:
+    """`load_buffer`, lazily if the format allows it."""
+    return load_buffer(source, lazy=_is_hdf5(source))
+
+
+def _is_hdf5(source: str | Path) -> bool:
+    return not is_pickle(source) and minari.find(source) is None
 
 
 def is_pickle(source: str | Path) -> bool:
     return Path(source).suffix.lower() == ".pkl"
 
 
-def load_hdf5(cls: type[ReplayBuffer], path: str | Path, lazy: bool | None) -> ReplayBuffer:
+def load_hdf5(
+    cls: type[ReplayBuffer], path: str | Path, lazy: bool | None, device: Any = None
+) -> ReplayBuffer:
+    if lazy and cls not in (ReplayBuffer, VectorReplayBuffer):
+        raise UsageError(f"a lazy buffer cannot be a {cls.__name__}: leave out lazy=True")
     with guards.reading(path), ExitStack() as opened:
         file = opened.enter_context(guards.open_file(Path(path)))
         reader = next((one for one in (native, tianshou, flat) if one.recognizes(file)), None)
@@ -59,13 +90,15 @@ def load_hdf5(cls: type[ReplayBuffer], path: str | Path, lazy: bool | None) -> R
                 raise ValueError("it is part of a Minari dataset: use ReplayBuffer.from_minari")
             raise ValueError("it is HDF5, but not a buffer of mylib's, Tianshou's or D4RL's")
         contents = reader.read(file)
+        if contents.tensor_paths and torch.device(device or "cpu").type != "cpu":
+            raise ValueError(f"a buffer keeps its tensors on the CPU: leave out device={device!r}")
         if lazy is None:
             size = contents.maxsize * columns.row_bytes(contents.columns)
             lazy = size > _SHARE_OF_MEMORY * usable_memory()
         buffer = object.__new__(FileBuffer if lazy else _class_for(cls, contents))
         fill(buffer, contents, lazy)
         if isinstance(buffer, FileBuffer):
-            buffer._file, buffer._path = file, str(Path(path).resolve())
+            buffer.hold(file, Path(path).resolve())
             opened.pop_all()
             if _has_long_chunks(contents):
                 contents.assumptions.append(

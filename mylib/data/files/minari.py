@@ -16,6 +16,7 @@ from mylib.core.errors import UsageError
 from mylib.core.resources import require_memory
 from mylib.data import tree
 from mylib.data.batch import Batch, wrap
+from mylib.data.buffer import ReplayBuffer
 from mylib.data.bulk import slices
 from mylib.data.checks import require_actions_in_range, require_finite
 from mylib.data.files import guards
@@ -63,7 +64,8 @@ class Dataset:
             for key in ("env_spec", "observation_space", "action_space")
         )
         task = str(spec["id"]) if spec else None
-        origin = Origin(task, space_from_json(obs_space), space_from_json(action_space))
+        actions = space_from_json(action_space)
+        origin = Origin(task, space_from_json(obs_space), actions, env_action_space=actions)
         episodes, steps = int(metadata["total_episodes"]), int(metadata["total_steps"])
         guards.require_at_most(steps, guards.MAX_ROWS, "rows")
         if not steps:
@@ -81,6 +83,14 @@ class Dataset:
                 yield chunk
         if seen != self.steps:
             raise ValueError(f"it declares {self.steps:,} steps, but holds {seen:,}")
+
+    def first_rows(self) -> ReplayBuffer:
+        """A few transitions, by which to tell whether the rest would fit a task."""
+        rows = next(self.chunks())
+        buffer = ReplayBuffer(len(rows.rew))
+        buffer.origin = self.origin
+        buffer._extend([rows])
+        return buffer
 
     def _hdf5_episodes(self) -> Iterator[dict[str, Any]]:
         with guards.open_file(self.folder / "main_data.hdf5") as file:
@@ -176,13 +186,19 @@ def _step_infos(infos: Any, length: int, start: int, end: int) -> Any:
     return _read(infos, start + offset, end + offset) if offset in (0, 1) else {}
 
 
-def _from_arrow(array: Any) -> Any:
+def _from_arrow(array: Any, metadata: dict[bytes, bytes] | None = None) -> Any:
     import pyarrow
 
     if pyarrow.types.is_struct(array.type):
-        return {part.name: _from_arrow(array.field(part.name)) for part in array.type}
+        return {
+            part.name: _from_arrow(array.field(part.name), part.metadata) for part in array.type
+        }
     if pyarrow.types.is_fixed_size_list(array.type):
         values = _from_arrow(array.flatten())
+        if metadata and b"shape" in metadata:  # an info's, which is empty for single numbers
+            return values.reshape(
+                len(array), *map(int, metadata[b"shape"].replace(b",", b" ").split())
+            )
         return values.reshape(len(array), -1, *values.shape[1:])
     return array.to_numpy(zero_copy_only=False)
 

@@ -11,6 +11,7 @@ from mylib.data.files import guards
 from mylib.data.files.column import FileColumn
 from mylib.data.files.contents import Contents, check_lengths, check_rings
 from mylib.data.files.foreign import read_flags, read_numbers, vet
+from mylib.data.origin import Origin
 
 _TAG = "__data_type__"
 _MAX_SCALAR_BYTES = 1024
@@ -48,6 +49,7 @@ def read(file: h5py.File) -> Contents:
     oldest_first = [
         k * capacity + (cursor[k] + np.arange(-length[k], 0)) % capacity for k in range(len(length))
     ]
+    act = fields.get("act")
     contents = Contents(
         is_vector=is_vector,
         options={
@@ -65,6 +67,7 @@ def read(file: h5py.File) -> Contents:
         tensor_paths={
             path for path, leaf in tree.leaves(entries["_meta"]) if leaf.attrs.get(_TAG) == "Tensor"
         },
+        origin=Origin(maybe_scaled=isinstance(act, FileColumn) and act.dtype.kind == "f"),
         assumptions=assumptions,
     )
     return vet(contents)

@@ -10,8 +10,11 @@ import shutil
 import gymnasium as gym
 import h5py
 import numpy as np
+import psutil
+import pyarrow
 import pytest
 from gymnasium import spaces
+from pyarrow import feather
 from toys import ROOT, assert_same, row, tiny_buffer
 
 from mylib.core import MylibError
@@ -216,3 +219,32 @@ def test_files_from_different_tasks_are_not_joined(tmp_path, other, reason):
     with pytest.raises(ValueError, match=rf"b\.h5: .*{reason}"):
         convert([tmp_path / "a.h5", tmp_path / "b.h5"], tmp_path / "c.h5")
     assert not (tmp_path / "c.h5").exists()
+
+
+def test_minaris_infos_keep_their_shapes_in_arrow_files(tmp_path):
+    folder = shutil.copytree(MINARI / "arrow/rich-v0", tmp_path / "set")
+    table = feather.read_table(file := folder / "data/0/part-0.arrow")
+    infos = {"grid": np.arange(24).reshape(4, 2, 3), "count": np.arange(4)}
+    arrays, fields = [], []
+    for key, values in infos.items():
+        arrays.append(pyarrow.FixedSizeListArray.from_arrays(values.ravel(), values[0].size))
+        shape = ",".join(map(str, values.shape[1:]))
+        fields.append(pyarrow.field(key, arrays[-1].type, metadata={"shape": shape}))
+    column = pyarrow.StructArray.from_arrays(arrays, fields=fields)
+    feather.write_feather(table.drop_columns("infos").append_column("infos", column), file)
+    info = load_buffer(folder)[:].info
+    assert (info.grid.tolist(), info["count"].tolist()) == (infos["grid"][1:].tolist(), [1, 2, 3])
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_source_is_closed_before_it_is_replaced(tmp_path, monkeypatch, copies):
+    tiny_buffer().save_hdf5(path := tmp_path / "a.h5")
+    replace, held = type(path).replace, []
+
+    def checked(partial, target):  # Windows would refuse
+        held.extend(one for one in psutil.Process().open_files() if one.path == str(target))
+        return replace(partial, target)
+
+    monkeypatch.setattr(type(path), "replace", checked)
+    convert([path] * copies, path)
+    assert not held and len(load_buffer(path)[:]) == len(tiny_buffer()[:]) * copies
