@@ -1,11 +1,15 @@
 """What a checkpoint keeps of a collector's open episodes, and of a buffer."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
+from zlib_ng import zlib_ng
 
-from mylib.core.plain import from_plain, to_plain
+from mylib.core import objects
+from mylib.core.errors import WorkerError
+from mylib.core.plain import from_plain, to_plain_leniently
 from mylib.data import tree
 from mylib.data.base_collector import BaseCollector
 from mylib.data.batch import Batch
@@ -13,32 +17,45 @@ from mylib.data.buffer import ReplayBuffer
 from mylib.data.collector import Collector
 from mylib.env import VectorEnvWrapper
 
-_LARGE_BYTES = 2**25
+_LARGE_TAG = "__large__"
+_INLINE_BYTES = 2**16
+_FINGERPRINT_BYTES = 2**26  # of each field; a larger one is sampled
+_FINGERPRINT_SAMPLE = 512
 _SHOWN = ("_obs", "_info", "_last_step", "_fresh")
+
+
+class LargeArray(NamedTuple):
+    values: np.ndarray
+    held: np.ndarray  # which rows matter
+
+
+def wrapper_state(collector: BaseCollector | None) -> Any:
+    """That of a wrapper around the envs, such as a normaliser, or None."""
+    env = collector.env if isinstance(collector, Collector) else None
+    has_own = isinstance(env, VectorEnvWrapper) and hasattr(env, "get_state")
+    return env.get_state() if env is not None and has_own else None
 
 
 def episodes_state(collector: BaseCollector) -> dict[str, Any]:
     if not isinstance(collector, Collector):  # its envs are elsewhere, and are some steps ahead
         return collector.get_state()
-    env, backend, tally = collector.env, collector._backend, collector._tally
-    has_own = isinstance(env, VectorEnvWrapper) and hasattr(env, "get_state")
+    backend, tally = collector._backend, collector._tally
     state = {
         "action_spaces": [space.np_random.bit_generator.state for space in backend.action_spaces],
-        "wrapper": env.get_state() if has_own else None,
+        "wrapper": wrapper_state(collector),
         "open": None,
     }
     if collector._moves_seen != backend.moves:  # its next collect would start new episodes anyway
         return state
-    parts = {
-        "journals": backend.journals(),
-        "shown": {name: _as_dicts(getattr(collector, name)) for name in _SHOWN},
-        "tally": [tally.returns, tally.lengths],
-        "memory": _as_dicts(collector._state),
-    }
-    try:
-        return state | {"open": to_plain(parts)}
-    except TypeError:  # the envs hand out objects of their own
-        return state
+    with suppress(WorkerError):  # a dead worker's episodes are gone, but the rest is worth saving
+        parts = {
+            "journals": backend.journals(),
+            "shown": {name: _as_dicts(getattr(collector, name)) for name in _SHOWN},
+            "tally": [tally.returns, tally.lengths],
+            "memory": _as_dicts(collector._state),
+        }
+        state["open"] = to_plain_leniently(parts)
+    return state
 
 
 def restore_episodes(collector: BaseCollector, state: dict[str, Any], device: Any) -> int:
@@ -68,18 +85,65 @@ def restore_episodes(collector: BaseCollector, state: dict[str, Any], device: An
     return len(lost)
 
 
-def rows_state(buffer: ReplayBuffer, even_if_large: bool) -> dict[str, Any] | None:
-    """The buffer's whole state, or None if it is too large, or holds objects that are not data."""
-    snapshot = buffer._snapshot()
-    columns = snapshot["store"]["columns"]
+def rows_state(buffer: ReplayBuffer) -> tuple[dict[str, Any], dict[str, LargeArray]]:
+    """The buffer's state as plain data, and the large arrays that it only names. None is copied."""
+    snapshot, large = buffer._snapshot(), {}
+    store = snapshot["store"]
     if not len(buffer):  # as between rollouts: the columns hold only what has been used
-        snapshot["store"]["columns"] = {"done": columns["done"]}
-    elif not even_if_large and _bytes_of(columns) > _LARGE_BYTES:
-        return None
-    try:
-        return to_plain(snapshot)
-    except TypeError:
-        return None
+        store["columns"] = {"done": store["columns"]["done"]}
+    lengths = store["rings"]["length"]
+    held = (np.arange(buffer.maxsize // len(lengths)) < lengths[:, None]).ravel()
+
+    def set_aside(value: Any, path: tuple[Any, ...]) -> Any:
+        if type(value) is dict:
+            return {key: set_aside(item, (*path, key)) for key, item in value.items()}
+        if type(value) is list:
+            return [set_aside(item, (*path, index)) for index, item in enumerate(value)]
+        if not isinstance(value, np.ndarray) or value.nbytes <= _INLINE_BYTES:
+            return value
+        is_column = path[:2] == ("store", "columns")
+        large[repr(path)] = LargeArray(value, held if is_column else np.ones(len(value), bool))
+        return {_LARGE_TAG: repr(path)}
+
+    return to_plain_leniently(set_aside(snapshot, ())), large
+
+
+def restore_rows(buffer: ReplayBuffer, state: dict[str, Any], large: dict[str, np.ndarray]) -> None:
+    """Undo `rows_state`. The buffer takes over the arrays in `large`."""
+
+    def put_back(value: Any) -> Any:
+        if type(value) is list:
+            return [put_back(item) for item in value]
+        if type(value) is not dict:
+            return value
+        if _LARGE_TAG in value:
+            return large[value[_LARGE_TAG]]
+        return {key: put_back(item) for key, item in value.items()}
+
+    buffer.set_state(put_back(state))
+
+
+def fingerprint(buffer: ReplayBuffer) -> int:
+    """A checksum of the transitions, which is the same whether or not they were loaded lazily."""
+    rows, checksum = buffer.sample_indices(0), 0
+    for key in ("obs", "act", "rew", "terminated", "truncated", "obs_next"):
+        first = buffer.get(rows[:1], key, Batch(), stack_num=1)
+        sizes = [_fingerprint_cost(tree.as_array(leaf)) for _, leaf in tree.leaves(first)]
+        is_whole = sum(sizes) * len(rows) <= _FINGERPRINT_BYTES
+        chosen = rows if is_whole else rows[:: max(1, len(rows) // _FINGERPRINT_SAMPLE)]
+        for part in np.array_split(chosen, 16):
+            values = buffer.get(part, key, Batch(), stack_num=1) if len(part) else {}
+            for _, leaf in sorted(tree.leaves(values), key=lambda pair: pair[0]):
+                content = array = np.ascontiguousarray(tree.as_array(leaf))
+                if array.dtype.hasobject:
+                    content = np.array(repr(objects.describe(array, {})).encode())
+                checksum = zlib_ng.crc32(content.tobytes(), checksum)
+    return checksum
+
+
+def _fingerprint_cost(row: np.ndarray) -> int:
+    """An object takes about as long as a few hundred bytes of an array."""
+    return 256 * row.size if row.dtype.hasobject else row.nbytes
 
 
 def _owned(leaf: Any, device: Any) -> Any:
@@ -89,9 +153,3 @@ def _owned(leaf: Any, device: Any) -> Any:
 
 def _as_dicts(value: Any) -> Any:
     return tree.map_leaves(lambda leaf: leaf, value)
-
-
-def _bytes_of(columns: dict[str, Any]) -> int:
-    """An object takes about as long to save as a few hundred bytes of an array."""
-    arrays = [np.asarray(leaf) for _, leaf in tree.leaves(columns)]
-    return sum(256 * array.size if array.dtype == object else array.nbytes for array in arrays)

@@ -1,30 +1,36 @@
-"""Going on with a run in its own directory."""
+"""Resuming a run in its own directory."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
-from mylib.net.weights import read_state_dict
 from mylib.run.clock import Clock
 from mylib.run.config_file import CONFIG_NAME, RESULT_NAME, learning_changes, read_json
-from mylib.run.episodes import EpisodeLogger
+from mylib.run.episodes import EPISODES_NAME, EpisodeLogger, best_test_mean
 from mylib.run.roles import flag
 from mylib.run.settings import RunSettings
 from mylib.run.weights import WEIGHTS_NAME
 from mylib.trainer import Checkpoints
+from mylib.trainer.testing import Score
 
 
 def open_checkpoints(folder: Path, settings: RunSettings) -> Checkpoints:
-    return Checkpoints(
+    checkpoints = Checkpoints(
         folder,
         settings.checkpoint_seconds,
         always_save_buffer=settings.always_save_buffer,
         snapshot_epochs=settings.snapshot_epochs,
     )
+    if checkpoints.resumes and checkpoints.best is None:
+        # Beside a checkpoint of format 1, only the episodes tell of a best that came after it.
+        reward, reward_std = best_test_mean(folder / EPISODES_NAME)
+        checkpoints.best = Score(reward, reward_std) if reward > Score().reward else None
+    return checkpoints
 
 
 def check_can_go_on(checkpoints: Checkpoints, settings: RunSettings) -> None:
@@ -48,7 +54,7 @@ def check_can_go_on(checkpoints: Checkpoints, settings: RunSettings) -> None:
 
 
 class RunState:
-    """The part of a checkpoint that puts a run's files back as they were when it was saved."""
+    """The part of a checkpoint that holds a run's clock, and its place in episodes.csv."""
 
     def __init__(
         self, folder: Path, episodes: EpisodeLogger, clock: Clock, write_config: Callable[[], None]
@@ -61,15 +67,23 @@ class RunState:
         return {
             "seconds": self._clock.total(),
             "episodes": self._episodes.position(),
-            "best_weights": read_state_dict(best) if best.exists() else None,
+            "best_file": np.fromfile(best, np.uint8) if best.exists() else None,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._clock.earlier = state["seconds"]
         self._episodes.rewind(state["episodes"])
-        if state["best_weights"] is not None:
-            with atomic_path(self._folder / WEIGHTS_NAME) as partial:
-                torch.save(state["best_weights"], partial)
+        if not (best := self._folder / WEIGHTS_NAME).exists():  # or else it may be a later best
+            _put_back(best, state)
         (self._folder / RESULT_NAME).unlink(missing_ok=True)
         self._write_config()  # only now, as a checkpoint that did not fit must change nothing
         self.is_restored = True
+
+
+def _put_back(best: Path, state: dict[str, Any]) -> None:
+    if state.get("best_file") is not None:
+        with atomic_path(best) as partial:
+            partial.write_bytes(state["best_file"])
+    elif state.get("best_weights") is not None:  # format 1
+        with atomic_path(best) as partial:
+            torch.save(state["best_weights"], partial)

@@ -1,11 +1,17 @@
 """A run's episodes.csv: one line for each game played."""
 
 import csv
+import math
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mylib.core import MovAvg
+from mylib.core.files import writing
 from mylib.logger import BaseLogger
 
 EPISODES_NAME = "episodes.csv"
@@ -19,11 +25,15 @@ class EpisodeLogger:
         self, logger: BaseLogger, path: Path, seconds: Callable[[], float], append: bool = False
     ) -> None:
         self._logger = logger
-        self._seconds = seconds
-        self._file = path.open("a" if append else "w", newline="", encoding="utf-8", buffering=1)
-        self._csv = csv.writer(self._file, lineterminator="\n")
-        if not self._file.tell():
-            self._csv.writerow(["kind", "env_step", "seconds", "return", "length"])
+        self._seconds, self._path = seconds, path
+        with writing(path):
+            self._file = path.open(
+                "a" if append else "w", newline="", encoding="utf-8", buffering=1
+            )
+            self._csv = csv.writer(self._file, lineterminator="\n")
+            if not self._file.tell():
+                self._csv.writerow(["kind", "env_step", "seconds", "return", "length"])
+            self._bytes = self._file.tell()  # up to the end of the last whole line
         self.recent_length = MovAvg(10)
         self._last_hundred = {"rews": MovAvg(100), "lens": MovAvg(100)}
         self._trained_games, self._next_mean = 0, _UPDATES_PER_MEAN
@@ -53,22 +63,36 @@ class EpisodeLogger:
 
     def note(self, kind: str, collect_result: dict[str, Any], step: int) -> None:
         for reward, length in zip(collect_result["rews"], collect_result["lens"]):
-            self._csv.writerow([kind, step, f"{self._seconds():.1f}", float(reward), int(length)])
+            line = [kind, step, f"{self._seconds():.1f}", float(reward), int(length)]
+            with writing(self._path):
+                self._bytes += self._csv.writerow(line)
             self.recent_length.add(length)
 
     def position(self) -> dict[str, Any]:
         """What `rewind` needs."""
         averages = [one.get_state() for one in (self.recent_length, *self._last_hundred.values())]
         counts = [self._trained_games, self._next_mean]
-        return {"bytes": self._file.tell(), "averages": averages, "counts": counts}
+        return {"bytes": self._bytes, "averages": averages, "counts": counts}
 
     def rewind(self, position: dict[str, Any]) -> None:
         """Forget the episodes since then."""
-        self._file.seek(self._file.truncate(min(position["bytes"], self._file.tell())))
+        self._bytes = self._file.seek(self._file.truncate(min(position["bytes"], self._bytes)))
         self._trained_games, self._next_mean = position["counts"]
         averages = (self.recent_length, *self._last_hundred.values())
         for average, state in zip(averages, position["averages"]):
             average.set_state(state)
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # each line is flushed, so `note` has reported it
+            self._file.close()
+
+
+def best_test_mean(path: Path) -> tuple[float, float]:
+    """The mean return of the best test in an episodes.csv, and its deviation."""
+    tests = defaultdict(list)
+    with suppress(OSError, ValueError), path.open(encoding="utf-8") as file:
+        for kind, step, _, reward, _ in csv.reader(file):  # a kill may have cut the last line
+            if kind == "test":
+                tests[step].append(float(reward))
+    scores = [(float(np.mean(games)), float(np.std(games))) for games in tests.values()]
+    return max([(-math.inf, 0.0), *scores])

@@ -4,16 +4,17 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, Self
 
 from mylib.core import MovAvg, UsageError
+from mylib.core.errors import NonFiniteError
 from mylib.core.plain import from_plain, to_plain
-from mylib.data import Collector, resuming
+from mylib.data import Collector
 from mylib.data.base_collector import BaseCollector
 from mylib.data.outcome import summarize
 from mylib.logger import BaseLogger, LazyLogger
@@ -22,19 +23,12 @@ from mylib.policy import BasePolicy
 from mylib.trainer.checkpoints import Checkpoints
 from mylib.trainer.progress import Progress
 from mylib.trainer.summary import summary
-from mylib.trainer.testing import RewardMetric, pooled, test_episode, with_metric
+from mylib.trainer.testing import RewardMetric, Score, pooled, test_episode, with_metric
 
 Epoch = tuple[int, dict[str, Any], dict[str, Any]]
 
 _RECENT_GAMES = 10
 _LOSSES_SHOWN = 5
-
-
-@dataclass
-class _Best:
-    reward: float = -math.inf
-    reward_std: float = 0.0
-    epoch: int = -1
 
 
 @dataclass(kw_only=True, eq=False)
@@ -70,16 +64,21 @@ class Trainer(ABC):
     def __post_init__(self) -> None:
         self.logger = self.logger or LazyLogger()
         require_positive(step_per_epoch=self.step_per_epoch)
+        require_not_negative(max_epoch=self.max_epoch, confirm_episodes=self.confirm_episodes)
+        if self.resume_from_log and type(self.logger) is LazyLogger:
+            raise UsageError("resume_from_log needs the logger that wrote the log: give logger=")
         if self.test_collector is not None:
             require_positive(episode_per_test=self.episode_per_test)
         self.epoch, self.env_step, self.gradient_step = 0, 0, 0
-        self._best = _Best()
+        self._best = Score()
         self._losses: defaultdict[str, MovAvg] = defaultdict(MovAvg)
         self._recent_reward = MovAvg(_RECENT_GAMES)
         self._latest: dict[str, Any] = {"rew": 0.0, "len": 0, "n/ep": 0, "n/st": 0}
         self._games = self._tests_passed = 0
-        self._started = self._finished = False
+        self._started = self._finished = self._halted = False
         self._steps_in_epoch: int | None = None  # None between epochs
+        self._untested_stats: dict[str, Any] | None = None  # from an epoch's last step to its test
+        self._unlearned_steps = 0  # during a test between a collect and its updates
         self._history: list[dict[str, Any]] = []  # each epoch's stats
         self._began = time.perf_counter()
         self._progress = Progress(self.show_progress, self._describe)
@@ -108,22 +107,25 @@ class Trainer(ABC):
     def __next__(self) -> Epoch:
         checkpoints = self.checkpoints
         try:
-            if not self._started and not (checkpoints and checkpoints._restore(self)):
-                self._start()
-                if checkpoints:
-                    checkpoints._save(self)
-            if not self._has_work():
-                raise StopIteration
-            with checkpoints._interrupts.deferred() if checkpoints else nullcontext():
-                return self._run_epoch()
+            with checkpoints.serving(self) if checkpoints else nullcontext():
+                if checkpoints and not self._started:
+                    checkpoints._restore(self)
+                if not self._started:
+                    self._start()
+                    if checkpoints:
+                        checkpoints._save(self)
+                epoch = self._run_epoch() if self._has_work() else None
         finally:
             self.logger.flush()
+        if epoch is None:
+            raise StopIteration
+        return epoch
 
     def get_state(self) -> dict[str, Any]:
         """The loop's own counters and averages. Its parts each hold their own."""
         return {
             "counters": to_plain([self.epoch, self.env_step, self.gradient_step, self._games]),
-            "best": to_plain(asdict(self._best)),
+            "best": to_plain(self._best._asdict()),
             "losses": {key: average.get_state() for key, average in self._losses.items()},
             "recent_reward": self._recent_reward.get_state(),
             "latest": to_plain(self._latest),
@@ -131,19 +133,23 @@ class Trainer(ABC):
             "started": self._started,
             "tests_passed": self._tests_passed,
             "steps_in_epoch": self._steps_in_epoch,
+            "untested_stats": to_plain(self._untested_stats),
+            "unlearned_steps": int(self._unlearned_steps),
             "reached_goal": self._reached_goal(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """Go on from where `get_state` was called, without the opening test."""
+        """Resume from where `get_state` was called."""
         self.epoch, self.env_step, self.gradient_step, self._games = state["counters"]
-        self._best = _Best(**state["best"])
+        self._best = Score(**state["best"])
         for key, average in state["losses"].items():
             self._losses[key].set_state(average)
         self._recent_reward.set_state(state["recent_reward"])
         self._latest, self._history = from_plain(state["latest"]), from_plain(state["history"])
         self._started = state["started"]
         self._tests_passed, self._steps_in_epoch = state["tests_passed"], state["steps_in_epoch"]
+        self._untested_stats = from_plain(state["untested_stats"])
+        self._unlearned_steps = state["unlearned_steps"]
         self._finished = state["reached_goal"] and self._reached_goal()  # it may have been raised
 
     @abstractmethod
@@ -159,33 +165,34 @@ class Trainer(ABC):
         return {}
 
     def _has_work(self) -> bool:
-        is_midway = self._steps_in_epoch is not None
+        is_midway = self._steps_in_epoch is not None or self._untested_stats is not None
         return not self._finished and (is_midway or self.epoch < self.max_epoch)
 
     def _reached_goal(self) -> bool:
         is_enough = self._tests_passed >= self.stop_count
         return bool(is_enough and self.stop_fn and self.stop_fn(self.best_reward))
 
-    def _data_state(self, even_if_large: bool) -> dict[str, Any]:
-        """What a checkpoint keeps of the rows that are learned from."""
+    def _data_state(self) -> dict[str, Any]:
+        """What a checkpoint keeps of the buffer, besides its rows."""
         assert self.train_collector is not None
         buffer = self.train_collector.buffer
-        return {
-            "rows": resuming.rows_state(buffer, even_if_large),
-            "length": len(buffer),
-            "generator": buffer._rng.bit_generator.state,
-        }
+        return {"length": len(buffer), "generator": buffer._rng.bit_generator.state}
 
-    def _set_data_state(self, state: dict[str, Any]) -> bool:
-        """Says if the rows were there."""
+    def _set_data_state(self, state: dict[str, Any]) -> None:
         assert self.train_collector is not None
-        buffer = self.train_collector.buffer
-        if state["rows"] is None:
-            buffer.reset()
-        else:
-            buffer.set_state(state["rows"])
-        buffer._rng.bit_generator.state = state["generator"]
-        return state["rows"] is not None
+        self.train_collector.buffer._rng.bit_generator.state = state["generator"]
+
+    @contextmanager
+    def _saving_on_error(self, failure: type[Exception] = Exception) -> Iterator[None]:
+        """Surrounds work that leaves learning sound if it ends in `failure`, and then saves."""
+        try:
+            yield
+        except NonFiniteError:  # the weights may have diverged, so the last checkpoint is better
+            raise
+        except failure:
+            if self.checkpoints and not self._halted:
+                self.checkpoints.rescue(self)
+            raise
 
     def _refill(self, steps: int) -> None:
         """Play as in training, but learn, count and log nothing."""
@@ -198,9 +205,9 @@ class Trainer(ABC):
         self._began = time.perf_counter()
         if self.resume_from_log:
             self.epoch, self.env_step, self.gradient_step = self.logger.restore_data()
-        earlier_best = self.logger._best_test_reward() if self.epoch else None
-        if earlier_best is not None:
-            self._best = _Best(earlier_best, 0.0, self.epoch)
+        earlier_best = self.logger._best_test_reward() if self.resume_from_log else None
+        if earlier_best is not None and not math.isnan(earlier_best):
+            self._best = Score(earlier_best, 0.0, self.epoch)
         for collector in (self.train_collector, self.test_collector):
             if collector is not None:
                 collector.reset_stat()
@@ -211,51 +218,56 @@ class Trainer(ABC):
         ):
             stopwatch.seconds = 0.0
         # A resumed run must not replace the file of an earlier best that it cannot compare with.
-        may_save = not self.epoch or earlier_best is not None
+        has_best = self._best.epoch >= 0
+        may_save = not self.epoch or has_best
         if self._test_is_due():
             self._keep_if_best(self._test(), may_save)
-        elif self.save_best_fn and not self.epoch:
+        elif self.save_best_fn and not self.epoch and not has_best:
             self.save_best_fn(self.policy)
         self._started = True
 
     def _run_epoch(self) -> Epoch:
-        halted = self._run_steps()
-        stats = {key: average.get() for key, average in self._losses.items()} | self._validate()
-        stats |= {"gradient_step": self.gradient_step, "env_step": self.env_step, **self._latest}
-        if not self._finished:
-            self.logger.save_data(
-                self.epoch, self.env_step, self.gradient_step, self.save_checkpoint_fn
-            )
-            self._finished = halted
-            if self._test_is_due(last_chance=halted or self.epoch >= self.max_epoch):
-                stats |= self._test_after_epoch()
+        if (stats := self._untested_stats) is None:
+            self._run_steps()
+            stats = {key: mean.get() for key, mean in self._losses.items()} | self._validate()
+            stats |= {"gradient_step": self.gradient_step, "env_step": self.env_step}
+            stats |= self._latest
+            self._untested_stats = stats
+            if not self._finished:
+                with self._saving_on_error():
+                    self.logger.save_data(
+                        self.epoch, self.env_step, self.gradient_step, self.save_checkpoint_fn
+                    )
+        is_last = self._halted or self.epoch >= self.max_epoch
+        if not self._finished and self._test_is_due(last_chance=is_last):
+            stats = stats | self._test_after_epoch()
+        self._untested_stats = None
         self._history.append(stats)
-        if self.checkpoints and not halted:  # or else it has saved the place to go on from
-            self.checkpoints._after_epoch(self, is_last=not self._has_work())
+        if self.checkpoints and not self._halted:  # or else it has saved the place to resume from
+            self._halted = self.checkpoints._after_epoch(self)
+        self._finished = self._finished or self._halted
         return self.epoch, stats, summary(self)
 
-    def _run_steps(self) -> bool:
-        """Those of a new epoch, or the rest of a resumed one's. Says if they were halted."""
+    def _run_steps(self) -> None:
+        """Those of a new epoch, or the rest of a resumed one's."""
         if self._steps_in_epoch is None:
             self.epoch, self._steps_in_epoch = self.epoch + 1, 0
         self.policy.train()
-        halted, checkpoints = False, self.checkpoints
         self._progress.begin(f"Epoch #{self.epoch}", self.step_per_epoch - self._steps_in_epoch)
         try:
             with self._epoch_scope():
-                while self._steps_in_epoch < self.step_per_epoch and not halted:
+                while self._steps_in_epoch < self.step_per_epoch and not self._halted:
                     self._steps_in_epoch += (covered := self._step())
                     self._progress.advance(covered)
                     if self._finished:
                         break
-                    received = checkpoints._interrupts.received if checkpoints else None
-                    halted = bool(self.halt_fn and self.halt_fn())
-                    if checkpoints:
-                        checkpoints._after_step(self, halted, received)
+                    if self.checkpoints:
+                        self._halted = self.checkpoints._after_step(self)
+                    else:
+                        self._halted = bool(self.halt_fn and self.halt_fn())
         finally:
             self._progress.end()
         self._steps_in_epoch = None
-        return halted
 
     def _test_is_due(self, last_chance: bool = False) -> bool:
         if self.test_collector is None:
@@ -268,9 +280,11 @@ class Trainer(ABC):
         assert self.test_collector is not None
         play = partial(test_episode, self.policy, self.test_collector, epoch=self.epoch)
         play = partial(play, global_step=self.env_step, reward_metric=self.reward_metric)
-        result = play(self.test_fn, n_episode=self.episode_per_test)
-        if self.confirm_episodes > 0 and self.stop_fn and self.stop_fn(result["rew"]):
-            result = pooled(result, play(None, n_episode=self.confirm_episodes))
+        saver = None if self._halted else self.checkpoints  # a halt has saved already
+        with saver.testing(self) if saver else nullcontext():
+            result = play(self.test_fn, n_episode=self.episode_per_test)
+            if self.confirm_episodes > 0 and self.stop_fn and self.stop_fn(result["rew"]):
+                result = pooled(result, play(None, n_episode=self.confirm_episodes))
         self.logger.log_test_data(result, self.env_step)
         return result
 
@@ -303,10 +317,17 @@ class Trainer(ABC):
         return self._tests_passed >= self.stop_count
 
     def _keep_if_best(self, result: dict[str, Any], may_save: bool = True) -> None:
-        if result["rew"] > self._best.reward:
-            self._best = _Best(result["rew"], result["rew_std"], self.epoch)
-            if self.save_best_fn and may_save:
+        """A tie goes to the later policy, which has learned more. NaN is the lowest score."""
+        reward = -math.inf if math.isnan(result["rew"]) else result["rew"]
+        if reward < self._best.reward:
+            return
+        score = Score(reward, result["rew_std"], self.epoch)
+        if self.save_best_fn and may_save:
+            saver = self.checkpoints
+            recording = saver.saving_best(self, score) if saver else nullcontext()
+            with self._saving_on_error(), recording:
                 self.save_best_fn(self.policy)
+        self._best = score
 
     def _before_collect(self) -> None:
         if self.train_fn:
@@ -333,12 +354,19 @@ class Trainer(ABC):
             and self.stop_fn
             and self.stop_fn(result["rew"])
         ):
-            test = self._test()
-            if self.stop_fn(test["rew"]) and self._count_a_pass():
-                self._best, self._finished = _Best(), True
-                self._keep_if_best(test)
-            else:
-                self.policy.train()
+            self._unlearned_steps = result["n/st"]
+            self._test_in_training()
+
+    def _test_in_training(self) -> int:
+        """Test between a collect and its updates, and return the steps that await those."""
+        test = self._test()
+        if self.stop_fn and self.stop_fn(test["rew"]) and self._count_a_pass():
+            self._best, self._finished = Score(), True
+            self._keep_if_best(test)
+        else:
+            self.policy.train()
+        steps, self._unlearned_steps = self._unlearned_steps, 0
+        return steps
 
     def _after_update(self, losses: dict[str, Any], gradient_steps: int = 1) -> None:
         self.gradient_step += gradient_steps
@@ -365,3 +393,9 @@ def require_positive(**counts: float) -> None:
     for name, count in counts.items():
         if not count > 0:
             raise UsageError(f"{name} must be positive, got {count}")
+
+
+def require_not_negative(**counts: float) -> None:
+    for name, count in counts.items():
+        if not count >= 0:
+            raise UsageError(f"{name} must be 0 or more, got {count}")

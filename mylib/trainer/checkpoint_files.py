@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from filelock import FileLock, Timeout
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
 
-FORMAT = 1
+FORMAT = 2
 
 _NAME = re.compile(r"checkpoint-(\d+)\.pt")
 
@@ -36,21 +37,13 @@ def numbered(folder: Path) -> dict[int, Path]:
     return dict(sorted(found))
 
 
-def write(folder: Path, content: dict[str, Any], keep: int) -> None:
-    """Older ones are pruned only once this one is on the disk."""
-    older = numbered(folder)
-    with (
-        atomic_path(folder / f"checkpoint-{max(older, default=0) + 1:06}.pt") as partial,
-        partial.open("wb") as file,
-    ):
-        torch.save({"format": FORMAT, **content}, file)
-    surplus = list(older.values())[: max(0, len(older) + 1 - keep)]
-    for stale in (*surplus, *folder.glob(".checkpoint-*.partial.pt")):  # which a kill leaves
-        stale.unlink(missing_ok=True)
+def write(file: Path, content: dict[str, Any]) -> None:
+    with atomic_path(file) as partial, partial.open("wb") as stream:
+        torch.save({"format": FORMAT, **content}, stream)
 
 
 def read(file: Path) -> dict[str, Any]:
-    """Tensors come to the CPU, and no code is run."""
+    """The content in the present format. Tensors come to the CPU, and no code is run."""
     try:
         with zipfile.ZipFile(file) as archive:  # torch itself does not check the sums
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
@@ -62,8 +55,24 @@ def read(file: Path) -> dict[str, Any]:
     except Exception as error:  # each way of being damaged raises another kind
         cause = str(error) if type(error) is ValueError else type(error).__name__
         raise UsageError(
-            f"{file} is damaged ({cause}). Move it away, to go on from an earlier one if there is."
+            f"{file} is damaged ({cause}). Move it away, to resume from an earlier checkpoint."
         ) from error
     if version > FORMAT:
-        raise UsageError(f"{file} has format {version}; upgrade mylib to go on from it.")
+        raise UsageError(f"{file} has format {version}; upgrade mylib to resume from it.")
+    try:
+        for older in range(version, FORMAT):
+            _MIGRATIONS[older](content)
+    except (KeyError, TypeError) as error:
+        raise UsageError(f"{file} does not fit format {version}: it lacks {error}.") from error
     return content
+
+
+def _from_format_1(content: dict[str, Any]) -> None:
+    """Format 1 held all its rows itself, or none, and was never written during a test."""
+    content["rows"], content["blocks"] = content["data"].pop("rows", None), {}
+    content["data"]["fingerprint"] = None
+    content["parts"]["trainer"] |= {"untested_stats": None, "unlearned_steps": 0}
+
+
+#: Each changes the content of a checkpoint of that format into the next format's.
+_MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1}

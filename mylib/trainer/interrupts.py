@@ -3,31 +3,66 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
+
+_ECHO_SECONDS = 0.2  # a launcher forwards the Ctrl-C that the terminal has already sent us
 
 
 class Interrupts:
-    """The first signal only sets `received`. The second raises KeyboardInterrupt."""
+    """The first signal sets `received` and calls `answer`. A further SIGTERM changes nothing.
+
+    A further Ctrl-C stops at once, unless it is so quick that it may be an echo of the first.
+
+    Attributes:
+        answer: set while nothing polls `received`, and it is safe to act in the handler.
+        echoed: there was such a quick one. The program should end as soon as it has saved.
+    """
 
     def __init__(self) -> None:
         self.received: int | None = None
+        self.answer: Callable[[], None] | None = None
+        self.echoed = False
+        self._received_at = 0.0
+        self._depth = 0
+        self._before: dict[int, Any] = {}
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
-        can_handle = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if can_handle else ()
-        before = {number: signal.signal(number, self._handle) for number in numbers}
+        """Blocks may overlap in any order. The earlier handlers return when the last one ends."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        if not self._depth:
+            numbers = (signal.SIGINT, signal.SIGTERM)
+            self._before = {number: signal.signal(number, self._handle) for number in numbers}
+        self._depth += 1
         try:
             yield
         finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+            self._depth -= 1
+            if not self._depth:
+                for number, handler in self._before.items():
+                    signal.signal(number, handler)
+
+    def end_program(self) -> None:
+        """Do what the signal, if one was received, would have done."""
+        if self.received == signal.SIGINT:
+            raise KeyboardInterrupt
+        if self.received:
+            raise SystemExit(128 + self.received)
 
     def _handle(self, number: int, _frame: Any) -> None:
         if self.received:
-            raise KeyboardInterrupt
-        self.received = number
+            if number == signal.SIGINT and time.monotonic() - self._received_at > _ECHO_SECONDS:
+                raise KeyboardInterrupt
+            self.echoed = self.echoed or number == signal.SIGINT
+            return
+        self.received, self._received_at = number, time.monotonic()
         # Not `print`, which fails if the signal arrived in the middle of another.
-        os.write(2, b"\nStopping after a checkpoint. Press Ctrl-C again to stop at once.\n")
+        with suppress(OSError):  # the signal may also have ended whatever read our output
+            os.write(2, b"\nStopping after a checkpoint. Press Ctrl-C again to stop at once.\n")
+        if self.answer:
+            self.answer()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from threading import Event
 from typing import Any
 
@@ -12,12 +13,12 @@ import torch
 
 from mylib.core.errors import UsageError
 from mylib.core.plain import from_plain, to_plain
-from mylib.data import Collector, ReplayBuffer
+from mylib.data import Collector, ReplayBuffer, resuming
 from mylib.data.priorities import Priorities
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
-from mylib.trainer.base import Trainer, require_positive
+from mylib.trainer.base import Trainer, require_not_negative, require_positive
 from mylib.trainer.checkpoints import Checkpoints
 from mylib.trainer.helper import helper_thread
 from mylib.trainer.spellings import accepts_older_keywords
@@ -66,6 +67,7 @@ class OfflineTrainer(Trainer):
         overlap: bool = False,
     ) -> None:
         require_positive(update_per_epoch=update_per_epoch)
+        require_not_negative(batch_size=batch_size)
         if not len(buffer) or (held_out is not None and not len(held_out)):
             raise UsageError("an offline trainer's buffers must hold some rows")
         super().__init__(
@@ -98,7 +100,11 @@ class OfflineTrainer(Trainer):
         self._undrawn = 0  # of this epoch's updates
         self._generator_before_drawing: Any = None
 
-    def _data_state(self, even_if_large: bool) -> dict[str, Any]:
+    @cached_property
+    def _fingerprint(self) -> int:
+        return resuming.fingerprint(self.buffer)
+
+    def _data_state(self) -> dict[str, Any]:
         """The rows never change, and so are not saved. Prepared batches will be drawn again."""
         generator, priorities = (
             self.buffer._rng.bit_generator.state,
@@ -106,20 +112,22 @@ class OfflineTrainer(Trainer):
         )
         return {
             "length": len(self.buffer),
+            "fingerprint": self._fingerprint,
             "generator": self._generator_before_drawing if self._prepared else generator,
             "priorities": priorities and to_plain([priorities.settings(), priorities.masses]),
         }
 
-    def _set_data_state(self, state: dict[str, Any]) -> bool:
+    def _set_data_state(self, state: dict[str, Any]) -> None:
         if state["length"] != len(buffer := self.buffer):
             raise UsageError(f"it learned from {state['length']:,} rows, and not {len(buffer):,}")
+        if state["fingerprint"] not in (None, self._fingerprint):
+            raise UsageError("it learned from other rows. Give the same data, or a new folder.")
         buffer._rng.bit_generator.state = state["generator"]
         if state["priorities"]:
             settings, masses = from_plain(state["priorities"])
             full_stacks, masses = buffer.options["sample_avail"], masses[buffer._stored_rows()]
             restored = Priorities.restored(buffer._store, full_stacks, settings, masses)
             vars(buffer)["_priorities"] = restored
-        return True
 
     def _step(self) -> int:
         """Make the updates that are prepared, while the helper prepares the next ones."""

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from mylib.core.errors import WorkerError
 from mylib.data import Collector
 from mylib.data.base_collector import BaseCollector
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
-from mylib.trainer.base import Trainer, require_positive
+from mylib.trainer.base import Trainer, require_not_negative, require_positive
 from mylib.trainer.checkpoints import Checkpoints
 from mylib.trainer.overlap import Overlap
 from mylib.trainer.spellings import accepts_older_keywords
@@ -22,10 +23,13 @@ class OffpolicyTrainer(Trainer):
     Args:
         train_collector: a `Collector` or a `RayCollector`.
         test_collector: None skips all testing.
+        update_per_step: as in Tianshou, each collect's updates are rounded to a whole number. If
+            that would be none, the fractions add up until they make one.
         train_fn: called with the epoch and env step before each collect.
         test_fn: called likewise before each test.
         stop_fn: given a mean return, says whether it is good enough to stop.
-        save_best_fn: called with the policy at the start, and after each best test so far.
+        save_best_fn: called with the policy at the start, and after each test that is at
+            least as good as all before it.
         save_checkpoint_fn: called with the epoch, env step and gradient step after each epoch.
         resume_from_log: take those counters from the logger.
         reward_metric: turns an array of episode returns, perhaps vectors, into one number each.
@@ -35,7 +39,7 @@ class OffpolicyTrainer(Trainer):
         confirm_episodes: a test that satisfies `stop_fn` goes on for this many more episodes, and
             they all count. A few lucky episodes then cannot end training.
         halt_fn: asked after each collect. True ends training, after a checkpoint and a test.
-        checkpoints: where to save the whole of training, and to go on from.
+        checkpoints: where to save the whole of training, and to resume from.
         overlap: collect on a second thread, from weights one collect old, while this one learns.
             Runs still repeat from a seed, and hooks are called while neither thread is working.
     """
@@ -73,6 +77,7 @@ class OffpolicyTrainer(Trainer):
         overlap: bool = False,
     ) -> None:
         require_positive(step_per_collect=step_per_collect)
+        require_not_negative(update_per_step=update_per_step, batch_size=batch_size)
         super().__init__(
             policy=policy,
             train_collector=train_collector,
@@ -109,26 +114,31 @@ class OffpolicyTrainer(Trainer):
         super().set_state(state)
         self._update_credit = state["update_credit"]
 
-    def _data_state(self, even_if_large: bool) -> dict[str, Any]:
-        return super()._data_state(even_if_large) | (self._overlap.owed() if self._overlap else {})
+    def _data_state(self) -> dict[str, Any]:
+        return super()._data_state() | (self._overlap.owed() if self._overlap else {})
 
-    def _set_data_state(self, state: dict[str, Any]) -> bool:
+    def _set_data_state(self, state: dict[str, Any]) -> None:
         if self._overlap:
             self._overlap.owe(state.get("owed_updates", 0))
-        return super()._set_data_state(state)
+        super()._set_data_state(state)
 
     def _step(self) -> int:
-        self._before_collect()
-        if self._overlap:
-            result, losses = self._overlap.round(self.step_per_collect, self._updates_for)
-            for loss in losses:
-                self._after_update(loss)
-            self._after_collect(result)
-            return result["n/st"]
-        result = self.train_collector.collect(n_step=self.step_per_collect)
-        self._after_collect(result)
-        for _ in range(0 if self._finished else self._updates_for(result["n/st"])):
+        steps = self._test_in_training() if self._unlearned_steps else self._collect()
+        for _ in range(0 if self._finished or self._overlap else self._updates_for(steps)):
             self._after_update(self.policy.update(self.batch_size, self.train_collector.buffer))
+        return steps
+
+    def _collect(self) -> int:
+        with self._saving_on_error():
+            self._before_collect()
+            if not self._overlap:
+                result = self.train_collector.collect(n_step=self.step_per_collect)
+        if self._overlap:
+            with self._saving_on_error(WorkerError):  # any other may have come from an update
+                result = self._overlap.round(
+                    self.step_per_collect, self._updates_for, self._after_update
+                )
+        self._after_collect(result)
         return result["n/st"]
 
     def _updates_for(self, steps: int) -> int:

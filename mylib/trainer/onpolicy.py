@@ -12,7 +12,7 @@ from mylib.data.base_collector import BaseCollector
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
-from mylib.trainer.base import Trainer, require_positive
+from mylib.trainer.base import Trainer, require_not_negative, require_positive
 from mylib.trainer.checkpoints import Checkpoints
 from mylib.trainer.spellings import accepts_older_keywords
 from mylib.trainer.testing import RewardMetric
@@ -74,6 +74,11 @@ class OnpolicyTrainer(Trainer):
             raise UsageError("give either step_per_collect or episode_per_collect")
         require_positive(repeat_per_collect=repeat_per_collect, batch_size=batch_size, **given)
         require_positive(stop_count=stop_count)
+        require_not_negative(bonus_warmup=bonus_warmup)
+        if bonus_warmup and policy._bonus is None:
+            warnings.warn("bonus_warmup is skipped, as the policy has no bonus.", stacklevel=3)
+        if step_per_collect is not None:
+            _require_room(train_collector, step_per_collect)
         super().__init__(
             policy=policy,
             train_collector=train_collector,
@@ -113,13 +118,12 @@ class OnpolicyTrainer(Trainer):
         collector = self.train_collector
         if self._warmups_left > 0:
             return self._warm_up_bonus()
-        self._before_collect()
-        result = collector.collect(n_step=self.step_per_collect, n_episode=self.episode_per_collect)
-        self._after_collect(result)
+        collected = self._test_in_training() if self._unlearned_steps else self._collect()
         if self._finished:
-            return result["n/st"]
-        if len(collector.buffer) < result["n/st"]:
-            warnings.warn("A rollout outgrew the buffer, which lost its first steps.", stacklevel=2)
+            return collected
+        if len(collector.buffer) < collected:  # the length of episodes cannot be checked before
+            message = "A rollout outgrew the buffer, which lost its first steps. Use a larger one."
+            warnings.warn(message, stacklevel=2)
         losses = self.policy.update(
             0, collector.buffer, batch_size=self.batch_size, repeat=self.repeat_per_collect
         )
@@ -129,6 +133,19 @@ class OnpolicyTrainer(Trainer):
         self._after_update(
             {key: [one] * steps if np.isscalar(one) else one for key, one in losses.items()}, steps
         )
+        return collected
+
+    def _collect(self) -> int:
+        with self._saving_on_error():
+            self._before_collect()
+            try:
+                result = self.train_collector.collect(
+                    n_step=self.step_per_collect, n_episode=self.episode_per_collect
+                )
+            except Exception:  # part of a rollout would be joined to the next one
+                self.train_collector.reset_buffer(keep_statistics=True)
+                raise
+        self._after_collect(result)
         return result["n/st"]
 
     def _warm_up_bonus(self) -> int:
@@ -142,6 +159,15 @@ class OnpolicyTrainer(Trainer):
         else:  # so that no reported episode began at random
             collector.reset()
         return 0
+
+
+def _require_room(collector: Collector, steps: int) -> None:
+    buffer, each = collector.buffer, -(-steps // collector.env_num)
+    if buffer.maxsize // buffer.buffer_num < each:
+        raise UsageError(
+            f"A rollout of {steps:,} steps does not fit a buffer of {buffer.maxsize:,} rows. Use "
+            f"one of at least {each * buffer.buffer_num:,}, or a smaller step_per_collect."
+        )
 
 
 onpolicy_trainer_iter = OnpolicyTrainer

@@ -1,7 +1,8 @@
 """Evaluating a policy."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,14 @@ from mylib.logger import BaseLogger
 from mylib.policy import BasePolicy
 
 RewardMetric = Callable[[np.ndarray], np.ndarray]
+
+
+class Score(NamedTuple):
+    """A test's result. The default is that of no test."""
+
+    reward: float = -math.inf
+    reward_std: float = 0.0
+    epoch: int = -1
 
 
 def test_episode(

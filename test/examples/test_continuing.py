@@ -61,20 +61,24 @@ def latest(folder):
     return checkpoint_files.read(max(folder.glob("checkpoint-*.pt")))
 
 
-def episodes(folder):
+def episodes(folder, *kinds):
     with (folder / "episodes.csv").open() as file:
-        return [row | {"seconds": None} for row in csv.DictReader(file)]
+        return [row | {"seconds": None} for row in csv.DictReader(file) if row["kind"] in kinds]
 
 
-def assert_same_run(first, second):
+def assert_same_run(first, second, halted=False):
     close = dict(rtol=0, atol=0)
     torch.testing.assert_close(latest(first)["weights"], latest(second)["weights"], **close)
+    results = [json.loads((one / "result.json").read_text()) for one in (first, second)]
+    if halted and (results[1]["best_reward"] or 0) > (results[0]["best_reward"] or 0):
+        # The test after a halt, which an unbroken run does not make, has found a better policy.
+        assert episodes(first, "train", "test") == episodes(second, "train", "test")
+        return
     torch.testing.assert_close(
         *(torch.load(one / "policy.pth") for one in (first, second)), **close
     )
-    results = [json.loads((one / "result.json").read_text()) for one in (first, second)]
     assert results[0] | {"seconds": 0} == results[1] | {"seconds": 0}
-    assert episodes(first) == episodes(second)
+    assert episodes(first, "train", "test", "final") == episodes(second, "train", "test", "final")
 
 
 @pytest.mark.parametrize(
@@ -92,7 +96,7 @@ def test_a_run_that_is_stopped_twice_ends_as_an_unbroken_one(tmp_path, monkeypat
             main(name, f"{given} --run-dir broken")
     assert latest(tmp_path / "broken")["parts"]["trainer"]["steps_in_epoch"] is not None
     main(name, "--run-dir broken")
-    assert_same_run(tmp_path / "whole", tmp_path / "broken")
+    assert_same_run(tmp_path / "whole", tmp_path / "broken", halted=True)
 
 
 def test_a_killed_process_leaves_no_lock_and_no_step_backwards(tmp_path):
@@ -133,7 +137,7 @@ def test_more_epochs_are_taken_but_other_settings_are_not(tmp_path, capsys):
 
 
 @pytest.mark.thorough
-def test_ales_envs_start_anew_and_a_large_buffer_is_refilled(tmp_path, capsys):
+def test_ales_envs_start_anew_and_the_buffer_is_restored(tmp_path, capsys):
     flags = "--training-num 2 --test-num 1 --max-test-steps 2 --step-per-epoch 16 --warmup-steps 20"
     main(
         "atari/atari_qrdqn",
@@ -141,7 +145,7 @@ def test_ales_envs_start_anew_and_a_large_buffer_is_refilled(tmp_path, capsys):
     )
     main("atari/atari_qrdqn", "--run-dir a --epoch 2")
     out = capsys.readouterr().out
-    assert "2 envs could not be restored" in out and "refilling it with 36 steps" in out
+    assert "2 envs could not be restored" in out and "buffer was restored" in out
     assert json.loads((tmp_path / "a/result.json").read_text())["env_step"] == 32
 
 
@@ -157,7 +161,7 @@ def flip_a_bit(file):
         (lambda file: file.write_bytes(file.read_bytes()[:-100]), "", "is damaged"),
         (flip_a_bit, "", "a checksum is wrong"),
         (lambda file: torch.save({"format": 1, "code": print}, file), "", "is damaged"),
-        (lambda file: torch.save({"format": 2}, file), "", "upgrade mylib"),
+        (lambda file: torch.save({"format": 99}, file), "", "upgrade mylib"),
         (lambda file: torch.save({"format": 1}, file), "", "does not fit"),
         (lambda file: file.unlink(), "", "results, but no checkpoint"),
         (lambda file: None, "--lr 0.5", "has --lr 0.003, and cannot resume with 0.5"),
@@ -178,6 +182,17 @@ def test_what_cannot_go_on_is_refused_and_left_as_it_was(tmp_path, spoil, flags,
     for file in folder.glob("checkpoint-*"):
         file.unlink()
     Checkpoints(folder).close()  # the lock was let go
+
+
+def test_a_best_policy_from_after_a_checkpoint_of_format_1_is_kept(tmp_path):
+    folder = shutil.copytree(ROOT / "test/files/checkpoint-format-1", tmp_path / "a")
+    with (folder / "episodes.csv").open("a") as file:
+        file.write("test,64,1.0,400.0,400\ntest,64,1.0,500.0,500\ntrain,6")
+    before = (folder / "policy.pth").read_bytes()
+    for epochs in (2, 3):
+        main("classic/classic_dqn", f"--run-dir a --epoch {epochs}")
+    assert json.loads((folder / "result.json").read_text())["best_reward"] == 450
+    assert (folder / "policy.pth").read_bytes() == before
 
 
 def test_a_checkpoint_of_format_1_goes_on(tmp_path, capsys):

@@ -64,10 +64,10 @@ def test_the_order_of_events(capsys):
     assert events == [
         *[("test", 0, 0), ("best", 0)],
         *[("train", 1, 0), ("train", 1, 2), ("checkpoint", 1, 4, 2), ("test", 1, 4), ("best", 2)],
-        *[("train", 2, 4), ("train", 2, 6), ("checkpoint", 2, 8, 4), ("test", 2, 8)],
+        *[("train", 2, 4), ("train", 2, 6), ("checkpoint", 2, 8, 4), ("test", 2, 8), ("best", 4)],
     ]
     assert capsys.readouterr().out.splitlines()[1] == (
-        "Epoch #2: test_reward: 6.000000 ± 0.000000, best_reward: 6.000000 ± 0.000000 in #1"
+        "Epoch #2: test_reward: 6.000000 ± 0.000000, best_reward: 6.000000 ± 0.000000 in #2"
     )
     epoch, stats, result = epochs[-1]
     assert epoch == 2
@@ -169,7 +169,8 @@ def test_tests_wait_for_the_training_return_but_the_last_is_always_made():
         trainer_of(
             max_epoch=3, logger=tape, test_from_reward=threshold, save_best_fn=saved.append
         ).run()
-        assert [step for step, _ in tape.series("test/reward")] == tested_at and len(saved) == 2
+        assert [step for step, _ in tape.series("test/reward")] == tested_at
+        assert len(saved) == 1 + len(tested_at)
 
 
 def test_halting_ends_with_a_checkpoint_and_a_test():
@@ -216,13 +217,13 @@ def test_resuming_from_the_log_keeps_the_earlier_best_and_the_epoch_limit(tmp_pa
             )
             return trainer.run()["best_reward"], trainer.env_step, len(saved)
 
-    assert run((4,), 2) == (10, 8, 1)
+    assert run((4,), 2) == (10, 8, 3)
     assert run((2,), 2) == (10, 8, 0)
     assert run((2, 5), 3) == (15, 12, 1)
 
 
 def test_a_trainer_goes_on_from_its_state(tmp_path):
-    whole, first, second = (trainer_of((4, 1, 1), update_per_step=0.2) for _ in range(3))
+    whole, first, second = (trainer_of((4,), update_per_step=0.2) for _ in range(3))
     next(first)
     second.set_state(through_a_file(first.get_state(), tmp_path))
     second.run()

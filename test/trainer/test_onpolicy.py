@@ -79,9 +79,16 @@ def test_opening_rollouts_train_only_the_bonus_and_its_pictures_are_logged(tmp_p
     assert learned[4:] == [3, 4]
 
 
-def test_a_buffer_that_is_too_small_is_pointed_out():
+def test_a_buffer_that_is_too_small_is_refused_where_that_is_known_before():
+    with pytest.raises(UsageError, match="at least 8"):
+        OnpolicyTrainer(**arguments(rows=4))
     with pytest.warns(UserWarning, match="outgrew the buffer"):
-        onpolicy_trainer(**arguments(rows=4))
+        onpolicy_trainer(**arguments(rows=4, step_per_collect=None, episode_per_collect=4))
+
+
+def test_a_warm_up_without_a_bonus_is_pointed_out():
+    with pytest.warns(UserWarning, match="bonus_warmup"):
+        OnpolicyTrainer(**arguments(bonus_warmup=1))
 
 
 @pytest.mark.parametrize(
@@ -91,6 +98,9 @@ def test_a_buffer_that_is_too_small_is_pointed_out():
         ({"step_per_collect": None}, "either step_per_collect or episode_per_collect"),
         ({"repeat_per_collect": 0}, "repeat_per_collect"),
         ({"stop_count": 0}, "stop_count"),
+        ({"bonus_warmup": -1}, "bonus_warmup"),
+        ({"confirm_episodes": -1}, "confirm_episodes"),
+        ({"resume_from_log": True}, "needs the logger"),
     ],
 )
 def test_a_mistake_is_named(options, message):
