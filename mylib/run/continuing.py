@@ -33,7 +33,7 @@ def open_checkpoints(folder: Path, settings: RunSettings) -> Checkpoints:
     return checkpoints
 
 
-def check_can_go_on(checkpoints: Checkpoints, settings: RunSettings) -> None:
+def check_can_go_on(checkpoints: Checkpoints, settings: RunSettings, algorithm: str) -> None:
     """Refuse other settings than the run's own, and a new run on top of an old one's results."""
     folder = checkpoints.folder
     if not checkpoints.resumes:
@@ -45,11 +45,16 @@ def check_can_go_on(checkpoints: Checkpoints, settings: RunSettings) -> None:
                 "start from its weights with --resume-path."
             )
         return
-    saved = read_json(folder / CONFIG_NAME).get("settings", {})
-    for name, (old, new) in learning_changes(saved, settings).items():
+    config = read_json(folder / CONFIG_NAME)
+    for name, (old, new) in learning_changes(config.get("settings", {}), settings).items():
         raise UsageError(
             f"The run in {folder} has {flag(name)} {old}, and cannot resume with {new!r}. "
             "Give its own value, or another --run-dir."
+        )
+    if (trained := config.get("algorithm", algorithm)) != algorithm:
+        raise UsageError(
+            f"The run in {folder} trains {trained}, and cannot resume as {algorithm}. Use its own "
+            "script, or another --run-dir."
         )
 
 

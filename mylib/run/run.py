@@ -286,7 +286,8 @@ class Run:
 
     def _lock(self, folder: Path) -> Checkpoints:
         checkpoints = self._cleanup.enter_context(open_checkpoints(folder, self._settings))
-        check_can_go_on(checkpoints, self._settings)
+        check_can_go_on(checkpoints, self._settings, self._algorithm)
+        checkpoints.save_weights = self._save_weights
         checkpoints._interrupts = self._interrupts
         self._checkpoints, self.resumes = checkpoints, checkpoints.resumes
         return checkpoints

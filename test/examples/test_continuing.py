@@ -149,6 +149,11 @@ def test_ales_envs_start_anew_and_the_buffer_is_restored(tmp_path, capsys):
     assert json.loads((tmp_path / "a/result.json").read_text())["env_step"] == 32
 
 
+def rename_the_algorithm(checkpoint):
+    file = checkpoint.with_name("config.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"algorithm": "other"}))
+
+
 def flip_a_bit(file):
     content = bytearray(file.read_bytes())
     content[content.index(torch.load(file)["random"]["torch"].numpy().tobytes()) + 99] ^= 1
@@ -165,6 +170,7 @@ def flip_a_bit(file):
         (lambda file: torch.save({"format": 1}, file), "", "does not fit"),
         (lambda file: file.unlink(), "", "results, but no checkpoint"),
         (lambda file: None, "--lr 0.5", "has --lr 0.003, and cannot resume with 0.5"),
+        (rename_the_algorithm, "", "trains other, and cannot resume as dqn"),
         (lambda file: None, "--watch", "give it as --resume-path"),
     ],
 )

@@ -82,7 +82,7 @@ def test_the_order_of_events(capsys):
             "n/st": 2,
         },
         **{"test_reward": 6, "test_reward_std": 0, "best_reward": 6, "best_reward_std": 0},
-        "best_epoch": 1,
+        "best_epoch": 2,
     }
     assert (result["train_step"], result["train_episode"]) == (8, 2)
     assert (result["test_step"], result["test_episode"], result["best_result"]) == (
