@@ -90,7 +90,7 @@ class Agent:
             if self._fire is not None and self._stalls.has_stalled(seen):
                 self._last_act = np.array([self._fire])
         if self._starts_with_fire and self._senses.is_at_first_screen:
-            return np.int64(self._fire)  # as the reset of the run's envs did
+            return np.array([self._fire])[0]  # as the reset of the run's envs did
         actions = self.policy.map_action(self._last_act.copy())
         return (actions if self.action_space is None else conform(actions, self.action_space, 1))[0]
 
