@@ -79,7 +79,7 @@ def learning_changes(saved: dict[str, Any], settings: RunSettings) -> dict[str, 
     }
 
 
-def read_json(path: Path, most_mib: int = 1) -> dict[str, Any]:
+def read_json(path: Path, most_mib: int = 1, newest: int = FORMAT) -> dict[str, Any]:
     """One of a run's JSON files, if it has a format that this version knows."""
     try:
         if path.stat().st_size > most_mib * 2**20:
@@ -89,7 +89,7 @@ def read_json(path: Path, most_mib: int = 1) -> dict[str, Any]:
         raise UsageError(f"Cannot read {path} as a run's file: {error}") from error
     if not isinstance(content, dict):
         raise UsageError(f"{path} is not a run's file: it has no named fields.")
-    if content.get("format", FORMAT) not in range(1, FORMAT + 1):
+    if content.get("format", FORMAT) not in range(1, newest + 1):
         raise UsageError(f"{path} has format {content['format']!r}; upgrade mylib to read it.")
     return content
 

@@ -163,7 +163,13 @@ class Run:
         assert isinstance(settings, OfflineSettings)
         if env is not None:
             wanted = Origin(settings.task, env.observation_space, env.action_space)
-        buffer = load_for(settings.load_buffer_name, settings.lazy or None, wanted)
+        buffer = load_for(
+            settings.load_buffer_name,
+            settings.lazy or None,
+            wanted,
+            settings.action_units,
+            settings.action_bounds,
+        )
         self._subject = self._subject or Path(settings.load_buffer_name).resolve().stem
         if env is not None or not settings.held_out:
             return buffer, None

@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from toys import ROOT, load_example, thorough
 
 from mylib.core import NonFiniteError, UsageError
-from mylib.data import Batch, Collector, VectorReplayBuffer, tree
+from mylib.data import Batch, Collector, Origin, ReplayBuffer, VectorReplayBuffer, tree
 from mylib.data.intake import obs_rows
 from mylib.env import DummyVectorEnv, VectorEnvNormObs, WarpFrames, make_game_env
 from mylib.env.actions import choice_counts
@@ -23,12 +23,12 @@ from mylib.exploration import GaussianNoise
 from mylib.net.common import Net
 from mylib.net.continuous import Actor, ActorProb, Critic
 from mylib.net.encoders import make_encoder
-from mylib.policy import DDPGPolicy, DQNPolicy, ImitationPolicy, PGPolicy
+from mylib.policy import DDPGPolicy, DQNPolicy, ImitationPolicy, PGPolicy, PPOPolicy
 from mylib.run import Run, RunSettings, load_agent, parse_settings
 from mylib.run.shipping.blueprint import build
 from mylib.run.shipping.export import export
 from mylib.run.weights import load_weights
-from mylib.trainer import OffpolicyTrainer
+from mylib.trainer import OfflineTrainer, OffpolicyTrainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:An episode was cut off")
 
@@ -338,7 +338,12 @@ def test_watching_keeps_the_action_bounds_that_the_weights_were_trained_with(tmp
     def imitator(space):
         return ImitationPolicy(Net(3, 1), None, action_space=space, action_scaling=True)
 
-    shipped(tmp_path, partial(imitator, Box(300, 400, (1,))), Box(300, 400, (1,)))
+    rows = ReplayBuffer(8)
+    rows.origin = Origin(None, Box(-1, 1, (3,)), Box(300, 400, (1,)))
+    with Run(RunSettings(run_dir=str(tmp_path), device="cpu"), "bc") as run:
+        rows.add(Batch(obs=[0.0] * 3, act=[0.0], rew=0, terminated=True, truncated=False))
+        run.start(policy := imitator(rows.origin.action_space), None)
+        run.train(OfflineTrainer(policy, rows, None, 0, 1, 1, 1))
     with Run(RunSettings(watch=True, resume_path=str(tmp_path), device="cpu"), "bc") as run:
         run.start(policy := imitator(Box(-500, 500, (1,))), None)
     assert policy.map_action(np.array([[-1.0], [1.0]])).tolist() == [[300], [400]]
@@ -379,8 +384,10 @@ def test_a_policy_with_parts_of_your_own_is_given_by_you(tmp_path, options, part
     torch.testing.assert_close(agent.policy.state_dict(), torch.load(tmp_path / "policy.pth"))
 
 
-def test_an_agent_of_format_1_acts_and_refuses_what_it_cannot_read():
-    state, agent = np.random.get_state()[1].copy(), load_agent(ROOT / "test/files/agent-format-1")
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_agent_of_each_format_acts_and_refuses_what_it_cannot_read(version):
+    state = np.random.get_state()[1].copy()
+    agent = load_agent(ROOT / f"test/files/agent-format-{version}")
     assert np.array_equal(state, np.random.get_state()[1])
     env, total, over = cartpole(), 0, False
     obs, _ = env.reset(seed=0)
@@ -397,7 +404,7 @@ def test_an_agent_of_format_1_acts_and_refuses_what_it_cannot_read():
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: m.update(format=2), "upgrade mylib"),
+        (lambda m: m.update(format=3), "upgrade mylib"),
         (lambda m: m["policy"][0].update(call="os.system"), "no network or policy"),
         (lambda m: m["policy"][1]["with"].update(hidden_sizes=[10**4] * 2), "more weights"),
         (lambda m: m["policy"][1]["with"].update(hidden_sizes=[2]), "does not fit"),
@@ -413,6 +420,28 @@ def test_a_damaged_or_newer_description_is_refused(tmp_path, edit, message):
         assert load_agent(file.parent).act(np.zeros(4)) in (0, 1)
     with pytest.raises(UsageError, match="There is no"):
         load_agent(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "wanted"),
+    [
+        ({"action_scaling": False, "clip_apart": True}, 1),  # it clipped, though it did not scale
+        ({"action_scaling": False, "action_bound_method": ""}, 3),
+        ({"sequence_length": 4}, 5),
+    ],
+)
+def test_a_policy_of_format_1_keeps_the_defaults_of_its_time(tmp_path, keywords, wanted):
+    def ppo():
+        actor, critic = ActorProb(Net(3), 1, unbounded=True), Critic(Net(3))
+        return PPOPolicy(actor, critic, None, action_space=space, deterministic_eval=True)
+
+    policy = shipped(tmp_path, ppo, space := Box(-5, 5, (1,))).policy
+    torch.nn.init.constant_(policy.actor.mu.model[0].bias, 3)
+    torch.save(policy.state_dict(), tmp_path / "policy.pth")
+    manifest = json.loads((file := tmp_path / "agent.json").read_text()) | {"format": 1}
+    manifest["policy"][-1]["with"] |= keywords
+    file.write_text(json.dumps(manifest))
+    assert load_agent(tmp_path).act(np.zeros(3)).tolist() == [wanted]
 
 
 def test_a_policy_that_cannot_be_made_again_still_trains(tmp_path, monkeypatch):

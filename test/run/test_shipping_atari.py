@@ -71,7 +71,7 @@ def test_an_agent_that_never_fires_still_serves_in_breakout(breakout, tmp_path, 
     manifest = json.loads((breakout / "agent.json").read_text())
     if "older" in sees:
         del manifest["tests"]
-        manifest["preprocessing"] = {"atari": True}
+        manifest |= {"format": 1, "preprocessing": {"atari": True}}
     (tmp_path / "agent.json").write_text(json.dumps(manifest))
     (tmp_path / "policy.pth").write_bytes((breakout / "policy.pth").read_bytes())
     env = wrap_deepmind(BREAKOUT, False) if sees == "stacks" else gym.make(BREAKOUT)

@@ -19,6 +19,7 @@ from mylib.policy import BasePolicy
 from mylib.run.shipping.blueprint import build
 from mylib.run.shipping.export import export, take_likeliest_actions
 from mylib.run.shipping.manifest import AGENT_NAME, eps_greedy_part, read_manifest
+from mylib.run.shipping.migration import migrate
 from mylib.run.shipping.senses import Senses
 from mylib.run.shipping.stalls import Stalls
 from mylib.run.weights import WEIGHTS_NAME, normalizer_in
@@ -169,11 +170,13 @@ def load_agent(
             "Make the policy yourself, and give it as policy=."
         )
     try:
+        most_weights = sum(map(torch.numel, weights.values()))
+        migrate(manifest, weights)
         steps = manifest["preprocessing"]
         if "norm_obs" in steps:  # after a kill, only the weights' own is sure to be theirs
             steps["norm_obs"] = normalizer_in(weights) or steps["norm_obs"]
         if policy is None:
-            policy = build(manifest["policy"], device, sum(map(torch.numel, weights.values())))
+            policy = build(manifest["policy"], device, most_weights)
         agent = Agent(policy, manifest, deterministic, preprocess_fn)
     except Exception as error:  # each constructor has its own ways to refuse
         raise UsageError(f"{file} is damaged: {error!r:.300}") from error

@@ -141,7 +141,7 @@ def _mapped(act: Tensor, policy: BasePolicy) -> Tensor:
         act = act.clamp(-1, 1) if policy.action_bound_method == "clip" else act.tanh()
     if not policy.action_scaling:
         return act
-    act = act if space.dtype == np.float32 else act.double()
+    act = act if np.can_cast(space.dtype, np.float32) else act.double()
     low, high = _like(act, space.low), _like(act, space.high)
     return low + (high - low) * (act + 1) / 2
 

@@ -12,13 +12,14 @@ from mylib.data import Collector, Origin
 from mylib.env import VectorEnvNormObs, VectorEnvWrapper, is_atari
 from mylib.env.space_json import space_from_json, space_to_json
 from mylib.policy import BasePolicy, DQNPolicy
-from mylib.run.config_file import FORMAT, read_json, write_json
+from mylib.run.config_file import read_json, write_json
 from mylib.run.shipping.blueprint import Calls, NotDescribable, describe
 from mylib.run.shipping.normalizer import describe_normalizer, normalizer_of
 from mylib.run.shipping.stalls import describe_fire
 from mylib.run.weights import WEIGHTS_NAME, load_weights, weights_file
 
 AGENT_NAME = "agent.json"
+FORMAT = 2
 _MOST_MIB = 64
 
 
@@ -44,14 +45,14 @@ def eps_greedy_part(policy: BasePolicy) -> DQNPolicy | None:
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
-    return read_json(path, _MOST_MIB)
+    return read_json(path, _MOST_MIB, FORMAT)
 
 
 def load_as_tested(policy: BasePolicy, path: str, only_to_play: bool) -> dict[str, Any] | None:
     """Load weights, and return the normaliser that their envs had.
 
-    A policy that is only to play also takes the bounds to which the weights' actions were scaled,
-    which an offline run found in its data.
+    A policy that is only to play also takes the action bounds that a run with no env found in
+    its data, as its weights were trained for those.
     """
     file = weights_file(path)
     normalizer, beside = load_weights(policy, file), file.with_name(AGENT_NAME)
@@ -59,8 +60,7 @@ def load_as_tested(policy: BasePolicy, path: str, only_to_play: bool) -> dict[st
         return normalizer
     manifest, own = read_manifest(beside), policy.action_space
     try:
-        # Before agent.json described the tests, it gave -1 to 1 for bounds that were not known.
-        bounds = space_from_json(manifest["action_space"]) if "tests" in manifest else None
+        bounds = space_from_json(manifest["action_space"]) if manifest.get("no_env") else None
         normalizer = normalizer or manifest["preprocessing"].get("norm_obs")
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UsageError(f"{beside} is damaged: {error!r:.300}") from error
@@ -94,6 +94,7 @@ def write_manifest(
         "action_space": space_to_json(actions),
         "preprocessing": steps,
         "tests": noise,
+        "no_env": isinstance(source, Origin),
     }
     write_json(path, content | policy)
 
