@@ -122,12 +122,20 @@ class ReplayBuffer:
         """Store one transition or, given `buffer_ids`, one row of `batch` in each of those rings.
 
         `batch` needs `obs`, `act`, `rew`, `terminated` and `truncated`. If it is malformed, the
-        buffer is left as it was. Returns, for each row: its index, its episode's return and length
-        (0 unless the episode just ended), and the index at which that episode began.
+        buffer is left as it was. A single transition whose `obs` is not the previous `obs_next`
+        starts a new episode, and the open one is closed as truncated.
+
+        Returns, for each row: its index, its episode's return and length (0 unless the episode just
+        ended), and the index at which that episode began.
         """
         rings = indexing.checked_rings(self._store, [0] if buffer_ids is None else buffer_ids)
         rows, tensor_paths = as_rows(batch, None if buffer_ids is None else len(rings))
-        index = self._store.write(rings, rows)
+        if buffer_ids is None and self._store.breaks_off(rows):
+            index = self._store.write_after_break(rows)
+            self._tally.clear(rings)
+            self._episode_start[rings] = index
+        else:
+            index = self._store.write(rings, rows)
         self._tensor_paths |= tensor_paths
         self._tally.add(rings, rows["rew"])
         returns, lengths = self._tally.returns[rings], self._tally.lengths[rings]

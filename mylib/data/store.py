@@ -60,6 +60,35 @@ class Store:
         rows = {key: value for key, value in rows.items() if key != WHOLE_STACK}
         return self._commit(rings, rows, upcoming, self._fitted(rows))
 
+    def breaks_off(self, row: dict[str, Any]) -> bool:
+        """Whether one more row of the first ring would not continue that ring's open episode."""
+        newest = (int(self.rings.cursor[0]) - 1) % self.rings.capacity
+        if "obs_next" not in row or not self.rings.length[0] or self.done[newest]:
+            return False
+        obs, at = row["obs"], np.array([newest])
+        if self.save_only_last_obs:
+            shapes = tree.row_shapes(obs)
+            if shapes != tree.row_shapes(row["obs_next"]) or not all(shapes.values()):
+                return False
+            obs = tree.take(obs, np.s_[:, -1])
+        if self.ignore_obs_next:
+            promised = self._next_obs.read(at) if self._next_obs.has(at)[0] else None
+        else:
+            promised = (
+                tree.take(self.columns["obs_next"], at) if "obs_next" in self.columns else None
+            )
+        return promised is not None and not columns.rows_equal(promised, obs, 1)[0]
+
+    def write_after_break(self, row: dict[str, Any]) -> np.ndarray:
+        """`write` to the first ring, whose open episode is truncated if that succeeds."""
+        newest = self.rings.newest()[0]
+        self.columns["truncated"][newest] = self.done[newest] = True
+        try:
+            return self.write(np.zeros(1, int), row)
+        except (ValueError, MemoryError):
+            self.columns["truncated"][newest] = self.done[newest] = False
+            raise
+
     def clear(self) -> None:
         self.rings.clear()
         self._next_obs.drop(slice(None))

@@ -46,6 +46,24 @@ def test_from_data_ends_an_episode_at_a_break(last_before_break, form):
         assert not buffer.terminated.any()
 
 
+@pytest.mark.parametrize("stacks_itself", [False, True])
+@pytest.mark.parametrize("ignore_obs_next", [False, True])
+def test_add_ends_an_episode_at_a_break(ignore_obs_next, stacks_itself):
+    def seen(t):
+        return np.array([t, t]) if stacks_itself else t
+
+    buffer = ReplayBuffer(9, 2, ignore_obs_next, save_only_last_obs=stacks_itself)
+    for t in (0, 1):
+        buffer.add(row(seen(t), rew=1, obs_next=seen(t + 1)))
+    with pytest.raises(ValueError, match="act"):
+        buffer.add(row(seen(50), act=[1, 2], obs_next=seen(51)))
+    assert not buffer.done.any()
+    added = buffer.add(row(seen(50), rew=7, terminated=True, obs_next=seen(51)))
+    assert np.ravel(added).tolist() == [2, 7, 1, 2]
+    assert buffer[:].obs.tolist() == [[0, 0], [0, 1], [50, 50]]
+    assert buffer[:].truncated.tolist() == [False, True, False]
+
+
 FRAMES, CELLS, LAST = np.arange(12.0).reshape(4, 3), np.arange(4) + 3, np.arange(4) == 3
 
 
