@@ -48,7 +48,12 @@ class Collector(BaseCollector):
             done, info, policy, env_id, act` after a step. The dict it returns replaces fields.
         exploration_noise: pass actions through `policy.exploration_noise`.
         max_episode_steps: when collecting episodes, cut one off as truncated at this length.
+
+    Attributes:
+        whole_games: let `n_episode` count games, where an env splits them into episodes.
     """
+
+    whole_games = False
 
     def __init__(
         self,
@@ -175,7 +180,7 @@ class Collector(BaseCollector):
             finished = ids[:0]
             if len(step.ids):
                 rows = self._transitions(step, chosen, ids)
-                finished = self._record(rows, step.ids, owed if n_episode else None, outcome)
+                finished = self._record(rows, step, owed if n_episode else None, outcome)
             if step.started:
                 self._begin(step.started)
             # Where we ended the episode, the env has not been reset.
@@ -257,16 +262,17 @@ class Collector(BaseCollector):
         rows.truncated = rows.truncated | (ended & ~rows.terminated)
 
     def _record(
-        self, rows: Batch, ids: np.ndarray, owed: np.ndarray | None, outcome: Outcome
+        self, rows: Batch, step: Step, owed: np.ndarray | None, outcome: Outcome
     ) -> np.ndarray:
         """Store and count the rows of envs that owe an episode. Returns those that ended one."""
+        ids = step.ids
         if owed is not None and not (wanted := owed[ids] > 0).all():
             if not wanted.any():
                 return ids[:0]
             rows, ids = rows[wanted], ids[wanted]
         first = self._tally.lengths[ids] == 0
         self._tally.add(ids, to_numpy(rows.rew))
-        ended = done = rows.terminated | rows.truncated
+        done = rows.terminated | rows.truncated
         if owed is not None and self.max_episode_steps:
             cut = ~done & (self._tally.lengths[ids] >= self.max_episode_steps)
             if cut.any():
@@ -282,11 +288,22 @@ class Collector(BaseCollector):
         finished = ids[last]
         totals, lengths = self._tally.returns[finished], self._tally.lengths[finished].tolist()
         for row, total, length in zip(last.tolist(), totals, lengths):
-            outcome.add_episode(total, length, tree.take(rows.info, row), not ended[row])
+            info = tree.take(rows.info, row)
+            ends_game = "game_over" in info and self._ends_game(ids[row], info, step)
+            was_game = outcome.add_episode(total, length, info, ends_game)
+            if owed is not None and (was_game or not self.whole_games):
+                owed[ids[row]] -= 1
         self._tally.clear(finished)
-        if owed is not None:
-            owed[finished] -= 1
         return finished
+
+    def _ends_game(self, env_id: int, info: dict[str, Any], step: Step) -> bool:
+        """Whether the end of an episode was more than a lost life, unknown to who keeps score."""
+        if not step.terminated[step.ids == env_id][0]:
+            return True
+        if self.whole_games and info.get("game_steps", 0) >= (self.max_episode_steps or np.inf):
+            return True
+        starts = dict(zip(step.started.ids.tolist(), step.started.info)) if step.started else {}
+        return starts.get(env_id, {}).get("game_steps") == 0
 
     def _add(
         self, rows: Batch, ids: np.ndarray, first: np.ndarray, done: np.ndarray, outcome: Outcome

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from mylib.env.scores import GAME_KEYS
+
 
 @dataclass
 class Outcome:
@@ -19,16 +21,20 @@ class Outcome:
     game_scores: list[Any] = field(default_factory=list)
     game_lengths: list[int] = field(default_factory=list)
 
-    def add_episode(self, total: Any, length: int, info: dict[str, Any], cut_off: bool) -> None:
-        """Count a finished episode and, if its last `info` does not say otherwise, a game."""
+    def add_episode(self, total: Any, length: int, info: dict[str, Any], ends_game: bool) -> bool:
+        """Count a finished episode, and say whether it finished a game, which is counted too.
+
+        It did unless its last `info` says otherwise. `ends_game` overrules that.
+        """
         self.returns.append(total)
         self.lengths.append(length)
-        if info.keys() >= {"game_over", "game_score", "game_steps"}:
-            if not (info["game_over"] or cut_off):
-                return
+        if info.keys() >= GAME_KEYS and info["game_steps"]:  # 0 stands for another env's keys
+            if not (info["game_over"] or ends_game):
+                return False
             total, length = info["game_score"], info["game_steps"]
         self.game_scores.append(total)
         self.game_lengths.append(length)
+        return True
 
     def include(self, other: "Outcome") -> None:
         """Add another's steps, episodes and games, but not its rows, which are another buffer's."""

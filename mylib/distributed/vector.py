@@ -10,6 +10,7 @@ from ray.exceptions import GetTimeoutError, RayError
 
 from mylib.core.errors import WorkerError
 from mylib.distributed.cluster import start_actor
+from mylib.env.streams import Ticket
 from mylib.env.vector import BaseVectorEnv, EnvFn
 from mylib.env.worker import CLOSE_SECONDS, START_SECONDS, MessageHost, result_of
 
@@ -32,13 +33,16 @@ class RayVectorEnv(BaseVectorEnv):
         ray_options: Mapping[str, Any] | None = None,
     ) -> None:
         def worker_fn(env_fn: EnvFn, index: int) -> _RayWorker:
-            return _RayWorker(start_actor(MessageHost, ray_options, env_fn), index, max_silence)
+            ticket = Ticket()
+            actor = start_actor(MessageHost, ray_options, env_fn, index, ticket.seeds)
+            return _RayWorker(actor, index, max_silence, ticket)
 
         super().__init__(env_fns, worker_fn, wait_num, timeout)
 
 
 class _RayWorker:
-    def __init__(self, actor: Any, index: int, max_silence: float | None) -> None:
+    def __init__(self, actor: Any, index: int, max_silence: float | None, ticket: Ticket) -> None:
+        self._ticket = ticket
         self._actor, self._index, self.max_silence = actor, index, max_silence
         self.send("journal")  # its answer says that the env was made
         self._limit = max_silence and max(max_silence, START_SECONDS)
@@ -62,6 +66,8 @@ class _RayWorker:
 
     @staticmethod
     def close_all(workers: Sequence["_RayWorker"]) -> None:
+        for worker in workers:
+            worker._ticket.release()
         if ray.is_initialized():
             closing = [worker._actor.close.remote() for worker in workers]
             ray.wait(closing, num_returns=len(closing), timeout=CLOSE_SECONDS)

@@ -9,9 +9,10 @@ import gymnasium as gym
 import numpy as np
 
 from mylib.env.atari_vector import AtariVectorEnv
-from mylib.env.backend import Backend, Info, Start, Step, describe_spec, split_info
+from mylib.env.backend import Backend, Start, Step, describe_spec, split_info
 from mylib.env.gymnasium_backend import GymnasiumBackend
-from mylib.env.vector import DummyVectorEnv
+from mylib.env.moves import moves_of
+from mylib.env.vector import BaseVectorEnv, DummyVectorEnv, VectorEnvWrapper
 
 # Collectors on the same env share a backend, so that each sees the other's moves. A backend keeps
 # its env alive, which keeps the id valid.
@@ -50,23 +51,28 @@ class ClassicBackend(Backend):
     def __init__(self, env: Any) -> None:
         if getattr(env, "is_async", False):
             raise ValueError("Collector steps envs together: leave wait_num and timeout unset")
-        self._env = env
+        self._env = self._core = env
+        while isinstance(self._core, VectorEnvWrapper):
+            self._core = self._core.venv
+        self._moves = moves_of(self._core)  # by collectors, for an env that does not count its own
         self.action_spaces = self._per_env(env.action_space)
         self.observation_space = self._per_env(getattr(env, "observation_space", None))[0]
 
     @property
     def moves(self) -> int:  # type: ignore[override]
-        return getattr(self._env, "_moves", 0)
+        return self._core.moves if isinstance(self._core, BaseVectorEnv) else self._moves.count
 
     def begin(self, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Start:
+        self._moves.count += 1
         obs, info = self._env.reset(ids, **reset_kwargs)
-        return Start(ids, obs, self._rows(info, len(ids)))
+        return Start(ids, obs, split_info(info, len(ids)))
 
     def advance(self, actions: np.ndarray, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Step:
+        self._moves.count += 1
         obs, rew, terminated, truncated, info = self._env.step(actions, ids)
         ended = ids[np.logical_or(terminated, truncated)]
         started = self.begin(ended, reset_kwargs) if len(ended) else None
-        return Step(ids, obs, rew, terminated, truncated, self._rows(info, len(ids)), started)
+        return Step(ids, obs, rew, terminated, truncated, split_info(info, len(ids)), started)
 
     def render(self) -> Any:
         return self._env.render()
@@ -87,7 +93,3 @@ class ClassicBackend(Backend):
 
     def _per_env(self, space: Any) -> list[Any]:
         return space if isinstance(space, list) else [space] * len(self._env)
-
-    @staticmethod
-    def _rows(info: Any, count: int) -> list[Info]:
-        return split_info(info, count) if isinstance(info, dict) else list(info)

@@ -1,5 +1,6 @@
 """Atari games with DeepMind's preprocessing (Mnih et al. 2015)."""
 
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -35,8 +36,18 @@ def wrap_deepmind(
         render_mode: "human" for a window or "rgb_array" for pictures.
     """
     game = gym.make(_atari_spec(env_id).id, frameskip=1, render_mode=render_mode)
-    options = (episode_life, clip_rewards, frame_stack, bool(scale), warp_frame, frame_size)
-    return DeepMindAtari(game, Preprocessing(*options))
+    options = Preprocessing(
+        episode_life=episode_life,
+        clip_rewards=clip_rewards,
+        frame_stack=frame_stack,
+        scale=bool(scale),
+        warp_frame=warp_frame,
+        frame_size=frame_size,
+        screen_height=game.get_wrapper_attr("ale").getScreenDims()[0],
+    )
+    if not warp_frame and frame_size != Preprocessing.frame_size:
+        raise UsageError(f"frame_size={frame_size} needs warp_frame=True, or the screen is shown.")
+    return DeepMindAtari(game, options)
 
 
 def make_atari_env(
@@ -62,9 +73,8 @@ def make_atari_env(
     (env_seed,) = derive_seeds(seed, "single", 1)
     env.reset(seed=env_seed)
     env.action_space.seed(env_seed)
-    kwargs.pop("render_mode", None)  # only the single env can draw the screen
-    training = Preprocessing(**kwargs)
-    testing = Preprocessing(**{**kwargs, "episode_life": False, "clip_rewards": False})
+    training = env.get_wrapper_attr("preprocessing")
+    testing = replace(training, episode_life=False, clip_rewards=False)
     train_envs = AtariVectorEnv(spec, training_num, training, env.action_space, env_threads)
     test_envs = AtariVectorEnv(spec, test_num, testing, env.action_space)
     train_envs.seed(derive_seeds(seed, "train", training_num))

@@ -7,10 +7,11 @@ import gymnasium as gym
 import numpy as np
 
 from mylib.env.backend import Info
-from mylib.env.preprocessing import FRAME_SKIP, NOOP_MAX, Preprocessing, game_info
+from mylib.env.preprocessing import FRAME_SKIP, NOOP_MAX, Preprocessing
+from mylib.env.scores import game_info
 
-_NOOP, _FIRE = 0, 1
-_LUMA = np.array([9798, 19235, 3735], np.int32)  # ITU-R BT.601 in 15-bit fixed point
+_LUMA = np.array([2989, 5870, 1140], np.int32)  # the emulator's own weights, in ten-thousandths
+_LEAST_OVERLAP = 1e-3  # of a pixel; the vector env's resizing ignores less
 
 
 class DeepMindAtari(gym.Wrapper[Any, Any, Any, Any]):
@@ -20,8 +21,8 @@ class DeepMindAtari(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self.observation_space = options.observation_space()
         self.metadata = {**env.metadata, "render_fps": 60 // FRAME_SKIP}
-        self._options = options
-        self._has_fire = "FIRE" in env.get_wrapper_attr("get_action_meanings")()
+        self.preprocessing = options
+        self._ale = env.get_wrapper_attr("ale")
         self._stack = np.zeros((1, options.depth, *options.frame_shape), np.uint8)
         self._screens: list[np.ndarray] = []
         self._info: Info = {}
@@ -35,46 +36,61 @@ class DeepMindAtari(gym.Wrapper[Any, Any, Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, Info]:
-        """Go on to the next life if one was just lost and no seed is given, else restart."""
-        playing = self._between_lives and seed is None and self._play(_NOOP) and self._fire()
-        while not playing:
-            playing = self._restart(seed, options) and self._fire()
-            seed = None
+        """Continue with the next life if one was just lost and no seed is given, else restart."""
+        continues = self._between_lives and seed is None and self._next_life()
+        if not continues:
+            self._restart(seed, options)
         self._between_lives = False
-        self._stack[0] = frame_of(self._screens, self._options)
-        return self._options.observe(self._stack)[0], self._info
+        self._info = {
+            "lives": self._ale.lives(),
+            "episode_frame_number": self._ale.getEpisodeFrameNumber(),
+            "frame_number": self._ale.getFrameNumber(),
+        }
+        self._stack[0] = frame_of([self._ale.getScreenRGB()], self.preprocessing)
+        info = {**self._info, "game_steps": self._steps}
+        return self.preprocessing.observe(self._stack)[0], info
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, Info]:
         lives = self._info["lives"]
         reward, terminated, truncated = self._repeat(action, FRAME_SKIP)
         self._steps += 1
         over = terminated or truncated
-        lost_life = self._options.episode_life and 0 < self._info["lives"] < lives
+        lost_life = self.preprocessing.episode_life and 0 < self._info["lives"] < lives
         self._between_lives = lost_life and not over
         self._stack[0, :-1] = self._stack[0, 1:]
-        self._stack[0, -1] = frame_of(self._screens, self._options)
+        self._stack[0, -1] = frame_of(self._screens, self.preprocessing)
         return (
-            self._options.observe(self._stack)[0],
-            float(np.sign(reward)) if self._options.clip_rewards else reward,
+            self.preprocessing.observe(self._stack)[0],
+            float(np.sign(reward)) if self.preprocessing.clip_rewards else reward,
             terminated or lost_life,
             truncated,
             {**self._info, **game_info(over, self._score, self._steps)},
         )
 
-    def _restart(self, seed: int | None, options: dict[str, Any] | None) -> bool:
+    def _restart(self, seed: int | None, options: dict[str, Any] | None) -> None:
+        """Start a game as the vector env does."""
         self.env.reset(seed=seed, options=options)
         self._score, self._steps = 0.0, 0
-        playing = self._play(_NOOP, int(self.np_random.integers(1, NOOP_MAX + 1)))
-        del self._screens[:-1]
-        return playing
+        fire = self._fire()
+        for name in fire + ["NOOP"] * (int(self.np_random.integers(NOOP_MAX)) - len(fire)):
+            self._press(name)
+            if self._ale.game_over():
+                self._ale.reset_game()
 
-    def _fire(self) -> bool:
-        return not self._has_fire or self._play(_FIRE)
+    def _next_life(self) -> bool:
+        """Wait for a step and fire for one, and say whether the game is still on."""
+        for name in ["NOOP"] * FRAME_SKIP + self._fire() * FRAME_SKIP:
+            self._score += self._press(name)
+        return not self._ale.game_over()
 
-    def _play(self, action: int, frames: int = FRAME_SKIP) -> bool:
-        """Repeat an action, and say whether the game is still on."""
-        _, terminated, truncated = self._repeat(action, frames)
-        return not (terminated or truncated)
+    def _fire(self) -> list[str]:
+        return ["FIRE"] if "FIRE" in self.env.get_wrapper_attr("get_action_meanings")() else []
+
+    def _press(self, name: str) -> float:
+        """Play a frame on the emulator itself, as not every game has NOOP among its actions."""
+        from ale_py import Action
+
+        return self._ale.act(Action.__members__[name])
 
     def _repeat(self, action: Any, frames: int) -> tuple[float, bool, bool]:
         total, self._screens = 0.0, []
@@ -89,24 +105,35 @@ class DeepMindAtari(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def frame_of(screens: list[np.ndarray], options: Preprocessing) -> np.ndarray:
-    """The frame that stands for a step's last two screens, as sprites flicker."""
-    screen = np.maximum(screens[0], screens[-1])
-    return _warp(screen, options.frame_size) if options.warp_frame else screen
+    """The vector env's frame, to the bit, for a step's last two RGB screens or a game's first.
+
+    It takes the brighter of the two at each pixel, as sprites flicker.
+    """
+    if not options.warp_frame:
+        return np.maximum(screens[0], screens[-1])
+    first, last = ((screen @ _LUMA + 5000) // 10_000 for screen in (screens[0], screens[-1]))
+    return _resized(np.maximum(first, last), options.frame_size)
 
 
-def _warp(screen: np.ndarray, size: int = 84) -> np.ndarray:
-    """Grey, then each of `size` × `size` pixels as the mean of the area that it covers."""
-    image = ((screen @ _LUMA + 2**14) >> 15).astype(np.float32)
+def _resized(grey: np.ndarray, size: int) -> np.ndarray:
+    """Each of `size` × `size` pixels as the mean of the area that it covers.
+
+    Sums run across and then down, term by term in float32, so that they round as the vector env's.
+    """
+    image: Any = grey.astype(np.float32)
     for _axis in range(2):
-        rows, shares = _coverage(len(image), size)
-        image = np.einsum("ok,okx->xo", shares, image[rows])
+        lines = image.T
+        rows, shares = _coverage(len(lines), size)
+        image = sum(share[:, None] * lines[row] for row, share in zip(rows.T, shares.T))
     return np.rint(image).astype(np.uint8)
 
 
 @cache
 def _coverage(source: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     """The source rows under each of `size` output rows, and the share that each contributes."""
-    edges = np.linspace(0, source, size + 1)[:, None]
-    rows = edges[:-1].astype(int) + np.arange(source // size + 2)
-    overlap = (np.minimum(rows + 1, edges[1:]) - np.maximum(rows, edges[:-1])).clip(0)
-    return rows.clip(max=source - 1), (overlap * size / source).astype(np.float32)
+    width = 1 / (size / source)
+    starts = np.arange(size)[:, None] * width
+    rows = starts.astype(int) + np.arange(source // size + 2)
+    overlap = np.minimum(rows + 1, np.minimum(starts + width, source)) - np.maximum(rows, starts)
+    shares = np.where(overlap > _LEAST_OVERLAP, overlap / np.minimum(width, source - starts), 0)
+    return rows.clip(max=source - 1), shares.astype(np.float32)

@@ -16,7 +16,8 @@ from mylib.core.errors import UsageError
 from mylib.core.resources import usable_cores
 from mylib.core.rng import derive_seeds
 from mylib.env.backend import Backend, Info, Seed, Start, Step, seed_per_env, split_info
-from mylib.env.preprocessing import FRAME_SKIP, NOOP_MAX, Preprocessing, game_info
+from mylib.env.preprocessing import FRAME_SKIP, NOOP_MAX, Preprocessing
+from mylib.env.scores import game_info
 
 
 class AtariVectorEnv:
@@ -154,7 +155,7 @@ class _AleBackend(Backend):
 
     def describe(self) -> tuple[str | None, dict[str, Any]]:
         options = asdict(self._options)
-        del options["frame_size"]  # which the observation space tells
+        del options["frame_size"], options["screen_height"]  # which the observation space tells
         return self._task, {**options, "frame_skip": FRAME_SKIP, "noop_max": NOOP_MAX}
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """The one interface that the collector steps, whatever kind of vector env is behind it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,8 +99,10 @@ def seed_per_env(seed: Seed, count: int) -> list[int | None]:
     return [None if one is None else int(one) for one in seed]
 
 
-def split_info(info: Info, count: int) -> list[Info]:
-    """One dict per env from a dict of arrays, in which `_key` marks the envs that have `key`."""
+def split_info(info: Info | Iterable[Info], count: int) -> list[Info]:
+    """One dict per env, also from a dict of arrays in which `_key` marks the envs with `key`."""
+    if not isinstance(info, dict):
+        return list(info)
     rows: list[Info] = [{} for _ in range(count)]
     masks = {f"_{key}" for key in info}
     for key, values in info.items():

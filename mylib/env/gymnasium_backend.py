@@ -7,10 +7,15 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from gymnasium.wrappers.vector import ClipReward, NormalizeReward
 
 from mylib.core.errors import UsageError
 from mylib.core.rng import new_generator
 from mylib.env.backend import Backend, Info, Observations, Start, Step, describe_spec, split_info
+from mylib.env.gymnasium_hooks import hooks_of
+from mylib.env.scores import GAME_KEYS, game_info, wrappers_of
+
+_RESCALING = (ClipReward, NormalizeReward)
 
 
 class GymnasiumBackend(Backend):
@@ -26,34 +31,42 @@ class GymnasiumBackend(Backend):
         self._is_ale = type(core).__module__.startswith("ale_py")
         if self._is_ale and getattr(core, "batch_size", None) != env.num_envs:
             raise UsageError("Collector steps envs together: leave ALE's batch_size unset")
-        # Without shared memory, a pending autoreset survives `reset` and swallows the next step.
-        self._reset_cancels_autoreset = not isinstance(core, AsyncVectorEnv) or core.shared_memory
+        self._hooks = hooks_of(core)
         # Other envs, and some wrappers, ignore a reset mask or refuse one.
         self._resets_apart = self._mode is AutoresetMode.DISABLED or (
             env is core
             and (self._is_ale or isinstance(core, SyncVectorEnv | AsyncVectorEnv))
-            and (self._reset_cancels_autoreset or self._mode is AutoresetMode.SAME_STEP)
+            and (self._hooks.reset_cancels_autoreset or self._mode is AutoresetMode.SAME_STEP)
         )
-        self._awaiting_reset = np.zeros(env.num_envs, bool)
         self._ale_frames = np.zeros(env.num_envs, int)
-        self.moves = 0
+        # There the reset runs in a worker, out of reach of the hooks.
+        self._may_lose_finals = (
+            isinstance(core, AsyncVectorEnv)
+            and self._mode is AutoresetMode.SAME_STEP
+            and env.single_observation_space.is_np_flattenable
+        )
+        self._shown: Any = None
+        self._keeps_score = any(isinstance(one, _RESCALING) for one in wrappers_of(env))
+        self._scores, self._steps = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
         self.observation_space = env.single_observation_space
         self.action_spaces = [copy.deepcopy(env.single_action_space) for _ in self._ids]
         for space, seed in zip(self.action_spaces, self._env_seeds()):
             space.seed(seed)
 
+    @property
+    def moves(self) -> int:  # type: ignore[override]
+        return self._hooks.moves
+
     def begin(self, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Start:
-        self.moves += 1
         if self._resets_apart and len(ids) < len(self._ids):
             options = {**(reset_kwargs.get("options") or {}), "reset_mask": np.isin(self._ids, ids)}
             reset_kwargs = {**reset_kwargs, "options": options}
         else:
             ids = self._ids
         obs, info = self._env.reset(**reset_kwargs)
-        if self._reset_cancels_autoreset:
-            self._awaiting_reset[ids] = False
-        self._ale_frames[ids] = 0
-        return self._start(ids, self._split_obs(obs), split_info(info, len(self._ids)))
+        self._ale_frames[ids] = self._scores[ids] = self._steps[ids] = 0
+        self._shown = self._split_obs(obs)
+        return self._start(ids, self._shown, split_info(info, len(self._ids)))
 
     def advance(self, actions: np.ndarray, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Step:
         we_reset = self._resets_apart and self._mode is not AutoresetMode.SAME_STEP
@@ -62,7 +75,7 @@ class GymnasiumBackend(Backend):
                 "This vector env resets by itself, so gym_reset_kwargs cannot reach its resets. "
                 "Make it with autoreset_mode=AutoresetMode.DISABLED."
             )
-        self.moves += 1
+        awaiting_reset = self._hooks.awaiting_reset
         batched_obs, rew, terminated, truncated, batched_info = self._env.step(self._join(actions))
         obs, info = self._split_obs(batched_obs), split_info(batched_info, len(ids))
         step = Step(ids, obs, np.array(rew), np.array(terminated), np.array(truncated), info, None)
@@ -70,9 +83,10 @@ class GymnasiumBackend(Backend):
         if self._mode is AutoresetMode.SAME_STEP:
             self._recover_finals(step, ids[ended])
         elif not we_reset:
-            self._drop_resets(step)
-            self._awaiting_reset = ended
-        elif ended.any():
+            self._drop_resets(step, awaiting_reset)
+        if self._keeps_score:
+            self._add_scores(step)
+        if we_reset and ended.any():
             step.started = self.begin(ids[ended], reset_kwargs)
         for env_id, row in zip(step.ids.tolist(), step.info):
             row["env_id"] = env_id
@@ -91,17 +105,38 @@ class GymnasiumBackend(Backend):
         # ALE gives every env a `final_obs`, which is junk unless that env ended.
         finals = [row.pop("final_obs", None) for row in step.info]
         final_infos = [row.pop("final_info", {}) for row in step.info]
+        if self._may_lose_finals:
+            self._require_true_finals(finals, step.obs_next, ended)
         if not len(ended):
             return
         step.started = self._start(ended, step.obs_next, step.info)
-        newest = getattr(self._env.unwrapped, "_env_obs", None)
         for k in ended:
-            if newest and isinstance(finals[k], np.ndarray | dict) and finals[k] is newest[k]:
-                raise UsageError(
-                    f"Env {k} reuses its observation, so gymnasium's same-step reset overwrote the "
-                    "final one. Return a copy from the env, or use another autoreset mode."
-                )
             step.obs_next[k], step.info[k] = finals[k], final_infos[k]
+
+    def _require_true_finals(self, finals: list[Any], obs: Observations, ended: np.ndarray) -> None:
+        """An env that reuses its array ends every episode on the next one's first observation."""
+        before, self._shown = self._shown, copy.copy(obs)
+        space = self._env.single_observation_space
+        for k in ended:
+            final, first, last = (gym.spaces.flatten(space, o[k]) for o in (finals, obs, before))
+            if np.isscalar(finals[k]) or not np.array_equal(final, first):
+                self._may_lose_finals = False
+                return
+            if not np.array_equal(final, last):
+                raise UsageError(
+                    f"Env {k} ended an episode on the next one's first observation. If it reuses "
+                    "its array, gymnasium's same-step reset overwrote the final one. Return a copy "
+                    "from the env, or use another autoreset mode."
+                )
+
+    def _add_scores(self, step: Step) -> None:
+        self._scores[step.ids] += self._hooks.raw_rewards[step.ids]
+        self._steps[step.ids] += 1
+        for row in np.flatnonzero(step.ended):
+            k = step.ids[row]
+            if not step.info[row].keys() >= GAME_KEYS:
+                step.info[row].update(game_info(True, self._scores[k], self._steps[k]))
+            self._scores[k] = self._steps[k] = 0
 
     def _require_new_games(self, step: Step, ended: np.ndarray) -> None:
         frames = np.array([row["episode_frame_number"] for row in step.info])
@@ -113,12 +148,12 @@ class GymnasiumBackend(Backend):
             )
         self._ale_frames = frames
 
-    def _drop_resets(self, step: Step) -> None:
+    def _drop_resets(self, step: Step, awaiting_reset: np.ndarray) -> None:
         """In next-step mode, an env that ended last time has made a reset and no transition."""
-        if not np.count_nonzero(self._awaiting_reset):
+        if not np.count_nonzero(awaiting_reset):
             return
-        step.started = self._start(self._ids[self._awaiting_reset], step.obs_next, step.info)
-        ids = step.ids = self._ids[~self._awaiting_reset]
+        step.started = self._start(self._ids[awaiting_reset], step.obs_next, step.info)
+        ids = step.ids = self._ids[~awaiting_reset]
         step.obs_next, step.info = _pick(step.obs_next, ids), _pick(step.info, ids)
         step.rew = step.rew[ids]
         step.terminated, step.truncated = step.terminated[ids], step.truncated[ids]

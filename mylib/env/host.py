@@ -1,11 +1,16 @@
 """One env, with results that its caller may keep."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mylib.core.arrays import owned
+from mylib.core.rng import derive_seeds
 from mylib.env.backend import Info
 from mylib.env.journal import Journal, rewind_generator
+from mylib.env.moves import moves_of
+from mylib.env.scores import keep_raw_score, wrappers_of
+from mylib.env.streams import seed_streams
 
 
 class EnvHost:
@@ -13,9 +18,12 @@ class EnvHost:
 
     def __init__(self, env_fn: Callable[[], Any]) -> None:
         self.env = env_fn()
+        keep_raw_score(self.env)
+        self.moves = moves_of(self.env)
         self._journal: Journal | None = None
 
     def reset(self, kwargs: dict[str, Any]) -> tuple[Any, Info]:
+        self.moves.count += 1
         self._journal = Journal(self.env, kwargs)
         result = self.env.reset(**kwargs)
         obs, info = result if self._has_info(result) else (result, {})
@@ -23,6 +31,7 @@ class EnvHost:
         return obs, owned(info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, Info]:
+        self.moves.count += 1
         if journal := self._journal:
             journal.add(action)
         result = self.env.step(action)
@@ -51,6 +60,7 @@ class EnvHost:
         return self._journal is not None and self._journal.digest() == entry["digest"]
 
     def seed(self, seed: int | None) -> Any:
+        self.moves.count += 1
         self._journal = None
         self.env.action_space.seed(seed)
         if callable(getattr(self.env, "seed", None)):
@@ -59,12 +69,18 @@ class EnvHost:
         return [seed]
 
     def get_attr(self, key: str) -> Any:
-        if hasattr(self.env, "get_wrapper_attr"):
-            return self.env.get_wrapper_attr(key)
-        return getattr(self.env, key)
+        holders = self._holders(key)
+        return getattr(holders[0] if holders else self.env, key)
 
     def set_attr(self, key: str, value: Any) -> None:
-        setattr(getattr(self.env, "unwrapped", self.env), key, value)
+        # All that have it, as a wrapper may hold a copy of what the env within goes by.
+        *wrappers, innermost = self._holders(key) or [getattr(self.env, "unwrapped", self.env)]
+        setattr(innermost, key, value)
+        for wrapper in reversed(wrappers):
+            # One that only passes the attribute on needs no value, or cannot be given one.
+            if getattr(wrapper, key) is not value:
+                with contextlib.suppress(AttributeError):
+                    setattr(wrapper, key, value)
 
     def render(self, kwargs: dict[str, Any]) -> Any:
         return self.env.render(**kwargs)
@@ -73,9 +89,34 @@ class EnvHost:
         if hasattr(self.env, "close"):
             self.env.close()
 
+    def _holders(self, key: str) -> list[Any]:
+        """The wrappers and the env that have this attribute, outermost first."""
+        layers = [*(wrappers_of(self.env) or [self.env]), getattr(self.env, "unwrapped", self.env)]
+        distinct = {id(layer): layer for layer in layers}.values()
+        return [layer for layer in distinct if hasattr(layer, key)]
+
     def _has_info(self, result: Any) -> bool:
         """Gym before 0.26 returned the observation alone, which may itself be a pair."""
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             return False
         parts = getattr(getattr(self.env, "observation_space", None), "spaces", None)
         return not (isinstance(parts, tuple) and self.env.observation_space.contains(result))
+
+
+class WorkerHost(EnvHost):
+    """An env that has a process to itself, so that its seed governs the global streams too."""
+
+    def __init__(self, env_fn: Callable[[], Any], index: int, seeds: Sequence[int]) -> None:
+        seed_streams(seeds)
+        self._index = index
+        super().__init__(env_fn)
+
+    def reset(self, kwargs: dict[str, Any]) -> tuple[Any, Info]:
+        if (seed := kwargs.get("seed")) is not None:  # which every env is given alike
+            seed_streams(derive_seeds(seed, f"streams of env {self._index}", 3))
+        return super().reset(kwargs)
+
+    def seed(self, seed: int | None) -> Any:
+        if seed is not None:
+            seed_streams(derive_seeds(seed, "streams", 3))
+        return super().seed(seed)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from mylib.core.errors import UsageError
 from mylib.env.backend import Info
-from mylib.env.preprocessing import game_info
+from mylib.env.scores import KeepScore
 
 _MOST_SIZE, _MOST_STACK = 512, 64
 
@@ -69,22 +69,15 @@ class Warp:
         return {**obs, "image": stack} if isinstance(obs, dict) else stack
 
 
-class ClipRewards(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+class ClipRewards(KeepScore, gym.utils.RecordConstructorArgs):
     """Gives each reward's sign, and in `info` the raw score, which is what a trainer reports."""
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         super().__init__(env)
-        self._score, self._steps = 0.0, 0
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Info]:
-        self._score, self._steps = 0.0, 0
-        return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        obs, rew, terminated, truncated, info = self.env.step(action)
-        self._score, self._steps = self._score + float(rew), self._steps + 1
-        info = {**info, **game_info(terminated or truncated, self._score, self._steps)}
+        obs, rew, terminated, truncated, info = super().step(action)
         return obs, float(np.sign(float(rew))), terminated, truncated, info
 
 

@@ -1,21 +1,20 @@
 """What the single and the vector Atari env agree on."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
 
 from mylib.core.errors import UsageError
 
-SCREEN = (210, 160, 3)
+SCREEN = (210, 160, 3)  # of most games; some are higher
 FRAME_SKIP = 4
 NOOP_MAX = 30
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The options of `wrap_deepmind`."""
+    """The options of `wrap_deepmind`, and the height of the game's screen."""
 
     episode_life: bool = True
     clip_rewards: bool = True
@@ -23,6 +22,7 @@ class Preprocessing:
     scale: bool = False
     warp_frame: bool = True
     frame_size: int = 84
+    screen_height: int = SCREEN[0]
 
     def __post_init__(self) -> None:
         if self.frame_stack < 0:
@@ -37,7 +37,7 @@ class Preprocessing:
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
-        return (self.frame_size, self.frame_size) if self.warp_frame else SCREEN
+        return (self.frame_size,) * 2 if self.warp_frame else (self.screen_height, *SCREEN[1:])
 
     def observation_space(self) -> Box:
         shape = (self.frame_stack, *self.frame_shape) if self.frame_stack else self.frame_shape
@@ -49,6 +49,6 @@ class Preprocessing:
         return obs / np.float32(255) if self.scale else obs.copy()
 
 
-def game_info(over: Any, score: Any, steps: Any) -> dict[str, Any]:
-    """The info by which a collector reports raw scores over whole games, whatever it stores."""
-    return {"game_over": bool(over), "game_score": float(score), "game_steps": int(steps)}
+def is_screen(shape: tuple[int, ...]) -> bool:
+    """Whether this is the shape of an emulator's RGB screen, whose height depends on the game."""
+    return shape[1:] == SCREEN[1:] and shape[0] >= SCREEN[0]

@@ -15,9 +15,10 @@ def space_to_json(space: spaces.Space[Any] | None) -> dict[str, Any] | None:
         bounds = {"low": _bound(space.low), "high": _bound(space.high)}
         return {"type": "Box", "dtype": space.dtype.name, "shape": list(space.shape), **bounds}
     if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **_dtype(space)}
     if isinstance(space, spaces.MultiDiscrete):
-        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        classes = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"type": "MultiDiscrete", **classes, **_dtype(space)}
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     if isinstance(space, spaces.Text):
@@ -41,9 +42,11 @@ def space_from_json(description: Any) -> Any:
             low, high = (np.full(shape, bound, dtype) for bound in (low, high))
             return spaces.Box(low, high, dtype=dtype)
         case {"type": "Discrete", "n": n}:
-            return spaces.Discrete(n, start=description.get("start", 0))
+            dtype = description.get("dtype", "int64")
+            return spaces.Discrete(n, start=description.get("start", 0), dtype=dtype)
         case {"type": "MultiDiscrete", "nvec": nvec}:
-            return spaces.MultiDiscrete(nvec, start=description.get("start"))
+            dtype = description.get("dtype", "int64")
+            return spaces.MultiDiscrete(nvec, dtype, start=description.get("start"))
         case {"type": "MultiBinary", "n": n}:
             return spaces.MultiBinary(n)
         case {"type": "Text", "max_length": longest, "min_length": shortest, "charset": charset}:
@@ -53,6 +56,10 @@ def space_from_json(description: Any) -> Any:
         case {"type": "Tuple", "subspaces": list(parts)}:
             return spaces.Tuple(map(space_from_json, parts))
     return None
+
+
+def _dtype(space: spaces.Space[Any]) -> dict[str, str]:
+    return {} if space.dtype == np.int64 else {"dtype": np.dtype(space.dtype).name}
 
 
 def _bound(values: np.ndarray) -> Any:

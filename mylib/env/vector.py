@@ -11,6 +11,7 @@ import numpy as np
 from mylib.core.arrays import common_dtype, object_array
 from mylib.env.backend import Info, Seed, seed_per_env
 from mylib.env.host import EnvHost
+from mylib.env.moves import Moves, require_distinct
 from mylib.env.worker import LocalWorker, ProcessWorker
 
 EnvFn = Callable[[], Any]
@@ -47,7 +48,8 @@ class BaseVectorEnv:
             raise ValueError(f"wait_num must be from 1 to {self.env_num} and timeout positive")
         self.is_async = self.wait_num < self.env_num or timeout is not None
         self.is_closed = False
-        self._moves = 0
+        self._own_moves = 0
+        self._local_moves: list[Moves] = []
         self._stepping: list[int] = []
         self._workers: list[Any] = []
         try:
@@ -55,6 +57,8 @@ class BaseVectorEnv:
                 self._workers.append(worker_fn(env_fn, index))
             for worker in self._workers:
                 worker.receive()
+            self._local_moves = [one.moves for one in self._workers if isinstance(one, LocalWorker)]
+            require_distinct(self._local_moves)
             # Kept here, not fetched on use, so that `seed` governs what is sampled from them.
             self.action_space = self.get_env_attr("action_space")
         except BaseException:
@@ -63,6 +67,11 @@ class BaseVectorEnv:
 
     def __len__(self) -> int:
         return self.env_num
+
+    @property
+    def moves(self) -> int:
+        """Rises with every step and reset of the envs, also through another vector env."""
+        return self._own_moves + sum([moves.count for moves in self._local_moves])
 
     @property
     def observation_space(self) -> list[Any]:
@@ -78,7 +87,7 @@ class BaseVectorEnv:
 
     def reset(self, id: Ids = None, **kwargs: Any) -> tuple[np.ndarray, list[Info]]:
         """Reset the envs, passing each the same `kwargs`. Returns observations and infos."""
-        self._moves += 1
+        self._own_moves += 1
         obs, info = zip(*self._call(id, "reset", kwargs))
         return stack_obs(obs), list(info)
 
@@ -87,7 +96,7 @@ class BaseVectorEnv:
 
         Returns observations, rewards, terminated, truncated, and infos with `env_id` added.
         """
-        self._moves += 1
+        self._own_moves += 1
         ids = [] if action is None and self.is_async else self._idle(id)
         if ids and len(action) != len(ids):
             raise ValueError(f"got {len(action)} actions for {len(ids)} envs")
@@ -110,7 +119,7 @@ class BaseVectorEnv:
 
     def seed(self, seed: Seed = None) -> list[Any]:
         """Seed each env and its action space: with `seed + k`, or with entry k of a list."""
-        self._moves += 1
+        self._own_moves += 1
         ids = self._idle(None)
         for k, env_seed in zip(ids, seed_per_env(seed, len(self))):
             self.action_space[k].seed(env_seed)
@@ -122,7 +131,7 @@ class BaseVectorEnv:
         return self._call(id, "get_attr", key)
 
     def set_env_attr(self, key: str, value: Any, id: Ids = None) -> None:
-        """Set an attribute on each unwrapped env."""
+        """Set an attribute on each env and on those of its wrappers that have it."""
         self._call(id, "set_attr", key, value)
 
     def render(self, **kwargs: Any) -> list[Any]:
@@ -131,6 +140,7 @@ class BaseVectorEnv:
     def close(self) -> None:
         """Close the envs and end their workers. Safe to repeat, and after a failure."""
         workers, self._workers, self.is_closed = self._workers, [], True
+        self._own_moves, self._local_moves = self.moves, []  # lets go of the envs
         if workers:
             workers[0].close_all(workers)
 

@@ -10,18 +10,22 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from multiprocessing import resource_tracker, util
 from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn
 
 import cloudpickle
 
 from mylib.core.errors import WorkerError
-from mylib.env.host import EnvHost
+from mylib.env.host import EnvHost, WorkerHost
+from mylib.env.streams import Ticket
 
 _POLL_SECONDS = 0.25
 CLOSE_SECONDS = 3.0
 START_SECONDS = 60.0  # a spawned worker imports the user's script first
+_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
 class LocalWorker:
@@ -29,6 +33,7 @@ class LocalWorker:
 
     def __init__(self, env_fn: Callable[[], Any]) -> None:
         self._host = EnvHost(env_fn)
+        self.moves = self._host.moves
         self._result: Any = None
 
     def send(self, command: str, *args: Any) -> None:
@@ -49,6 +54,8 @@ class LocalWorker:
 class ProcessWorker:
     """Runs commands in a process that cannot outlive this one.
 
+    It lives through a SIGINT or SIGTERM sent to the whole job, so that this one can still save.
+
     With `shared_bytes`, the arrays in each result cross through that much shared memory; any that
     do not fit take the pipe.
     """
@@ -66,10 +73,15 @@ class ProcessWorker:
         self.max_silence = max_silence
         self._arena = context.RawArray(ctypes.c_uint8, shared_bytes) if shared_bytes else None
         self._pipe, far_end = context.Pipe()
+        self._ticket = Ticket()
+        make_host = _ByValue(partial(WorkerHost, env_fn, index, self._ticket.seeds))
         self._process = context.Process(
-            target=_serve, args=(far_end, _ByValue(env_fn), self._arena), daemon=True
+            target=_serve, args=(far_end, make_host, self._arena), daemon=True
         )
-        self._process.start()
+        with _stop_signals_held(context.get_start_method()):
+            self._process.start()
+            # At exit, multiprocessing would send SIGTERM and then wait for ever.
+            self._kill = util.Finalize(None, self._process.kill, exitpriority=0)
         far_end.close()
         self._owed = 1  # answers not yet read; the first says that the env was made
         self._started = False
@@ -89,7 +101,7 @@ class ProcessWorker:
         return result_of(self._index, *self._read())
 
     def poll(self) -> bool:
-        return bool(self._pipe.poll()) or not self._process.is_alive()
+        return self._can_read() or not self._process.is_alive()
 
     @staticmethod
     def close_all(workers: Sequence["ProcessWorker"]) -> None:
@@ -99,10 +111,17 @@ class ProcessWorker:
         deadline = time.monotonic() + CLOSE_SECONDS
         for worker in workers:
             worker._process.join(max(0.0, deadline - time.monotonic()))
-            worker._process.kill()
+            worker._kill()
             worker._process.join()
             worker._pipe.close()
             worker._arena = None
+            worker._ticket.release()
+
+    def _can_read(self, seconds: float = 0.0) -> bool:
+        try:
+            return self._pipe.poll(seconds)
+        except OSError:  # how Windows tells of a dead worker, which reading will report
+            return True
 
     def _read(self) -> tuple[str | None, Any]:
         if self._failure:
@@ -122,9 +141,9 @@ class ProcessWorker:
         if not self._started:
             limit = max(limit, START_SECONDS)
         waited = 0.0  # counted in polls, so that time spent suspended does not count
-        while not self._pipe.poll(min(_POLL_SECONDS, limit)):
+        while not self._can_read(min(_POLL_SECONDS, limit)):
             waited += _POLL_SECONDS
-            if not self._process.is_alive() and not self._pipe.poll():
+            if not self._process.is_alive() and not self._can_read():
                 self._fail(self._cause_of_death())
             if waited >= limit:
                 self._process.kill()
@@ -139,7 +158,7 @@ class ProcessWorker:
         raise WorkerError(self._failure) from None
 
 
-class MessageHost(EnvHost):
+class MessageHost(WorkerHost):
     """For a worker whose transport is another's: it takes and gives pickles."""
 
     def answer(self, message: bytes) -> bytes:
@@ -168,14 +187,42 @@ class _ByValue:
         self.function = pickle.loads(state)
 
 
-def _serve(pipe: Connection, env_fn: _ByValue, arena: Any) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+@contextlib.contextmanager
+def _stop_signals_held(start_method: str) -> Iterator[None]:
+    """A process started within is deaf to them until it has set its own handlers."""
+    if sys.platform == "win32":
+        yield
+        return
+    if start_method != "fork":
+        resource_tracker.ensure_running()  # whose first start would let the signals through again
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _ignore_in(worker_id: int) -> Callable[[int, Any], None]:
+    """A handler that spares the worker, but not a process that its env forks."""
+
+    def handle(number: int, _frame: Any) -> None:
+        if os.getpid() != worker_id:
+            os._exit(128 + number)
+
+    return handle
+
+
+def _serve(pipe: Connection, make_host: _ByValue, arena: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Not SIG_IGN: a simulator that the env starts would inherit it, and could not be terminated.
+    signal.signal(signal.SIGTERM, _ignore_in(os.getpid()))
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     _exit_with_parent()
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(1)  # OpenMP's pool does not survive a fork
     try:
-        host = EnvHost(env_fn.function)
+        host = make_host.function()
     except Exception:
         pipe.send(_pack(("error", traceback.format_exc()), arena))
         return

@@ -7,8 +7,8 @@ from ale_py.vector_env import AtariVectorEnv as NativeVectorEnv
 from toys import Fixed, assert_same, thorough
 
 from mylib.data import Collector, VectorReplayBuffer
-from mylib.env import DummyVectorEnv, make_atari_env, wrap_deepmind
-from mylib.env.atari_single import _warp
+from mylib.env import DummyVectorEnv, atari_single, atari_vector, make_atari_env, wrap_deepmind
+from mylib.env.registry import find_spec
 
 BREAKOUT = "BreakoutNoFrameskip-v4"
 COMPACT = {"stack_num": 4, "ignore_obs_next": True, "save_only_last_obs": True}
@@ -118,24 +118,42 @@ def test_observations_lie_in_their_space(options, shape, dtype):
     assert env.env.spec.reward_threshold is None and env.env.action_space.n == 6
 
 
-def test_the_single_and_the_vector_env_show_the_same_pixels():
-    env, envs, _ = make_atari_env(BREAKOUT, 0, 1, 1)
-    bricks_and_walls = np.s_[..., :40, :]
-    single, vector = env.reset()[0][bricks_and_walls], envs.reset()[0][0][bricks_and_walls]
-    assert np.abs(single.astype(int) - vector).max() <= 1
+@pytest.mark.parametrize(
+    ("game", "options"),
+    [
+        ("ALE/Backgammon-v5", {}),  # which has FIRE at index 0, and no NOOP
+        ("MsPacmanNoFrameskip-v4", {}),
+        ("CarnivalNoFrameskip-v4", {"frame_size": 64}),
+        thorough("PongNoFrameskip-v4", {}),
+        thorough(BREAKOUT, {}),
+        thorough("ALE/Adventure-v5", {"warp_frame": False}),
+    ],
+)
+def test_the_single_and_the_vector_env_show_the_same_pixels(game, options, monkeypatch):
+    monkeypatch.setitem(find_spec(game).kwargs, "repeat_action_probability", 0.0)
+    for module in (atari_single, atari_vector):  # each would draw its own number of no-ops
+        monkeypatch.setattr(module, "NOOP_MAX", 1)
+    env, _, envs = make_atari_env(game, 0, 1, 1, episode_life=False, **options)
+    played = []
+    for one in (DummyVectorEnv([lambda: env]), envs):
+        one.seed(0)
+        collector = Collector(flailing(env.action_space.n), one, VectorReplayBuffer(80, 1))
+        collector.collect(n_step=80)
+        played.append(collector.buffer[:].obs)
+    assert np.array_equal(*played) and env.observation_space.contains(played[0][0])
+    assert (played[0] != played[0][0]).any()
 
 
-def test_warping_averages_areas():
-    screen = np.zeros((210, 160, 3), np.uint8)
-    screen[2] = 200  # an output row covers 2.5 rows, so the first two share this one equally
-    assert _warp(screen)[:3].tolist() == [[40] * 84, [40] * 84, [0] * 84]
+def test_a_game_without_noop_waits_rather_than_playing_its_first_action():
+    env = wrap_deepmind("ALE/VideoCheckers-v5", warp_frame=False)
+    env.unwrapped.step = None  # every action of the game itself would move or fire
+    assert env.reset(seed=0)[1]["episode_frame_number"] > 1
 
 
 def test_a_seeded_reset_restarts_the_game():
     env = wrap_deepmind(BREAKOUT)
     env.reset(seed=0)
-    while not env.step(0)[2]:
-        pass
+    assert any(env.step(0)[2] for _ in range(200))  # the reset has served the ball
     assert env.reset(seed=0)[1]["lives"] == 5
 
 

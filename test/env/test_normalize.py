@@ -58,7 +58,7 @@ def test_each_box_is_standardized_by_itself_and_the_rest_is_left_alone():
     assert (last["obs"]["switches"] == raw["obs"]["switches"]).all()
     (restored := normalizing(NESTED)[1]).set_state(envs.get_state())
     assert (restored.obs_rms.norm(raw)["obs"]["kwh"] == last["obs"]["kwh"]).all()
-    with pytest.raises(UsageError, match="parts.*obs/kwh"):
+    with pytest.raises(UsageError, match=r"parts.*obs/kwh"):
         normalizing(spaces.Dict(kwh=KWH))[1].set_state(envs.get_state())
 
 
