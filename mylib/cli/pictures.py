@@ -1,4 +1,4 @@
-"""The chart and the film that `mylib inspect` can make."""
+"""The chart and the video that `mylib inspect` can make."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from mylib.core.files import atomic_path, require_writable
 from mylib.core.resources import require_memory
 from mylib.data import ReplayBuffer, tree
 from mylib.data.episodes import Episodes
-from mylib.run.film import write_gif
+from mylib.run.film import as_image, extremes, write_gif
 
 _COLOUR = "#4477aa"
 _FIELDS_DRAWN = 8
@@ -65,27 +65,40 @@ def film(buffer: ReplayBuffer, episodes: Episodes, number: int, max_steps: int, 
     rows = episodes.rows[start : start + min(episodes.lengths[number], max_steps)]
     leaves = [leaf for _, leaf in tree.leaves(buffer._store.columns["obs"]) if _is_picture(leaf)]
     if not leaves:
-        raise UsageError("Its observations are not pictures, so there is nothing to film.")
-    first = _image(leaves[0][rows[0]])
-    require_memory(len(rows) * first.width * first.height * 2, "The film", "Lower --film-steps.")
-    write_gif([_image(leaves[0][row]) for row in rows], path, _FRAMES_PER_SECOND)
+        raise UsageError("Its observations are not pictures, so they make no video.")
+    column, low, high = leaves[0], 0.0, 0.0
+    # Four channels are a stack of frames, unless the last is an opacity that never varies.
+    is_rgba = column.shape[-1] == 4 and column.dtype != bool
+    for row in rows:
+        is_rgba = is_rgba and bool((column[row][..., 3] == column[rows[0]][..., 3].max()).all())
+    for row in rows:
+        low, high = extremes(_frame(column[row], is_rgba), low, high)
+
+    def image(row: int) -> Image.Image:
+        small = as_image(_frame(column[row], is_rgba), low, high)
+        zoom = max(1, round(_FILM_SIDE / max(small.size)))
+        return small.resize((small.width * zoom, small.height * zoom), Image.Resampling.NEAREST)
+
+    first = image(rows[0])
+    require_memory(len(rows) * first.width * first.height * 2, "The video", "Lower --film-steps.")
+    write_gif([image(row) for row in rows], path, _FRAMES_PER_SECOND)
     return len(rows)
 
 
 def _is_picture(column: Any) -> bool:
     sides = sorted(column.shape[1:])
-    return column.dtype.kind in "uf" and 2 <= len(sides) <= 4 and sides[-2] > 4
+    return column.dtype.kind in "biuf" and 2 <= len(sides) <= 4 and sides[-2] > 4
 
 
-def _image(obs: np.ndarray) -> Image.Image:
-    if obs.ndim == 3 and obs.shape[-1] in (1, 4):  # a stack, with its frames last
-        obs = obs[..., -1]
-    while obs.ndim > 2 and obs.shape[2:] != (3,):  # a stack, with its frames first
+def _frame(obs: np.ndarray, is_rgba: bool) -> np.ndarray:
+    """The newest frame of an observation, as [H, W] or [H, W, 3]."""
+    if obs.ndim == 4:
         obs = obs[-1]
-    if obs.dtype.kind == "f" and obs.max() <= 1:
-        obs = obs * 255
-    image = Image.fromarray(obs.clip(0, 255).astype(np.uint8))
-    if image.mode == "RGB":
-        image = image.quantize(method=Image.Quantize.FASTOCTREE)
-    zoom = max(1, round(_FILM_SIDE / max(image.size)))
-    return image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
+    if obs.ndim == 2 or obs.shape[-1] == 3:
+        return obs
+    if is_rgba:
+        return obs[..., :3]
+    planes = np.moveaxis(obs, -1, 0) if obs.shape[-1] < obs.shape[0] else obs
+    if obs.dtype == bool:  # each kind of object has a plane, and gets a shade
+        return (planes * np.linspace(0, 1, len(planes) + 1)[1:, None, None]).max(0)
+    return planes[-1]

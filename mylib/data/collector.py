@@ -4,6 +4,7 @@ import copy
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -18,7 +19,7 @@ from mylib.data.batch import Batch, wrap
 from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
 from mylib.data.convert import to_numpy
 from mylib.data.origin import Origin
-from mylib.data.outcome import Outcome
+from mylib.data.outcome import Outcome, summarize
 from mylib.data.tally import Tally
 from mylib.env.actions import conform, sample_legal
 from mylib.env.adapt import as_vector_env, backend_of
@@ -48,12 +49,7 @@ class Collector(BaseCollector):
             done, info, policy, env_id, act` after a step. The dict it returns replaces fields.
         exploration_noise: pass actions through `policy.exploration_noise`.
         max_episode_steps: when collecting episodes, cut one off as truncated at this length.
-
-    Attributes:
-        whole_games: let `n_episode` count games, where an env splits them into episodes.
     """
-
-    whole_games = False
 
     def __init__(
         self,
@@ -80,6 +76,7 @@ class Collector(BaseCollector):
         if hasattr(policy, "_check_action_space"):
             policy._check_action_space(self._backend.action_spaces[0])
         self._ids = np.arange(self.env_num)
+        self._counts_games = False
         self._tally = Tally(self.env_num)
         self._fresh = np.zeros(self.env_num, bool)  # reset, and not stepped since
         self._held_writes: list[Callable[[], Any]] | None = None
@@ -124,7 +121,7 @@ class Collector(BaseCollector):
     ) -> dict[str, Any]:
         """Collect `n_step` steps, or exactly `n_episode` episodes.
 
-        Steps are taken in all envs together, and open episodes go on in the next call. Episodes
+        Steps are taken in all envs together, and open episodes continue in the next call. Episodes
         are shared out among the envs beforehand, so that short ones are not favoured.
 
         Args:
@@ -143,13 +140,24 @@ class Collector(BaseCollector):
             outcome = self._play(self.policy, n_step, n_episode, random, render, gym_reset_kwargs)
         return outcome.result()
 
+    def play_games(self, count: int) -> dict[str, Any]:
+        """`collect` for `count` whole games. "rews" and "lens" are their raw scores and lengths."""
+        self._counts_games = True
+        try:
+            result = self.collect(n_episode=count)
+        finally:
+            self._counts_games = False
+        return result | summarize(result["game_rews"], result["game_lens"])
+
     def _origin(self) -> Origin:
         task, preprocessing = self._backend.describe()
         seen = None if self.preprocess_fn else self._backend.observation_space
         actions = self._backend.action_spaces[0]
         if hasattr(self.policy, "_stored_action_space"):
             actions = self.policy._stored_action_space(actions)
-        return Origin(task, seen, actions, preprocessing)
+        return Origin(
+            task, seen, actions, preprocessing, env_action_space=self._backend.action_spaces[0]
+        )
 
     def _play(
         self,
@@ -169,28 +177,29 @@ class Collector(BaseCollector):
             owed = (n_episode + self._ids[::-1]) // self.env_num
             # Envs without a share may still have to step, and those steps are not stored.
             self._write(partial(self.buffer._truncate, self._ids[owed == 0]))
-        while outcome.steps < (n_step or np.inf) and np.count_nonzero(owed):
-            ids = self._ids if self._backend.lockstep or n_step else np.flatnonzero(owed)
-            self._moves_seen = None
-            with self._acting:
-                chosen, env_actions = self._choose(policy, ids, random)
-            with self._emulating:
-                step = self._backend.advance(env_actions, ids, reset_kwargs)
-            self._fresh[ids] = False
-            finished = ids[:0]
-            if len(step.ids):
-                rows = self._transitions(step, chosen, ids)
-                finished = self._record(rows, step, owed if n_episode else None, outcome)
-            if step.started:
-                self._begin(step.started)
-            # Where we ended the episode, the env has not been reset.
-            may_cut = len(finished) and (n_episode or self.preprocess_fn)
-            if may_cut and len(cut := np.setdiff1d(finished, step.ids[step.ended])):
-                self._restart(cut, reset_kwargs)
-            self._moves_seen = self._backend.moves
-            if render:
-                self._backend.render()
-                time.sleep(render)
+        with getattr(policy, "acting", nullcontext)():  # any callable may stand for a policy
+            while outcome.steps < (n_step or np.inf) and np.count_nonzero(owed):
+                ids = self._ids if self._backend.lockstep or n_step else np.flatnonzero(owed)
+                self._moves_seen = None
+                with self._acting:
+                    chosen, env_actions = self._choose(policy, ids, random)
+                with self._emulating:
+                    step = self._backend.advance(env_actions, ids, reset_kwargs)
+                self._fresh[ids] = False
+                finished = ids[:0]
+                if len(step.ids):
+                    rows = self._transitions(step, chosen, ids)
+                    finished = self._record(rows, step, owed if n_episode else None, outcome)
+                if step.started:
+                    self._begin(step.started)
+                # Where we ended the episode, the env has not been reset.
+                may_cut = len(finished) and (n_episode or self.preprocess_fn)
+                if may_cut and len(cut := np.setdiff1d(finished, step.ids[step.ended])):
+                    self._restart(cut, reset_kwargs)
+                self._moves_seen = self._backend.moves
+                if render:
+                    self._backend.render()
+                    time.sleep(render)
         if n_episode:
             self._refresh(reset_kwargs)
         self._count(outcome.steps, len(outcome.lengths), time.perf_counter() - began)
@@ -291,7 +300,7 @@ class Collector(BaseCollector):
             info = tree.take(rows.info, row)
             ends_game = "game_over" in info and self._ends_game(ids[row], info, step)
             was_game = outcome.add_episode(total, length, info, ends_game)
-            if owed is not None and (was_game or not self.whole_games):
+            if owed is not None and (was_game or not self._counts_games):
                 owed[ids[row]] -= 1
         self._tally.clear(finished)
         return finished
@@ -300,7 +309,7 @@ class Collector(BaseCollector):
         """Whether the end of an episode was more than a lost life, unknown to who keeps score."""
         if not step.terminated[step.ids == env_id][0]:
             return True
-        if self.whole_games and info.get("game_steps", 0) >= (self.max_episode_steps or np.inf):
+        if self._counts_games and info.get("game_steps", 0) >= (self.max_episode_steps or np.inf):
             return True
         starts = dict(zip(step.started.ids.tolist(), step.started.info)) if step.started else {}
         return starts.get(env_id, {}).get("game_steps") == 0

@@ -68,6 +68,8 @@ def make_atari_env(
         env_threads: emulator threads for the training envs; by default, one per core.
         kwargs: options of `wrap_deepmind`. `episode_life` and `clip_rewards` spare the test envs.
     """
+    if env_threads is not None and env_threads < 0:
+        raise UsageError(f"env_threads cannot be negative, got {env_threads}.")
     spec = _atari_spec(task)
     env = wrap_deepmind(task, **kwargs)
     (env_seed,) = derive_seeds(seed, "single", 1)

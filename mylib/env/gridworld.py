@@ -18,7 +18,7 @@ from mylib.env.gridmap import FLOOR, GOAL, LAVA, MOVES, START, WALL, GridMap, re
 from mylib.env.gridtext import grid_as_text
 
 Position = tuple[int, int]
-_MOST_TILE_SIZE = 64
+_TILE_SIZE, _MOST_TILE_SIZE = 8, 64
 _RENDERED_PIXELS = 416  # to a side, for a map that is not larger
 
 
@@ -51,7 +51,7 @@ class GridWorldEnv(MiniGridEnv):
         goal_seed: int | None = None,
         max_steps: int = 100,
         image: bool = False,
-        tile_size: int = 8,
+        tile_size: int = _TILE_SIZE,
         render_mode: str | None = None,
     ) -> None:
         if not (0 <= stochasticity <= 1 and max_steps >= 1 and 1 <= tile_size <= _MOST_TILE_SIZE):
@@ -59,6 +59,8 @@ class GridWorldEnv(MiniGridEnv):
                 "stochasticity must be from 0 to 1, max_steps 1 or more, and tile_size from 1 to "
                 f"{_MOST_TILE_SIZE}; got {stochasticity}, {max_steps} and {tile_size}."
             )
+        if tile_size != _TILE_SIZE and not image:
+            raise UsageError("tile_size is that of the observed image, so it needs image=True.")
         given = layout if isinstance(layout, GridMap) else read_map(layout)
         self.map = grid = _placed(given, agent_pos, goal_pos, goal_seed)
         self._outcomes = np.full((len(MOVES), len(MOVES) + 1), stochasticity / 4)  # by action

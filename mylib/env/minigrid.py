@@ -11,14 +11,14 @@ from mylib.env.registry import find_spec, make_env
 View = Literal["symbolic", "full", "partial-rgb", "full-rgb"]
 Mission = Literal["drop", "text", "encoded"]
 
-_MOST_TILE_SIZE = 64
+_TILE_SIZE, _MOST_TILE_SIZE = 8, 64
 
 
 def make_minigrid_env(
     task: str,
     view: View = "symbolic",
     *,
-    tile_size: int = 8,
+    tile_size: int = _TILE_SIZE,
     warp: bool = False,
     grey: bool = True,
     frame_stack: int = 1,
@@ -57,6 +57,10 @@ def make_minigrid_env(
             f"sticky must be from 0 to under 1, and tile_size from 1 to {_MOST_TILE_SIZE}; "
             f"got {sticky} and {tile_size}."
         )
+    if not (grey or warp):
+        raise UsageError("grey=False needs the warp; without it, pictures are never made grey.")
+    if tile_size != _TILE_SIZE and "rgb" not in view:
+        raise UsageError(f"tile_size needs an RGB view, as the {view} view has no pixels.")
     if max_steps is not None:
         if max_steps < 1:
             raise UsageError(f"max_steps must be at least 1, got {max_steps}.")

@@ -268,3 +268,10 @@ def test_restoring_counters_closes_open_episodes():
     resumed = Collector(Fixed(), counters([9]), collector.buffer)
     resumed.set_state(collector.get_state())
     assert resumed.collect_step == 2 and resumed.buffer[:].truncated.tolist() == [False, True]
+
+
+def test_dropout_is_off_while_acting_and_on_again_afterwards():
+    policy = Fixed(lambda batch: policy.dropout(torch.ones(len(batch.obs))).long().numpy())
+    policy.dropout = torch.nn.Dropout(1.0)
+    Collector(policy.train(), counters([9]), buffer := ReplayBuffer(3)).collect(n_step=3)
+    assert buffer.act.tolist() == [1, 1, 1] and policy.dropout.training

@@ -148,10 +148,13 @@ def test_an_endless_episode_is_cut_off(backend):
     assert sorted(result["lens"]) == [3, 3, 5, 5]
 
 
-def test_a_final_observation_that_gymnasium_overwrote_is_refused():
-    collector = Collector(Fixed(), IN_STEP["sync SAME_STEP"]([Reusing]))
-    with pytest.raises(ValueError, match="reuses its observation"):
-        collector.collect(n_episode=1)
+def test_a_final_observation_survives_a_same_step_reset_or_is_refused():
+    buffer = VectorReplayBuffer(3, 1)
+    Collector(Fixed(), IN_STEP["sync SAME_STEP"]([Reusing]), buffer).collect(n_episode=1)
+    assert buffer[:].obs_next.tolist() == [[0, 0, 1], [0, 0, 2], [0, 0, 3]]
+    envs = AsyncVectorEnv([Reusing], autoreset_mode=AutoresetMode.SAME_STEP)
+    with closing(envs), pytest.raises(ValueError, match="reuses its array"):
+        Collector(Fixed(), envs).collect(n_episode=1)
 
 
 def test_reset_keywords_that_could_not_arrive_are_refused():
