@@ -59,7 +59,8 @@ class Settings(RecurrentSettings):
     carry_state: bool = False  # keep both GRUs' states from one episode to the next
     truncation_is_terminal: bool = False  # give no value to a state in which time ran out
     alpha: NonNegative[float] = 0.9  # above 0, draw windows by their priorities to this power
-    eps_train: Training[Fraction] = 0.4  # the first env's ε; the last env's is its eighth power
+    # the first env's epsilon; the last env's is its eighth power
+    eps_train: Training[Fraction] = 0.4
     eps_test: Fraction = 0.001  # chance of a random action in tests
     momentum: Fraction = 0.98  # of the averages that standardise the world model's error
     pretrain_updates: NonNegative[int] = 500  # of the world model, after the encoder's

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any, Literal
 
 import gymnasium as gym
-import numpy as np
 from torch import nn
 
 from mylib.core import UsageError
 from mylib.data import Collector, VectorReplayBuffer
 from mylib.env import DummyVectorEnv
+from mylib.env.normalize import standardized_leaves
 from mylib.net.common import Net
 from mylib.net.continuous import ActorProb
 from mylib.net.discrete import Actor, Critic, NoisyLinear
@@ -32,7 +32,7 @@ class Settings(OnPolicySettings, GymSettings):
     hidden_sizes: tuple[Positive[int], ...] = (64, 64)  # widths of each network's layers
     activation: Literal["tanh", "relu"] = "tanh"  # after each of them
     log_std: Training[float] = 0.0  # the log of continuous actions' deviation at first
-    norm_obs: bool = True  # standardise observations that are vectors, by running statistics
+    norm_obs: bool = True  # standardise observations by running statistics, but no class or mask
     scale_rewards: bool = True  # divide rewards by the deviation of their discounted sum
 
 
@@ -80,7 +80,8 @@ def make_networks(cfg: Settings, observations: Any, actions: Any) -> tuple[nn.Mo
         activation=nn.Tanh if cfg.activation == "tanh" else nn.ReLU,
         linear_layer=partial(NoisyLinear, noisy_std=cfg.noisy_std) if cfg.noisy_std else nn.Linear,
     )
-    trunks: list[Any] = [Net(make_encoder(observations), **layers, device=cfg.device) for _ in "ac"]
+    encoder = partial(make_encoder, observations, scale_bytes=not cfg.norm_obs)
+    trunks: list[Any] = [Net(encoder(), **layers, device=cfg.device) for _ in "ac"]
     head: dict = dict(device=cfg.device)
     if cfg.memory_size:
         trunks = [Memory(trunks[0], cfg.memory_size)] * 2
@@ -109,13 +110,14 @@ def main(cfg: Settings) -> None:
         test_envs.seed(run.seeds("test", cfg.test_num))
 
         observations, actions = train_envs.observation_space[0], train_envs.action_space[0]
-        is_vector = isinstance(observations, gym.spaces.Box) and observations.dtype != np.uint8
+        norm_obs = cfg.norm_obs and bool(standardized_leaves(observations))
+        if cfg.norm_obs and not norm_obs:
+            cfg.refuse("norm_obs", needs=f"a Box among the observations, not {observations}")
         policy = cfg.make_policy(
             *make_networks(cfg, observations, actions),
             observation_space=observations,
             action_space=actions,
-            action_scaling=isinstance(actions, gym.spaces.Box) and actions.is_bounded(),
-            norm_obs=cfg.norm_obs and is_vector,
+            norm_obs=norm_obs,
         )
         run.start(policy, cfg.make_env)
 

@@ -36,11 +36,11 @@ class Settings(AtariDQNSettings):
     ray_address: Annotated[Training[str | None], Role.CALL] = None
     workers: Training[Positive[int]] = 2  # which share --training-num envs
     env_threads: Positive[int] = 1  # for each worker's emulators
-    # the first worker's ε, once that of all has fallen below it
+    # the first worker's epsilon, once the shared one has fallen below it
     eps_highest: Training[Fraction] = 0.4
     # the last worker's is that to the power of 1 + this
     eps_power: Annotated[Training[NonNegative[float]], WORKERS] = 7.0
-    eps_train_final: Fraction = 0.0  # the least ε of any worker
+    eps_train_final: Fraction = 0.0  # the least epsilon of any worker
     # batches of --step-per-collect that a worker may play ahead
     queue_size: Training[Positive[int]] = 2
     sync_steps: Training[NonNegative[int]] = 256  # between broadcasts of the weights
@@ -48,7 +48,7 @@ class Settings(AtariDQNSettings):
     max_lag: Training[NonNegative[int] | None] = None
     num_quantiles: Positive[int] = 32  # per action
     prioritized: bool = True  # draw rows with large errors more often
-    overlap: bool = False  # not needed, as the workers play while the learner learns
+    overlap: bool = False  # must stay off, as the workers play while the learner learns
 
 
 # fmt: off

@@ -40,6 +40,7 @@ class Settings(RecurrentSettings):
     hidden_size: Annotated[Positive[int], NETWORK] = 128  # of the Q-network's GRU and heads
     carry_state: Annotated[bool, NETWORK] = True  # keep the GRUs' states between episodes
     eps_test: Annotated[Fraction, NETWORK] = 0.01  # chance of a random action in tests
+    max_minutes: Annotated[Positive[float] | None, NETWORK] = None  # the longest that a run takes
     eps_train: Training[Fraction] = 0.01  # chance of a random action in training
     # episodes that --watch first plays in the terminal
     shown_episodes: Annotated[NonNegative[int], Role.INCIDENTAL, IN_TERMINAL] = 3

@@ -41,8 +41,8 @@ class Settings(DQNSettings, BonusSettings, MiniGridSettings):
     n_step: Positive[int] = 3  # steps of real reward in a target
     target_update_freq: NonNegative[int] = 50  # updates between copies to the target network
     eps_train_final: Fraction = 0.1  # chance of a random action from --eps-decay-steps on
-    eps_decay_steps: NonNegative[int] = 20_000  # steps over which it falls
-    eps_test: Fraction = 0.01  # the same in tests
+    eps_decay_steps: NonNegative[int] = 20_000  # steps over which that chance falls
+    eps_test: Fraction = 0.01  # chance of a random action in tests
     buffer_size: Positive[int] = 50_000  # transitions kept
     warmup_steps: NonNegative[int] = 4000  # random steps before learning starts
     training_num: Positive[int] = 8  # envs to train on

@@ -32,11 +32,11 @@ class Settings(DQNSettings, GymSettings):
     huber: bool = True  # use the Huber form of the loss
     target_update_freq: NonNegative[int] = 500  # updates between copies to the target network
     eps_train_final: Fraction = 0.1  # chance of a random action from --eps-decay-steps on
-    eps_decay_steps: NonNegative[int] = 100_000  # steps over which it falls
+    eps_decay_steps: NonNegative[int] = 100_000  # steps over which that chance falls
     buffer_size: Positive[int] = 20_000  # transitions kept, at 47 kB each for 36 × 36 × 36 bytes
     prioritized: bool = True  # draw rows with large errors, such as rare rewards, more often
-    alpha: NonNegative[float] = 0.6  # how much more often
-    beta: Fraction = 0.4  # how much of that bias the loss undoes
+    alpha: NonNegative[float] = 0.6  # the exponent of the priorities
+    beta: Fraction = 0.4  # the exponent of the importance weights
     warmup_steps: NonNegative[int] = 4000  # random steps before learning starts
     batch_size: Positive[int] = 32  # transitions per update
     training_num: Positive[int] = 16  # envs to train on

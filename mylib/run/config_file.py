@@ -94,13 +94,35 @@ def read_json(path: Path, most_mib: int = 1, newest: int = FORMAT) -> dict[str, 
     return content
 
 
+def saved_settings(path: Path) -> dict[str, Any]:
+    """The settings in a config.json, as its run used them."""
+    config = read_json(path)
+    if not isinstance(settings := config.get("settings"), dict):
+        raise UsageError(f'{path} is not a run\'s config.json: it has no "settings".')
+    if "incidental" not in config and settings.get("norm_obs") and _skipped_norm_obs(path.parent):
+        settings["norm_obs"] = False
+    return settings
+
+
+def _skipped_norm_obs(folder: Path) -> bool:
+    """The first release's PPO script saved `norm_obs` as on, and applied it only to vectors."""
+    try:
+        manifest = read_json(folder / "agent.json", most_mib=64)
+    except UsageError:  # there is none from that release
+        return False
+    match manifest:
+        case {"preprocessing": {"norm_obs": _}}:
+            return False
+        case {"policy": [*_, {"with": {"norm_obs": False}}]}:
+            return True
+    return False
+
+
 def read_settings(path: Path, cls: type[RunSettings]) -> dict[str, Any]:
     """The settings in a config.json, or in the one in a run directory, checked against `cls`."""
     path = path / CONFIG_NAME if path.is_dir() else path
-    if not isinstance((config := read_json(path)).get("settings"), dict):
-        raise UsageError(f'{path} is not a run\'s config.json: it has no "settings".')
     types, settings = get_type_hints(cls), {}
-    for name, value in config["settings"].items():
+    for name, value in saved_settings(path).items():
         if name not in types:
             near = difflib.get_close_matches(name.lower(), types, n=1, cutoff=0.85)
             hint = f"Did you mean {near[0]!r}?" if near else "Was it written by another script?"

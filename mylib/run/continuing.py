@@ -10,7 +10,13 @@ import torch
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
 from mylib.run.clock import Clock
-from mylib.run.config_file import CONFIG_NAME, RESULT_NAME, learning_changes, read_json
+from mylib.run.config_file import (
+    CONFIG_NAME,
+    RESULT_NAME,
+    learning_changes,
+    read_json,
+    saved_settings,
+)
 from mylib.run.episodes import EPISODES_NAME, EpisodeLogger, best_test_mean
 from mylib.run.roles import flag
 from mylib.run.settings import RunSettings
@@ -46,7 +52,8 @@ def check_can_go_on(checkpoints: Checkpoints, settings: RunSettings, algorithm: 
             )
         return
     config = read_json(folder / CONFIG_NAME)
-    for name, (old, new) in learning_changes(config.get("settings", {}), settings).items():
+    saved = saved_settings(folder / CONFIG_NAME)
+    for name, (old, new) in learning_changes(saved, settings).items():
         raise UsageError(
             f"The run in {folder} has {flag(name)} {old}, and cannot resume with {new!r}. "
             "Give its own value, or another --run-dir."

@@ -19,8 +19,8 @@ class MiniGridSettings(RunSettings):
     # pictures: pixels to a cell's side
     tile_size: Annotated[Positive[int], needs("view", "partial-rgb", "full-rgb")] = 8
     warp: bool = False  # pictures: resize to 84 x 84
-    grey: Annotated[bool, needs("warp")] = True  # and drop their colour
-    frames_stack: Positive[int] = 1  # and stack this many
+    grey: Annotated[bool, needs("warp")] = True  # drop the colour of resized pictures
+    frames_stack: Positive[int] = 1  # resized pictures in an observation
     layout_seed: NonNegative[int] | None = None  # keep to the layout that this seed gives
     absolute_actions: bool = False  # move right, down, left or up, with no need to turn
     sticky: Fraction = 0.0  # chance that the last action is repeated in place of the chosen one

@@ -31,6 +31,10 @@ _EPS_MOVES = Needs(
     "--eps-train and --eps-train-final to differ", lambda s: s.eps_train != s.eps_train_final
 )
 _LR_FALLS = Needs("--lr-final", lambda s: s.lr_final is not None)
+_LR_HAS_TIME = Needs(
+    "--lr-decay-start before the last epoch's end",
+    lambda s: s.lr_final is None or s.lr_decay_start < s.epoch * s.step_per_epoch,
+)
 _PRIORITIZED = needs("prioritized")
 
 
@@ -80,26 +84,29 @@ class DQNSettings(OffPolicySettings):
     """For `DQNPolicy` and its variants."""
 
     double: Annotated[bool, TRAINING, _HAS_TARGET] = True  # use a double-Q target
-    huber: Training[bool] = False  # use the Huber form of the loss; c51's has none
+    huber: Training[bool] = False  # use the Huber loss
     target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
     tau: Training[Fraction] = 1.0  # the fraction of the way that a copy moves it
     average_updates: NonNegative[int] = 0  # above 0, tests use the weights averaged over this many
     # chance of a random action at first
     eps_train: Annotated[Fraction, TRAINING, _EPS_HAS_TIME] = 1.0
-    eps_train_final: Training[Fraction] = 0.05  # the same from --eps-decay-steps on
-    # steps over which it falls
+    # chance of a random action from --eps-decay-steps on
+    eps_train_final: Training[Fraction] = 0.05
+    # steps over which that chance falls
     eps_decay_steps: Annotated[NonNegative[int], TRAINING, _EPS_MOVES] = 10_000
-    eps_test: Fraction = 0.0  # the same in tests
+    eps_test: Fraction = 0.0  # chance of a random action in tests
     # the learning rate at the end, if it is to fall
-    lr_final: Training[NonNegative[float] | None] = None
-    # the step at which it starts to
+    lr_final: Annotated[NonNegative[float] | None, TRAINING, _LR_HAS_TIME] = None
+    # the step at which the learning rate starts to fall
     lr_decay_start: Annotated[NonNegative[int], TRAINING, _LR_FALLS] = 200_000
-    # the step at which it stops
+    # the step at which it reaches --lr-final
     lr_decay_end: Annotated[NonNegative[int], TRAINING, _LR_FALLS] = 1_000_000
     prioritized: Training[bool] = False  # draw rows with large errors more often
-    alpha: Annotated[NonNegative[float], TRAINING, _PRIORITIZED] = 0.5  # how much more often
-    beta: Annotated[Fraction, TRAINING, _PRIORITIZED] = 0.5  # how much of that bias the loss undoes
-    # steps until it undoes all, if it is to rise
+    # the exponent of the priorities
+    alpha: Annotated[NonNegative[float], TRAINING, _PRIORITIZED] = 0.5
+    # the exponent of the importance weights
+    beta: Annotated[Fraction, TRAINING, _PRIORITIZED] = 0.5
+    # steps over which --beta rises to 1, if it is to
     beta_steps: Annotated[NonNegative[int] | None, TRAINING, _PRIORITIZED] = None
 
     def policy_options(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from mylib.core import LinearSchedule
+from mylib.net.memory import Memory
 from mylib.policy import A2CPolicy, PPOPolicy
 from mylib.run.roles import Fraction, Goal, NonNegative, Positive, Stopping, Training, needs
 from mylib.run.settings import RunSettings, stop_fn_for
@@ -70,6 +71,7 @@ class OnPolicySettings(RunSettings):
                 advantage_normalization=self.norm_adv,
                 target_kl=self.target_kl,
             )
+        remembers = any(isinstance(part, Memory) for part in actor.modules())
         policy = (PPOPolicy if self.algo == "ppo" else A2CPolicy)(
             actor,
             critic,
@@ -79,10 +81,10 @@ class OnPolicySettings(RunSettings):
             vf_coef=self.vf_coef,
             ent_coef=self.ent_coef,
             max_grad_norm=self.max_grad_norm,
-            clip_apart=self.clip_apart,
+            clip_apart=self.clip_apart and self.max_grad_norm is not None,
             scale_rewards=self.scale_rewards,
             truncation_is_terminal=self.truncation_is_terminal,
-            sequence_length=self.sequence_length,
+            sequence_length=self.sequence_length if remembers else None,
             deterministic_eval=self.greedy_test,
             **options,
         )

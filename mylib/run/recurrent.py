@@ -9,11 +9,12 @@ from mylib.data import Collector, PrioritizedVectorReplayBuffer, ReplayBuffer, V
 from mylib.exploration import WorldModel
 from mylib.net.recurrent import RecurrentQ
 from mylib.policy import RecurrentDQNPolicy
-from mylib.run.roles import Fraction, Goal, Needs, NonNegative, Positive, Training
+from mylib.run.roles import Fraction, Goal, Needs, NonNegative, Positive, Role, Training
 from mylib.run.run import Run
 from mylib.run.settings import RunSettings, stop_fn_for
 
 _WORLD_MODEL = Needs("an agent with a world model", lambda s: s.has_world_model())
+_NOT_COMPILED = Needs("another algorithm than recurrent DQN", lambda s: not s.compile)
 _PRETRAINS = Needs("--pretrain-updates above 0", lambda s: s.pretrain_updates)
 
 
@@ -21,6 +22,7 @@ _PRETRAINS = Needs("--pretrain-updates above 0", lambda s: s.pretrain_updates)
 class RecurrentSettings(RunSettings):
     """Steps are summed over envs. The defaults are Ermolov and Sebe's for their labyrinth."""
 
+    compile: Annotated[bool, Role.CALL, _NOT_COMPILED] = False  # not for recurrent DQN
     hidden_size: Positive[int] = 128  # of the Q-network's GRU and heads
     lr: Training[NonNegative[float]] = 5e-4  # its learning rate
     adam_eps: Training[Positive[float]] = 1e-3  # and Adam's epsilon

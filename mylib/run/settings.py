@@ -50,9 +50,9 @@ class RunSettings:
     compile: Training[Incidental[bool]] = False
     threads: Incidental[Positive[int] | None] = None  # for torch; by default, one per usable core
     logdir: Annotated[str, Role.OUTPUT, _NO_RUN_DIR] = "log"  # the run directory is made under this
-    # or else is this one; a run that is already there resumes
+    # the run directory itself; a run that is already there resumes
     run_dir: Annotated[str | None, Role.CALL] = None
-    # between checkpoints
+    # seconds between checkpoints
     checkpoint_seconds: Training[Incidental[NonNegative[float] | None]] = 60.0
     # stop if the disk has no room for the buffer, in place of saving checkpoints without it
     always_save_buffer: Training[Incidental[bool]] = False

@@ -3,6 +3,7 @@
 import json
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -102,6 +103,37 @@ def test_a_seed_repeats_with_multi_discrete_actions(tmp_path, monkeypatch):
     )
     torch.testing.assert_close(first, same, rtol=0, atol=0)
     assert not first["actor.last.model.0.weight"].equal(other["actor.last.model.0.weight"])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, bool])
+def test_norm_obs_reaches_a_box_within_a_dict_beside_a_mask(tmp_path, monkeypatch, dtype):
+    def make():
+        parts = dict(level=gym.spaces.Box(0, 1, (2,), dtype), kind=gym.spaces.Discrete(2))
+        space = gym.spaces.Dict(obs=gym.spaces.Dict(parts), mask=gym.spaces.MultiBinary(2))
+        obs = dict(obs=dict(level=np.array([1, 0], dtype), kind=1), mask=np.ones(2, np.int8))
+        return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: obs, space)
+
+    spec = gym.envs.registration.EnvSpec("Dict-v0", make, disable_env_checker=True)
+    monkeypatch.setitem(gym.registry, "Dict-v0", spec)
+    run = train("classic", tmp_path, "--task", "Dict-v0", "--norm-obs", "--snapshot-epochs", 1)
+    last = torch.load(run / "policy-0001.pth", weights_only=True)
+    means = [w.tolist() for key, w in last.items() if "_obs_" in key and key.endswith("mean")]
+    assert means == [[1, 0]]
+
+
+def test_ppo_leaves_unbounded_actions_as_they_are(tmp_path, monkeypatch):
+    def make():
+        space = gym.spaces.Box(-np.inf, np.inf, (1,))
+        return gym.wrappers.TransformAction(gym.make("Pendulum-v1"), sent_on, space)
+
+    def sent_on(act):
+        sent.append(abs(act.item()))
+        return act.clip(-2, 2)
+
+    sent = []
+    monkeypatch.setitem(gym.registry, "Free-v0", gym.envs.registration.EnvSpec("Free-v0", make))
+    train("classic", tmp_path, "--task", "Free-v0", "--log-std", 2)
+    assert max(sent) > 3
 
 
 def test_each_rate_is_its_own_and_falls_with_the_steps():
