@@ -140,11 +140,11 @@ class Collector(BaseCollector):
             outcome = self._play(self.policy, n_step, n_episode, random, render, gym_reset_kwargs)
         return outcome.result()
 
-    def play_games(self, count: int) -> dict[str, Any]:
+    def play_games(self, count: int, **options: Any) -> dict[str, Any]:
         """`collect` for `count` whole games. "rews" and "lens" are their raw scores and lengths."""
         self._counts_games = True
         try:
-            result = self.collect(n_episode=count)
+            result = self.collect(n_episode=count, **options)
         finally:
             self._counts_games = False
         return result | summarize(result["game_rews"], result["game_lens"])
@@ -214,8 +214,10 @@ class Collector(BaseCollector):
             vars(batch).update(tree.take(self._last_step, ids), first=self._fresh[ids], env_id=ids)
         spaces, extras = self._backend.action_spaces, Batch()
         if random:
-            masks = batch.obs.mask if _is_masked(batch.obs) else [None] * len(ids)
-            drawn = [sample_legal(spaces[k], mask) for k, mask in zip(ids, masks)]
+            masks = self._obs.get("mask") if isinstance(self._obs, dict) else None
+            drawn = [
+                sample_legal(spaces[k], None if masks is None else tree.take(masks, k)) for k in ids
+            ]
             act = policy.map_action_inverse(wrap(tree.stack(drawn)))
         else:
             result = policy(batch, self._recall(ids))
@@ -398,7 +400,3 @@ def _checked_buffer(buffer: Any, env_num: int) -> ReplayBuffer:
     raise kind(
         f"{env_num} envs need a ring each, but the buffer has {buffer.buffer_num}: use {remedy}"
     )
-
-
-def _is_masked(obs: Any) -> bool:
-    return isinstance(obs, Batch) and "mask" in obs

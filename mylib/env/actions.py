@@ -49,6 +49,8 @@ def sample_legal(space: spaces.Space[Any], mask: Any) -> Any:
     """
     if mask is None or not (counts := _mask_counts(space)):
         return _sampled(space)
+    if isinstance(space, spaces.Dict) and isinstance(mask, dict):
+        return {key: sample_legal(part, mask.get(key)) for key, part in space.items()}
     if isinstance(space, spaces.Discrete) and np.shape(mask)[1:] == (counts[0],):
         mask = mask[-1]  # of a stack, the newest state's
     mask = flat_mask(mask)
@@ -65,7 +67,9 @@ def sample_legal(space: spaces.Space[Any], mask: Any) -> Any:
 def flat_mask(mask: Any) -> np.ndarray:
     """A mask as one row of 0 and 1, also from gymnasium's nested tuples with one row per part."""
     if isinstance(mask, tuple | list) or (isinstance(mask, np.ndarray) and mask.dtype == object):
-        return np.concatenate([np.zeros(0, np.int8), *map(flat_mask, mask)])
+        return np.concatenate(
+            [np.zeros(0, np.int8), *(flat_mask(m) for m in mask if m is not None)]
+        )
     return np.not_equal(mask, 0).astype(np.int8).ravel()
 
 
@@ -122,7 +126,7 @@ def _sampled(space: spaces.Space[Any]) -> Any:
     ):
         # Gymnasium's own draw adds 1 to the upper bound, which may overflow.
         return np.asarray(
-            space.np_random.integers(space.low, space.high, dtype=space.dtype, endpoint=True)  # type: ignore[arg-type]
+            space.np_random.integers(space.low, space.high, dtype=space.dtype, endpoint=True)
         )
     return space.sample()
 

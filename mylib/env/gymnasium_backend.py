@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.spaces import flatten
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from gymnasium.wrappers.vector import ClipReward, NormalizeReward
@@ -118,7 +119,7 @@ class GymnasiumBackend(Backend):
         before, self._shown = self._shown, copy.copy(obs)
         space = self._env.single_observation_space
         for k in ended:
-            final, first, last = (gym.spaces.flatten(space, o[k]) for o in (finals, obs, before))
+            final, first, last = (np.asarray(flatten(space, o[k])) for o in (finals, obs, before))
             if np.isscalar(finals[k]) or not np.array_equal(final, first):
                 self._may_lose_finals = False
                 return

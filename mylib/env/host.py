@@ -10,7 +10,7 @@ from mylib.env.backend import Info
 from mylib.env.journal import Journal, rewind_generator
 from mylib.env.moves import moves_of
 from mylib.env.scores import keep_raw_score, wrappers_of
-from mylib.env.streams import seed_streams
+from mylib.env.streams import restore_streams, seed_streams, stream_states
 
 
 class EnvHost:
@@ -109,12 +109,23 @@ class WorkerHost(EnvHost):
     def __init__(self, env_fn: Callable[[], Any], index: int, seeds: Sequence[int]) -> None:
         seed_streams(seeds)
         self._index = index
+        self._streams: dict[str, Any] | None = None  # as the open episode found them
         super().__init__(env_fn)
 
     def reset(self, kwargs: dict[str, Any]) -> tuple[Any, Info]:
         if (seed := kwargs.get("seed")) is not None:  # which every env is given alike
             seed_streams(derive_seeds(seed, f"streams of env {self._index}", 3))
+        self._streams = stream_states()
         return super().reset(kwargs)
+
+    def journal(self) -> dict[str, Any] | None:
+        entry = super().journal()
+        return None if entry is None else entry | {"streams": self._streams}
+
+    def replay(self, entry: dict[str, Any] | None) -> bool:
+        if entry is not None and "streams" in entry:
+            restore_streams(entry["streams"])
+        return super().replay(entry)
 
     def seed(self, seed: int | None) -> Any:
         if seed is not None:

@@ -33,9 +33,10 @@ class KeepScore(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Any:
         obs, rew, terminated, truncated, info = self.env.step(action)
-        self._defers = info.keys() >= GAME_KEYS or np.size(rew) != 1
+        pay = np.asarray(rew)
+        self._defers = info.keys() >= GAME_KEYS or pay.size != 1
         if not self._defers:
-            self._score, self._steps = self._score + np.asarray(rew).item(), self._steps + 1
+            self._score, self._steps = self._score + pay.item(), self._steps + 1
             info = {**info, **game_info(terminated or truncated, self._score, self._steps)}
         return obs, rew, terminated, truncated, info
 

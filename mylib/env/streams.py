@@ -5,16 +5,31 @@ import pickle
 import random
 import sys
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 
+def stream_states() -> dict[str, Any]:
+    torch = sys.modules.get("torch")  # a worker need not import it
+    return {
+        "python": random.getstate(),
+        "numpy": np.random.get_state(legacy=False),
+        "torch": torch.get_rng_state().numpy() if torch else None,
+    }
+
+
+def restore_streams(states: dict[str, Any]) -> None:
+    version, words, spare_normal = states["python"]
+    random.setstate((version, tuple(words), spare_normal))
+    np.random.set_state(states["numpy"])
+    if states["torch"] is not None and (torch := sys.modules.get("torch")):
+        torch.set_rng_state(torch.tensor(states["torch"]))
+
+
 def seeds_from_streams(salt: int) -> list[int]:
     """A seed that follows from each of this process's streams and `salt`. None of them advances."""
-    torch = sys.modules.get("torch")  # a worker need not import it
-    torch_state = torch.get_rng_state().numpy().tobytes() if torch else None
-    states = (random.getstate(), np.random.get_state(), torch_state)
+    states = stream_states().values()
     digests = (hashlib.sha256(pickle.dumps((state, salt))).digest() for state in states)
     return [int.from_bytes(digest[:4]) for digest in digests]
 

@@ -42,7 +42,7 @@ class VectorEnvNormObs(VectorEnvWrapper):
         super().__init__(venv)
         self.update_obs_rms = update_obs_rms
         raw = getattr(venv, "observation_space", None)
-        self._raw_spaces = raw if isinstance(raw, list) else [raw] * len(venv)
+        self._raw_spaces: list[Any] = raw if isinstance(raw, list) else [raw] * len(venv)
         self.obs_rms = statistics_for(self._raw_spaces[0], clip_obs, epsilon)
 
     @property

@@ -12,6 +12,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from mylib.core.devices import is_traced, sent
 from mylib.core.errors import UsageError
 from mylib.net import convolutions
 
@@ -41,7 +42,7 @@ class Encoder(nn.Module, ABC):
     def _tensor(self, obs: Any, shape: tuple[int, ...]) -> Tensor:
         if isinstance(obs, np.ndarray) and obs.dtype == object:  # a part of a ragged tuple
             obs = np.array(obs.tolist())
-        rows = torch.as_tensor(obs, device=self._here.device)
+        rows = sent(obs, self._here.device)
         if rows.shape[1:] != shape or not rows.ndim:
             raise UsageError(
                 f"this encoder takes a batch of observations of shape {shape}, "
@@ -111,7 +112,7 @@ class _OneHot(Encoder):
 
     def encode(self, obs: Any) -> Tensor:
         classes = self._tensor(obs, self.shape).long().reshape(-1, len(self.start)) - self.start
-        can_look = classes.is_cpu and not torch.compiler.is_compiling()
+        can_look = classes.is_cpu and not is_traced()
         if can_look and ((classes < 0) | (classes >= self.counts)).any():
             raise UsageError("an observation lies outside the discrete space that its env declares")
         places = classes + (self.counts.cumsum(0) - self.counts)
@@ -143,6 +144,8 @@ class _Joined(Encoder):
         return torch.cat(list(parts), 1)
 
     def _part(self, obs: Any, key: str | int) -> Any:
+        if isinstance(obs, tuple):  # a batch as a tuple of tensors, as in an exported program
+            return obs[int(key)]
         is_array = isinstance(obs, np.ndarray | Tensor)
         if isinstance(key, int):
             return (np.array(obs.tolist(), object) if obs.ndim == 1 else obs)[:, key]

@@ -15,10 +15,11 @@ import pytest
 import torch
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList
-from toys import Counter, Fixed, Scripted, thorough
+from toys import Counter, Fixed, Scripted, thorough, through_a_file
 
 from mylib.core import UsageError, WorkerError
 from mylib.data import Collector, VectorReplayBuffer
+from mylib.data.resuming import episodes_state, restore_episodes
 from mylib.env import DummyVectorEnv, SubprocVectorEnv, VectorEnvWrapper
 
 
@@ -120,6 +121,16 @@ def test_workers_have_global_streams_of_their_own_that_follow_from_seeds(start_m
     assert len(np.unique(np.concatenate([*first, other[0]]))) == 30
     assert np.array_equal(first[1], other[1])
     assert start_method or np.array_equal(first[0], draws(0)[0])
+
+
+def test_a_resumed_worker_continues_its_global_streams(tmp_path):
+    with closing(SubprocVectorEnv([dice()])) as envs, closing(SubprocVectorEnv([dice()])) as later:
+        first, second = (Collector(Fixed(), one, VectorReplayBuffer(9, 1)) for one in (envs, later))
+        first.collect(n_step=2)
+        assert restore_episodes(second, through_a_file(episodes_state(first), tmp_path), "cpu") == 0
+        for collector in (first, second):
+            collector.collect(n_step=4)
+    assert np.array_equal(first.buffer[:].obs_next[2:], second.buffer[:].obs_next)
 
 
 def test_gymnasiums_workers_are_given_streams_of_their_own():

@@ -52,6 +52,14 @@ def test_a_mask_from_info_governs_random_actions(space, mask, legal):
     assert {tuple(np.ravel(action).tolist()) for action in env.actions} == legal
 
 
+def test_a_dict_of_masks_governs_a_dict_of_actions():
+    env = Counter()
+    env.observe = lambda: {"obs": 0, "mask": {"gear": np.int8([0, 0, 1])}}
+    env.action_space = spaces.Dict(gear=PAIR[1], pedal=spaces.Box(0, 1))
+    Collector(Fixed(), DummyVectorEnv([lambda: env])).collect(n_step=9, random=True)
+    assert [action["gear"] for action in env.actions] == [7] * 9
+
+
 def test_a_mask_of_another_size_is_refused():
     with pytest.raises(UsageError, match=r"has 3 entries, but Discrete\(2\) has 2"):
         sample_legal(spaces.Discrete(2), np.ones(3))
