@@ -76,7 +76,7 @@ def test_sigterm_and_a_new_process_change_nothing(tmp_path, command):
 
 def test_twenty_kills(rounds, tmp_path):
     period, folder, rng = 0.2, tmp_path / "broken", random.Random(0)
-    # No save is made during a test, so the tests are kept far shorter than the period.
+    # No periodic save is made during a test, so the tests are kept far shorter than the period.
     command = f"{DQN} --max-test-steps 5 --checkpoint-seconds {period} --epoch"
     wait_for(first := start(f"{command} 99", folder), "Epoch #1")
     first.kill()
@@ -87,7 +87,7 @@ def test_twenty_kills(rounds, tmp_path):
         process = start(f"{command} 99", folder)
         assert before.name in wait_for(process, "Going on")
         time.sleep(2 * period + rng.random() / 2)
-        while during_a_save and not any(folder.glob(f".checkpoint*.{process.pid}.partial.*")):
+        while during_a_save and not any(folder.glob(f".[cr]*.{process.pid}.partial.*")):
             assert process.poll() is None
         process.kill()
         lost = time.time() - newest(folder).stat().st_mtime
@@ -104,7 +104,7 @@ def test_twenty_kills(rounds, tmp_path):
     assert_same_weights(folder, tmp_path / "whole")
 
 
-def test_pong_is_won_after_a_kill(rounds, tmp_path):
+def test_pong_resumes_with_its_buffer_after_a_kill_and_is_won(rounds, tmp_path):
     def run(step):
         process = start(command := "atari/atari_qrdqn.py --stop-reward 19", tmp_path)
         while steps_played(tmp_path / "episodes.csv") < step:
@@ -112,13 +112,19 @@ def test_pong_is_won_after_a_kill(rounds, tmp_path):
             time.sleep(1)
         process.kill()
         process.communicate()
+        saved = {
+            "rows_saved": torch.load(newest(tmp_path))["data"]["length"],
+            "megabytes": sum(file.stat().st_size for file in tmp_path.glob("rows-*")) / 1e6,
+        }
         out = finish(command, tmp_path)
         saving, whole = (
             float(re.search(rf"'{key}': '(.*)s'", out)[1])
             for key in ("checkpoint_time", "duration")
         )
         result = json.loads((tmp_path / "result.json").read_text())
-        return {**result, "share_saving": saving / whole, "notes": re.search("Going on.*", out)[0]}
+        notes = re.search("Going on.*", out)[0]
+        return {**result, **saved, "share_saving": saving / whole, "notes": notes}
 
     (result,) = rounds(run, [128_000])
-    assert result["best_reward"] >= 19 and result["share_saving"] < 0.03
+    assert "The buffer was restored." in result["notes"] and result["rows_saved"] > 10_000
+    assert result["best_reward"] >= 19 and result["share_saving"] < 0.02

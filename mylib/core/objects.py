@@ -13,6 +13,7 @@ import pickle
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path, PurePath
@@ -23,7 +24,7 @@ from uuid import UUID
 import numpy as np
 import torch
 
-_ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+_ATOMS: frozenset[type] = frozenset({type(None), bool, int, float, str, bytes})
 _MOST_DEPTH = 32
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
 _FROM_TEXT: dict[type, Callable[[str], Any]] = {
@@ -42,7 +43,16 @@ def encode(values: list[Any]) -> bytes:
 
 
 def decode(encoded: bytes) -> list[Any]:
-    return [_rebuild(one) for one in _DataOnly(io.BytesIO(encoded)).load()]
+    built: dict[int, Any] = {}  # so that what was shared is rebuilt once
+
+    def rebuild(described: Any) -> Any:
+        if type(described) in _ATOMS:
+            return described
+        if id(described) not in built:
+            built[id(described)] = _rebuilt(described, rebuild)
+        return built[id(described)]
+
+    return [rebuild(one) for one in _DataOnly(io.BytesIO(encoded)).load()]
 
 
 def describe(value: Any, seen: dict[int, Any], depth: int = 0) -> Any:
@@ -56,7 +66,9 @@ def describe(value: Any, seen: dict[int, Any], depth: int = 0) -> Any:
         if depth > _MOST_DEPTH:
             return None
         seen[id(value)] = (value, None)
-        seen[id(value)] = (value, _tagged(value, lambda part: describe(part, seen, depth + 1)))
+        with suppress(Exception):  # an object that cannot be read must not cost the others
+            tagged = _tagged(value, lambda part: describe(part, seen, depth + 1))
+            seen[id(value)] = (value, tagged)
     return seen[id(value)][1]
 
 
@@ -79,13 +91,14 @@ def _tagged(value: Any, part: Callable[[Any], Any]) -> Any:
         return "dict", [(part(key), part(item)) for key, item in value.items()]
     for tag, collection in _COLLECTIONS.items():
         if isinstance(value, collection):
-            return tag, name, [part(item) for item in value]  # type: ignore[attr-defined]
+            items = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+            return tag, name, [part(item) for item in items]
     if isinstance(value, datetime.timedelta):
         return "timedelta", value // datetime.timedelta(microseconds=1)
     for parsed in _FROM_TEXT:
         if isinstance(value, parsed):
             return "text", parsed.__name__, str(value)
-    for atom in (int, float, str, bytes):
+    for atom in _ATOMS:
         if isinstance(value, atom):
             return atom(value)
     fields = {} if isinstance(value, type | ModuleType) else getattr(value, "__dict__", {})
@@ -95,46 +108,49 @@ def _tagged(value: Any, part: Callable[[Any], Any]) -> Any:
     return "object", name, {str(key): part(item) for key, item in fields.items()}
 
 
-def _rebuild(described: Any) -> Any:
+def _rebuilt(described: Any, part: Callable[[Any], Any]) -> Any:
     match described:
         case ("enum", name, member, value):
-            kind, value = _imported(name), _rebuild(value)
+            kind, value = _imported(name), part(value)
             if not issubclass(kind, enum.Enum):
                 return value
             if issubclass(kind, enum.Flag) and member not in kind.__members__:
                 return kind(value)
             return kind.__members__.get(member, value)
         case ("objects", shape, items):
-            return np.fromiter(map(_rebuild, items), object).reshape(shape)
+            return np.fromiter(map(part, items), object).reshape(shape)
         case ("array", layout, shape, content, is_scalar):
             dtype = np.lib.format.descr_to_dtype(layout)
             array = np.frombuffer(content, dtype).copy() if content else np.zeros(shape, dtype)
             return array[0] if is_scalar and content else array.reshape(shape)
         case ("tensor", array):
-            return torch.from_numpy(_rebuild(array))
+            return torch.from_numpy(part(array))
         case ("dict", pairs):
-            return {_as_key(key): _rebuild(item) for key, item in pairs}
+            return {_as_key(part(key)): part(item) for key, item in pairs}
         case ("tuple", name, items):
             is_named = "_fields" in vars(kind := _imported(name)) and issubclass(kind, tuple)
-            return tuple.__new__(kind if is_named else tuple, map(_rebuild, items))
+            return tuple.__new__(kind if is_named else tuple, map(part, items))
         case ("list" | "deque" as tag, _, items):
-            return _COLLECTIONS[tag](map(_rebuild, items))
+            return _COLLECTIONS[tag](map(part, items))
         case ("set" | "frozenset" as tag, _, items):
-            return _COLLECTIONS[tag](map(_as_key, items))
+            return _COLLECTIONS[tag](_as_key(part(item)) for item in items)
         case ("timedelta", microseconds):
             return datetime.timedelta(microseconds=microseconds)
         case ("text", tag, text):
-            return _PARSERS[tag](text)
+            try:
+                return _PARSERS[tag](text)
+            except ValueError:  # a subclass wrote it in its own way
+                return text
         case ("object", name, fields):
-            return _instance(_imported(name), {key: _rebuild(one) for key, one in fields.items()})
+            return _instance(_imported(name), {key: part(one) for key, one in fields.items()})
     return described
 
 
-def _as_key(described: Any) -> Any:
+def _as_key(key: Any) -> Any:
     try:
-        hash(key := _rebuild(described))
+        hash(key)
     except TypeError:  # a namespace stands in for the key's own class
-        return repr(described)
+        return repr(key)
     return key
 
 

@@ -183,13 +183,13 @@ class Trainer(ABC):
         self.train_collector.buffer._rng.bit_generator.state = state["generator"]
 
     @contextmanager
-    def _saving_on_error(self, failure: type[Exception] = Exception) -> Iterator[None]:
-        """Surrounds work that leaves learning sound if it ends in `failure`, and then saves."""
+    def _saving_on_error(self) -> Iterator[None]:
+        """Surrounds work that leaves learning sound even if it fails, and saves if it does."""
         try:
             yield
         except NonFiniteError:  # the weights may have diverged, so the last checkpoint is better
             raise
-        except failure:
+        except Exception:
             if self.checkpoints and not self._halted:
                 self.checkpoints.rescue(self)
             raise

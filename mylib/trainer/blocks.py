@@ -98,9 +98,8 @@ class BlockStore:
                         _read_block(file, entry, array[rows])
                 except (OSError, ValueError, zlib_ng.error) as error:  # type: ignore[misc]
                     raise UsageError(
-                        f"{self._path(number)}, which holds part of its buffer, is missing or "
-                        "damaged. Put it back, or move the checkpoint away to resume from the one "
-                        "before."
+                        f"{self._path(number)}, which holds saved rows, is missing or damaged. Put "
+                        "it back, or move the last checkpoint away to resume from the one before."
                     ) from error
         listing.objects = array.copy() if listing.dtype.hasobject else None
         return array

@@ -162,7 +162,7 @@ class Checkpoints:
             self._obey(trainer)
 
         self._interrupts.answer = answer
-        if self._interrupts.received and self._interrupts.answer:
+        if self._interrupts.received and self._interrupts.answer is not None:  # it came earlier
             answer()
 
     def _obey(self, trainer: "Trainer") -> None:
@@ -200,8 +200,10 @@ class Checkpoints:
         return halted
 
     def _record_best(self, score: Score, unsaved: dict[str, Any] | None = None) -> None:
+        began = time.monotonic()
         content = {"score": to_plain(score._asdict()), "unsaved": unsaved}
         files.write(self.folder / BEST_NAME, content)
+        self._seconds_saving += time.monotonic() - began
 
     def _content(self, trainer: "Trainer") -> dict[str, Any]:
         """All but the rows, which a test does not change."""
@@ -271,6 +273,7 @@ class Checkpoints:
             return
         file, content = self._found.pop()
         collector, rows = trainer.train_collector, content["rows"]
+        large = self._blocks.read(content["blocks"])
         try:
             if content["kind"] != _kind(trainer):
                 raise ValueError(f"it is for {content['kind']}, and this is {_kind(trainer)}")
@@ -278,7 +281,7 @@ class Checkpoints:
             if collector:
                 collector.buffer.reset()
             if collector and rows is not None:
-                resuming.restore_rows(collector.buffer, rows, self._blocks.read(content["blocks"]))
+                resuming.restore_rows(collector.buffer, rows, large)
             trainer._set_data_state(content["data"])
             for name, part in _parts(trainer).items():
                 part.set_state(content["parts"][name])
@@ -289,9 +292,7 @@ class Checkpoints:
             raise
         except (KeyError, ValueError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:400]
-            raise UsageError(
-                f"{file} does not fit this trainer, or is not whole: {cause}"
-            ) from error
+            raise UsageError(f"{file} does not fit this trainer: {cause}") from error
         self._files_used[file] = blocks.files_used(content["blocks"])
         trainer.logger._continue()
         lost = {

@@ -26,7 +26,7 @@ class Interrupts:
         self.answer: Callable[[], None] | None = None
         self.echoed = False
         self._received_at = 0.0
-        self._depth = 0
+        self._depth, self._process = 0, os.getpid()
         self._before: dict[int, Any] = {}
 
     @contextmanager
@@ -36,6 +36,7 @@ class Interrupts:
             yield
             return
         if not self._depth:
+            self._process = os.getpid()
             numbers = (signal.SIGINT, signal.SIGTERM)
             self._before = {number: signal.signal(number, self._handle) for number in numbers}
         self._depth += 1
@@ -55,6 +56,10 @@ class Interrupts:
             raise SystemExit(128 + self.received)
 
     def _handle(self, number: int, _frame: Any) -> None:
+        if os.getpid() != self._process:  # a forked child has inherited the handler
+            signal.signal(number, self._before[number])
+            signal.raise_signal(number)
+            return
         if self.received:
             if number == signal.SIGINT and time.monotonic() - self._received_at > _ECHO_SECONDS:
                 raise KeyboardInterrupt

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mylib.core.errors import WorkerError
 from mylib.data import Collector
 from mylib.data.base_collector import BaseCollector
 from mylib.logger import BaseLogger, LazyLogger
@@ -134,10 +133,11 @@ class OffpolicyTrainer(Trainer):
             if not self._overlap:
                 result = self.train_collector.collect(n_step=self.step_per_collect)
         if self._overlap:
-            with self._saving_on_error(WorkerError):  # any other may have come from an update
-                result = self._overlap.round(
-                    self.step_per_collect, self._updates_for, self._after_update
-                )
+            losses, collected = self._overlap.round(self.step_per_collect, self._updates_for)
+            for loss in losses:
+                self._after_update(loss)
+            with self._saving_on_error():
+                result = collected()
         self._after_collect(result)
         return result["n/st"]
 

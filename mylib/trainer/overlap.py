@@ -53,12 +53,13 @@ class Overlap:
             self._updates = []
 
     def round(
-        self,
-        n_step: int,
-        updates_for: Callable[[int], int],
-        after_update: Callable[[dict[str, Any]], None],
-    ) -> dict[str, Any]:
-        """Collect `n_step` steps during the pending updates, and line up the updates they earn."""
+        self, n_step: int, updates_for: Callable[[int], int]
+    ) -> tuple[Losses, Callable[[], dict[str, Any]]]:
+        """Collect `n_step` steps during the pending updates.
+
+        Returns their losses, which count even if collecting failed, and a function that gives the
+        collect's result or raises its error. That also lines up the updates that it has earned.
+        """
         collector = self._collector
         prepare = self._policy._plan_updates(collector.buffer, len(self._updates))
         held: list[Callable[[], Any]] = []
@@ -86,12 +87,14 @@ class Overlap:
                 collector._held_writes = None
                 for write in held:
                     write()
-        for loss in losses:  # first, as they count even if collecting has failed
-            after_update(loss)
-        outcome, self._updates = job.result()
-        self._reads_buffer = prepare is None
-        self.seconds_overlapped += min(learning, collector.collect_time - collected_before)
-        return outcome.result()
+
+        def collected() -> dict[str, Any]:
+            outcome, self._updates = job.result()
+            self._reads_buffer = prepare is None
+            self.seconds_overlapped += min(learning, collector.collect_time - collected_before)
+            return outcome.result()
+
+        return losses, collected
 
     def finish_updates(self) -> Losses:
         updates, self._updates = self._updates, []

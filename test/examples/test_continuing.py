@@ -149,6 +149,26 @@ def test_ales_envs_start_anew_and_the_buffer_is_restored(tmp_path, capsys):
     assert json.loads((tmp_path / "a/result.json").read_text())["env_step"] == 32
 
 
+@pytest.mark.parametrize(("most_bytes", "name"), [(100, "events.out"), (None, "episodes.csv")])
+def test_a_full_disk_names_the_log_that_it_stops(tmp_path, monkeypatch, most_bytes, name):
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill(run):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes or 1, before[1]))
+        try:
+            if most_bytes:
+                run.logger.write("step", 1, {"tag": 1.0})
+            else:
+                run.logger.note("train", {"rews": [1.0], "lens": [1]}, 1)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    monkeypatch.setattr(Run, "should_halt", fill)
+    with pytest.raises(SystemExit, match=f"error: Cannot write .*{name}.*File too large"):
+        main("classic/classic_dqn", f"{DQN} --run-dir a")
+
+
 def rename_the_algorithm(checkpoint):
     file = checkpoint.with_name("config.json")
     file.write_text(json.dumps(json.loads(file.read_text()) | {"algorithm": "other"}))

@@ -1,7 +1,9 @@
 import errno
 import itertools
+import multiprocessing
 import os
 import signal
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -184,6 +186,19 @@ def test_what_ends_a_loop_over_epochs_saves_too(tmp_path, capsys, end, error):
             end()
     run(build(tmp_path))
     assert "at step 20." in capsys.readouterr().out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_dies_of_sigterm_and_saves_nothing(tmp_path):
+    trainer = build(tmp_path)
+    with trainer.checkpoints:
+        next(trainer)
+        before = checkpoint_names(tmp_path)
+        child = multiprocessing.get_context("fork").Process(target=send, args=[signal.SIGTERM])
+        child.start()
+        child.join()
+    assert child.exitcode == -signal.SIGTERM and checkpoint_names(tmp_path) == before
 
 
 def test_a_signal_during_the_last_save_is_not_swallowed(tmp_path):

@@ -178,6 +178,14 @@ def test_a_value_comes_back_with_its_type(value):
     assert back == value and type(back) is type(value)
 
 
+def test_objects_that_all_refer_to_each_other_are_read_once_each():
+    meters = [Meter(reading) for reading in range(40)]
+    for index, meter in enumerate(meters):
+        meter.earlier = meters[:index]
+    *_, before, last = objects.decode(objects.encode(meters))
+    assert last.earlier[-1] is before and before.reading == 38
+
+
 def test_what_cannot_be_rebuilt_is_stood_in_for_and_code_is_refused():
     local = enum.Enum("Local", {"A": "a"})
     values = [local.A, threading.Lock(), print]
