@@ -10,10 +10,8 @@ from mylib.env.actions import mask_size
 from mylib.env.atari_single import frame_of
 from mylib.env.normalize import statistics_for
 from mylib.env.pixels import Warp
-from mylib.env.preprocessing import FRAME_SKIP, Preprocessing
+from mylib.env.preprocessing import FRAME_SKIP, Preprocessing, is_screen
 from mylib.env.wrappers import with_mask
-
-_SCREEN_ROW = (160, 3)  # games differ in the number of rows
 
 
 class Senses:
@@ -48,7 +46,7 @@ class Senses:
         if self._mask_key and isinstance(obs, dict) and obs.keys() >= {"obs", "mask"}:
             _require_fit(obs["obs"], self._seen)
             return obs
-        if self._atari and np.shape(obs)[1:] == _SCREEN_ROW:
+        if self._atari and is_screen(np.shape(obs)):
             self.is_at_first_screen = not self._frames
             if (obs := self._stacked(self._atari, obs)) is None:
                 return None
@@ -73,8 +71,10 @@ def _atari_options(space: Any) -> Preprocessing | None:
     if not isinstance(space, spaces.Box):
         return None
     shape, scale = space.shape, bool(space.dtype != np.uint8)
-    if shape[2:] == _SCREEN_ROW:
-        return Preprocessing(frame_stack=shape[0], scale=scale, warp_frame=False)
+    if is_screen(shape[1:]):
+        return Preprocessing(
+            frame_stack=shape[0], scale=scale, warp_frame=False, screen_height=shape[1]
+        )
     if len(shape) in (2, 3) and shape[-1] == shape[-2]:
         depth = shape[0] if len(shape) == 3 else 0
         return Preprocessing(frame_stack=depth, scale=scale, frame_size=shape[-1])
