@@ -344,7 +344,7 @@ class Run:
             self.closes(window)
             window.seed(self.seeds("window", 1))
             player = twin(collector, window, collector.max_episode_steps)
-            self._report(player.collect(n_episode=count, render=settings.render))
+            self._report(player.play_games(count, render=settings.render))
         else:
             self._report(test_episode(policy, collector, None, 0, count))
 

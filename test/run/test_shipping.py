@@ -259,10 +259,10 @@ def test_an_agent_takes_random_actions_only_as_its_tests_did(tmp_path, explores)
     assert not is_random(load_agent(tmp_path, deterministic=True))
 
 
-def shipped(folder, make_policy, actions, **testing):
+def shipped(folder, make_policy, actions, observations=None, **testing):
     """The agent of a policy that is tested once."""
     with Run(RunSettings(run_dir=str(folder), device="cpu"), "any") as run:
-        envs = DummyVectorEnv([partial(Gauges, Box(-1, 1, (3,)), actions)])
+        envs = DummyVectorEnv([partial(Gauges, observations or Box(-1, 1, (3,)), actions)])
         sharpen(policy := make_policy())
         run.start(policy, None)
         player = partial(Collector, policy, envs, max_episode_steps=1)
@@ -313,6 +313,24 @@ def test_exported_actions_have_the_values_shape_and_type_of_the_agents(tmp_path,
     assert not np.array_equal([sampler.act(obs) for obs in drawn], wanted)
     found = sampler.export().module()(torch.tensor(drawn)).numpy()
     np.testing.assert_allclose(found, wanted, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize(
+    "space", [Dict(level=GAUGE, mode=Discrete(3)), Tuple([GAUGE, Discrete(3)])]
+)
+def test_a_policys_own_normaliser_is_exported_leaf_by_leaf(tmp_path, space):
+    drawn = [env.observe() for env in [Gauges(space)] for _ in range(30)]
+    rows = Batch(obs=obs_rows(stack_obs(drawn), space), info={})
+
+    def normalising():
+        options = dict(action_space=Discrete(4), deterministic_eval=True, norm_obs=True)
+        policy = PGPolicy(Net(make_encoder(space), 4), None, observation_space=space, **options)
+        policy.post_process_fn(rows, None, None)
+        return policy
+
+    agent = shipped(tmp_path, normalising, Discrete(4), space)
+    wanted = [agent.act(obs) for obs in drawn]
+    assert len(set(wanted)) > 2 and agent.export().module()(batched(drawn)).tolist() == wanted
 
 
 def test_a_run_with_a_preprocess_fn_needs_it_again(tmp_path):

@@ -72,35 +72,19 @@ class _Acting(nn.Module):
         return _conformed(_mapped(act, self.policy), self._actions)
 
 
-class _Columns(tuple[Any, ...]):
-    """A batch of tuples whose parts differ in shape, indexed as an array of objects would be."""
-
-    ndim = 2
-
-    def __getitem__(self, index: Any) -> Any:
-        return super().__getitem__(index[1] if isinstance(index, tuple) else index)
-
-
 def _example(space: Any, device: torch.device) -> Any:
     """A batch of two, as the program takes it. A tuple of parts of one shape is a single tensor."""
     if isinstance(space, spaces.Dict):
         return {str(key): _example(part, device) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        parts = _restacked(tuple(_example(part, device) for part in space))
-        return _plain(parts)
+        return _restacked(tuple(_example(part, device) for part in space))
     if not isinstance(space, _ARRAYS):
         raise UsageError(f"only arrays, and dicts and tuples of them, can be exported, not {space}")
     return torch.tensor(np.array([copy.deepcopy(space).sample()] * 2), device=device)
 
 
-def _plain(obs: Any) -> Any:
-    if isinstance(obs, dict):
-        return {key: _plain(part) for key, part in obs.items()}
-    return tuple(map(_plain, obs)) if isinstance(obs, tuple) else obs
-
-
 def _restacked(obs: Any) -> Any:
-    """With each tuple in the form in which a collector gives it to a policy."""
+    """With each tuple of parts of one shape as a single tensor, as a collector gives it."""
     if isinstance(obs, dict):
         return {key: _restacked(part) for key, part in obs.items()}
     if not isinstance(obs, tuple):
@@ -108,7 +92,7 @@ def _restacked(obs: Any) -> Any:
     parts = [_restacked(part) for part in obs]
     if all(isinstance(part, Tensor) and part.shape[1:] == parts[0].shape[1:] for part in parts):
         return torch.stack(parts, 1)
-    return _Columns(parts)
+    return tuple(parts)
 
 
 def _typed(obs: Any, space: Any) -> Any:
