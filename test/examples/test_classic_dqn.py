@@ -73,6 +73,7 @@ def test_what_a_run_leaves_behind(tmp_path, capsys):
     assert {path.name.split(".")[0] for path in run.glob("[!.]*")} == {
         *("config", "curve", "episodes", "events", "policy", "result"),
         *("agent", "checkpoint-000001", "checkpoint-000002"),
+        *("best-score", "rows-000001", "rows-000002"),
     }
     result, finals = result_of(run), [float(row["return"]) for row in episodes_of(run, "final")]
     assert (result["env_step"], result["ended_by"], len(finals)) == (200, "epochs", 10)
@@ -102,9 +103,14 @@ def test_the_final_reward_is_the_saved_policys(tmp_path, monkeypatch):
         torch.testing.assert_close(collector.policy.state_dict(), saved, rtol=0, atol=0)
         evaluated.append(run._trainer.best_epoch)
 
-    evaluated = []
+    def train_with_falling_scores(run, trainer):
+        trainer.reward_metric = lambda returns: 0 * returns - trainer.epoch
+        run_train(run, trainer)
+
+    evaluated, run_train = [], Run.train
     monkeypatch.setattr(Run, "_evaluate", weights_at_evaluation)
-    train(tmp_path, "--task", "MountainCar-v0")  # every test ties, so the first stays the best
+    monkeypatch.setattr(Run, "train", train_with_falling_scores)
+    train(tmp_path)
     assert evaluated == [0]
 
 
