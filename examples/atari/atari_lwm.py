@@ -125,7 +125,7 @@ def main(cfg: Settings) -> None:
         net = RecurrentQ(make_features(cfg, test_envs, cfg.hidden_size), actions.n, cfg.hidden_size)
         if cfg.agent == "lwm":
             latents = make_latents(cfg, test_envs)
-            if cfg.encoder_path and not cfg.resume_path:
+            if cfg.encoder_path and not (cfg.resume_path or run.resumes):
                 latents.load(cfg.encoder_path)
             bonus = cfg.make_world_model(latents, actions, encoder_interval=cfg.encoder_interval)
         policy = cfg.make_policy(net, bonus)

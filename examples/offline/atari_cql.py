@@ -69,7 +69,7 @@ class Settings(OfflineSettings):
     test_num: Positive[int] = 30  # games in a test; ten can miss a start that a policy loses from
     overlap: Training[Incidental[bool]] = True  # draw batches on a second core while learning
     # unused, as in Tianshou
-    hidden_sizes: Annotated[tuple[int, ...], Role.INCIDENTAL, UNUSED] = (512,)
+    hidden_sizes: Annotated[tuple[int, ...], UNUSED] = (512,)
     log_interval: Annotated[int, Role.INCIDENTAL, UNUSED] = 100  # unused, as in Tianshou
     # not needed: such files are recognised
     buffer_from_rl_unplugged: Training[Incidental[bool]] = False

@@ -27,7 +27,8 @@ _FORMERLY_UNLISTED = (
     *("checkpoint_seconds", "always_save_buffer", "snapshot_epochs", "early_stop", "max_minutes"),
     *("watch", "render", "record", "record_steps", "visits", "save_buffer_name", "ray_address"),
     *("compile", "threads", "env_threads", "lazy", "epoch", "stop_reward", "stop_count"),
-    *("test_from_reward", "confirm_episodes", "shown_episodes"),
+    *("test_from_reward", "confirm_episodes", "shown_episodes", "random_share", "log_interval"),
+    "buffer_from_rl_unplugged",
 )
 
 
@@ -59,6 +60,8 @@ def learning_settings(config: dict[str, Any]) -> dict[str, Any]:
     """Of the content of a config.json, the settings that shaped the learning."""
     settings, listed = config["settings"], config.get("incidental")
     incidental = set(map(str, listed) if isinstance(listed, list) else _FORMERLY_UNLISTED)
+    if listed is None and "load_buffer_name" in settings:  # offline, it changes only the speed
+        incidental.add("overlap")
     if settings.get("lr_decay") or settings.get("clip_decay"):  # these schedules span the epochs
         incidental.discard("epoch")
     return {name: value for name, value in settings.items() if name not in incidental}

@@ -98,7 +98,8 @@ def check_needs(settings: Any, names: Iterable[str]) -> None:
 
 def check_ranges(settings: Any) -> None:
     """Refuse a number that is not finite, or that is outside the range in its annotation."""
-    hints = _hints(type(settings))
+    cls: type = type(settings)
+    hints = _hints(cls)
     for name in (field.name for field in fields(settings)):
         values = getattr(settings, name)
         for value in values if isinstance(values, tuple | list) else (values,):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal
 
 import gymnasium as gym
@@ -28,6 +28,10 @@ _Seed = Annotated[int, Range("from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
 _WANDB = needs("logger", "wandb")
 _NO_RUN_DIR = Needs("a run without --run-dir or --watch", lambda s: not (s.run_dir or s.watch))
 _LOGS = Needs("a run without --watch", lambda s: not s.watch)
+_EVALUATES = Needs(
+    "--watch without --save-buffer-name",
+    lambda s: not (s.watch and asdict(s).get("save_buffer_name")),
+)
 _NO_TASK = Needs("a run without --task", lambda s: not s.task)
 
 
@@ -73,7 +77,7 @@ class RunSettings:
     max_test_steps: Positive[int] = 27_000  # a test episode is cut off at this length
     watch: Output[bool] = False  # play the policy in --resume-path, and do not train
     # above 0, play in a window with this many seconds per step
-    render: Annotated[NonNegative[float], Role.CALL] = 0.0
+    render: Annotated[NonNegative[float], Role.CALL, _EVALUATES] = 0.0
     record: Output[str | None] = None  # record a video of one episode to this .gif
     # the most steps in that video
     record_steps: Annotated[Positive[int], Role.INCIDENTAL, needs("record")] = 2000
