@@ -32,13 +32,13 @@ def test_episode(
     global_step: int | None = None,
     reward_metric: RewardMetric | None = None,
 ) -> dict[str, Any]:
-    """Play `n_episode` new episodes in eval mode, and return the collector's result."""
+    """Play `n_episode` whole games in eval mode. The result holds their raw scores."""
     collector._refresh()
     collector.reset_buffer()
     policy.eval()
     if test_fn:
         test_fn(epoch, global_step)
-    result = with_metric(collector.collect(n_episode=n_episode), reward_metric)
+    result = with_metric(collector.play_games(n_episode), reward_metric)
     if logger and global_step is not None:
         logger.log_test_data(result, global_step)
     return result

@@ -8,6 +8,7 @@ from toys import Counter, Fixed
 
 from mylib.data import Collector
 from mylib.env import ClipRewards, DummyVectorEnv
+from mylib.trainer import test_episode
 
 
 class Lives(gym.Wrapper):
@@ -81,3 +82,9 @@ def test_rewards_that_a_vector_wrapper_clips_are_reported_raw(mode):
 def test_a_transformed_reward_is_the_tasks_own():
     envs = DummyVectorEnv([lambda: wrappers.TransformReward(Counter([4]), lambda cost: -cost)])
     assert Collector(Fixed(), envs).play_games(1)["rew"] == -10
+
+
+def test_a_trainers_test_plays_whole_games_for_raw_scores():
+    envs = DummyVectorEnv([lambda: Lives(ClipRewards(Counter([4])))])
+    policy = Fixed()
+    assert test_episode(policy, Collector(policy, envs), None, 0, 2)["rews"].tolist() == [10, 10]
