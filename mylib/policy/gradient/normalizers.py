@@ -81,7 +81,8 @@ class NestedMoments(nn.Module):
         if isinstance(obs, Batch):
             parts = vars(obs).items()
             return wrap({k: self._map(function, v, space[k], (*path, k)) for k, v in parts})
-        if isinstance(space, spaces.Tuple) and obs.dtype != object:  # its parts are of one shape
+        if isinstance(space, spaces.Tuple) and not isinstance(obs, tuple) and obs.dtype != object:
+            # Its parts are of one shape, and so lie in one array.
             columns = (
                 self._map(function, obs[:, k], part, (*path, k)) for k, part in enumerate(space)
             )
