@@ -9,7 +9,8 @@ from torch import Tensor
 def sent(value: Any, device: torch.device | str | None, dtype: torch.dtype | None = None) -> Tensor:
     """`value` on `device`. Unlike `as_tensor`, this does not wait for a GPU to finish its work."""
     tensor = torch.as_tensor(value, dtype=dtype)
-    if device is None or tensor.device == (device := torch.device(device)):
+    device = tensor.device if device is None else torch.device(device)
+    if tensor.device == device:
         return tensor
     if tensor.dtype == torch.float64:
         tensor = tensor.to(widest_float(device))

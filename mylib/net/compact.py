@@ -76,7 +76,7 @@ class CompactFeatures(nn.Module):
         if not self._is_as_built() or (found := self.patches.foreground(frames)) is None:
             return self.convolutions(self.patches(frames))
         for conv in list(self.convolutions)[::2]:
-            found = found.convolved(conv)  # type: ignore[arg-type]
+            found = found.convolved(conv)
         return found.dense()
 
     def _is_as_built(self) -> bool:

@@ -22,7 +22,8 @@ def plain_layers(stack: nn.Module) -> list[Dense] | None:
     if not runs_as_written(stack, nn.Sequential):
         return None
     layers: list[Dense] = []
-    for module in stack:
+    for module in stack._modules.values():
+        assert module is not None
         if not runs_as_written(module, nn.Linear, nn.ReLU, nn.Tanh):
             return None
         weight, bias = module._parameters.get("weight"), module._parameters.get("bias")
