@@ -9,7 +9,6 @@ from mylib.core.resources import reuse_freed_memory
 from mylib.env import make_atari_env
 from mylib.net.atari import QRDQN
 from mylib.policy import QRDQNPolicy
-from mylib.policy.value import ahead
 
 reuse_freed_memory()
 
@@ -42,7 +41,7 @@ def draw(rows):
 
     def advance():
         for _ in range(work.DRAWS):
-            ahead.prepare(policy, buffer, 32)
+            policy.plan_ahead(buffer, 0)(1, 32)
 
     return Work(advance, work.DRAWS)
 

@@ -13,7 +13,7 @@ from mylib.exploration import GaussianNoise, OUNoise
 from mylib.net.common import Net
 from mylib.net.continuous import Actor, ActorProb, Critic
 from mylib.net.encoders import make_encoder
-from mylib.policy import DDPGPolicy, SACPolicy, TD3Policy
+from mylib.policy import BasePolicy, DDPGPolicy, SACPolicy, TD3Policy
 from mylib.run import (
     Fraction,
     GymSettings,
@@ -89,7 +89,7 @@ PRESETS = {"reference": ZOO, ("reference", "td3"): ZOO_TD3, ("reference", "ddpg"
 ALGOS = {"sac": dict(exploration_noise=0.0)}
 
 
-def make_policy(cfg: Settings, observations: Any, actions: Any) -> DDPGPolicy:
+def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
     if not isinstance(actions, gym.spaces.Box):
         raise UsageError(f"This needs a task with Box actions, not {actions}: see classic_dqn.py.")
 

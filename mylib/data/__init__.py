@@ -8,6 +8,7 @@ from mylib.data.convert import to_numpy, to_torch, to_torch_as
 from mylib.data.episodes import hold_out
 from mylib.data.origin import Origin
 from mylib.data.prioritized import PrioritizedReplayBuffer, PrioritizedVectorReplayBuffer
+from mylib.data.readonly import Subset
 
 __all__ = [
     "Batch",
@@ -23,5 +24,5 @@ __all__ = [
     "to_torch_as",
 ]
 
-for _kind in (ReplayBuffer, PrioritizedReplayBuffer, Collector):
+for _kind in (ReplayBuffer, PrioritizedReplayBuffer, Subset, Collector):
     stock(_kind)

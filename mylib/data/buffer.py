@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +18,8 @@ from mylib.data.origin import Origin, origin_from_json, origin_to_json
 from mylib.data.rows import as_rows
 from mylib.data.store import Store
 from mylib.data.tally import Tally
+from mylib.data.transitions import Reads, Transitions, read_transitions
+from mylib.data.view import Relabel, View
 
 _FORMAT = 1  # of pickles and states
 _FIELDS = ("obs", "act", "rew", "terminated", "truncated", "done", "obs_next", "info", "policy")
@@ -247,6 +249,19 @@ class ReplayBuffer:
                 raise
             return default_value
 
+    def transitions(self, indices: np.ndarray, reads: Reads) -> Transitions:
+        """What an update needs of these rows and of the steps that follow them, and no more."""
+        return read_transitions(self, indices, reads)
+
+    def view(self, relabel: Mapping[str, Relabel]) -> View:
+        """This buffer, with some fields passed through functions as they are read."""
+        return View(self, relabel)
+
+    def read_fields(self, indices: np.ndarray, keys: Iterable[str]) -> Batch:
+        """These fields of `self[indices]`, for indices that were drawn from this buffer."""
+        stored = self._store.columns
+        return self._read(indices, [k for k in keys if k in _FIELDS or k in stored], self.stack_num)
+
     def prev(self, index: Any) -> np.ndarray:
         """The row before, or the same one at the start of an episode or of the stored data."""
         return indexing.neighbour(self._store, index, later=False)
@@ -292,7 +307,7 @@ class ReplayBuffer:
     def _stored_rows(self) -> np.ndarray:
         return sampling.stored(self._store)
 
-    def _future(self, index: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    def future_rows(self, index: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
         """`limit` rows from each index on, the last repeated at an end, and how many differ."""
         rings = self._store.rings
         ahead = rings.ahead(index, limit - 1, self._store.done)

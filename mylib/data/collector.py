@@ -73,8 +73,8 @@ class Collector(BaseCollector):
         self.preprocess_fn = preprocess_fn
         self.exploration_noise = exploration_noise
         self.max_episode_steps = max_episode_steps
-        if hasattr(policy, "_check_action_space"):
-            policy._check_action_space(self._backend.action_spaces[0])
+        if hasattr(policy, "check_action_space"):
+            policy.check_action_space(self._backend.action_spaces[0])
         self._ids = np.arange(self.env_num)
         self._counts_games = False
         self._tally = Tally(self.env_num)
@@ -106,7 +106,7 @@ class Collector(BaseCollector):
         self._info: Any = None
         self._state: Any = None
         self._last_step: Any = None  # each env's action and reward, for a policy that asks
-        if getattr(self.policy, "_sees_last_step", False):
+        if getattr(self.policy, "sees_last_step", False):
             self._last_step = {"last_act": self._ids * 0, "last_rew": np.zeros(self.env_num)}
         self._restart(self._ids, gym_reset_kwargs or {})
 
@@ -153,8 +153,8 @@ class Collector(BaseCollector):
         task, preprocessing = self._backend.describe()
         seen = None if self.preprocess_fn else self._backend.observation_space
         actions = self._backend.action_spaces[0]
-        if hasattr(self.policy, "_stored_action_space"):
-            actions = self.policy._stored_action_space(actions)
+        if hasattr(self.policy, "get_action_map"):
+            actions = self.policy.get_action_map().stored_space(actions)
         return Origin(
             task, seen, actions, preprocessing, env_action_space=self._backend.action_spaces[0]
         )
@@ -319,8 +319,8 @@ class Collector(BaseCollector):
     def _add(
         self, rows: Batch, ids: np.ndarray, first: np.ndarray, done: np.ndarray, outcome: Outcome
     ) -> None:
-        if self._annotates and hasattr(self.policy, "_annotate"):
-            self.policy._annotate(rows, ids, first)
+        if self._annotates and hasattr(self.policy, "annotate_rows"):
+            self.policy.annotate_rows(rows, ids, first)
         *_, starts = self.buffer.add(rows, buffer_ids=ids)
         outcome.starts.extend(starts[done].tolist())
 
@@ -357,7 +357,7 @@ class Collector(BaseCollector):
         self._show(start.ids, obs, info)
         self._tally.clear(start.ids)
         self._fresh[start.ids] = True
-        if self._state is not None and not getattr(self.policy, "_carries_state", False):
+        if self._state is not None and not getattr(self.policy, "carries_state", False):
             Batch.empty_(self._state, start.ids)
 
     def _show(self, ids: np.ndarray, obs: Any, info: Any) -> None:

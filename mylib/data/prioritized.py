@@ -1,5 +1,6 @@
 """Replay buffers that draw rows by priority."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,12 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         index = self._checked_index(index)
         batch = self._read(index, self._keys(), self.stack_num)
         batch.weight = self._batch_weights(index)
+        return batch
+
+    def read_fields(self, indices: np.ndarray, keys: Iterable[str]) -> Batch:
+        batch = super().read_fields(indices, keys)
+        if "weight" in keys:
+            batch.weight = self._batch_weights(indices)
         return batch
 
     def get_weight(self, index: Any) -> np.ndarray:

@@ -245,7 +245,7 @@ class RayCollector(BaseCollector):
         try:
             for rows, ids in unpack(delivery.parcel):
                 rings, done = worker.rings[ids], rows.terminated | rows.truncated
-                self.policy._annotate(rows, rings, self._is_first[rings])
+                self.policy.annotate_rows(rows, rings, self._is_first[rings])
                 *_, starts = self.buffer.add(rows, buffer_ids=rings)
                 self._is_first[rings] = done
                 outcome.starts.extend(starts[done].tolist())

@@ -78,7 +78,8 @@ class Player:
 
 
 def acting_weights(policy: BasePolicy) -> dict[str, np.ndarray]:
-    idle = tuple(f"{name}." for name in policy._idle_modules())
+    resting = policy.resting_modules()
+    idle = tuple(f"{name}." for name, net in policy.named_children() if net in resting)
     weights = policy.state_dict().items()
     return {key: one.cpu().numpy() for key, one in weights if not key.startswith(idle)}
 

@@ -38,7 +38,7 @@ class GridWorldEnv(MiniGridEnv):
         image: also observe an `image` of the whole grid, with `tile_size` pixels to a cell's side.
     """
 
-    metadata = {"render_modes": ["ansi", "human", "rgb_array"], "render_fps": 10}  # noqa: RUF012
+    metadata = {"render_modes": ["ansi", "human", "rgb_array"], "render_fps": 10}
 
     def __init__(
         self,

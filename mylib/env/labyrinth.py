@@ -25,7 +25,7 @@ class LabyrinthEnv(gym.Env[np.ndarray, int]):
         size: cells to a side.
     """
 
-    metadata = {"render_modes": ["ansi", "human", "rgb_array"], "render_fps": 6}  # noqa: RUF012
+    metadata = {"render_modes": ["ansi", "human", "rgb_array"], "render_fps": 6}
 
     def __init__(self, size: int = 3, render_mode: str | None = None) -> None:
         if not (isinstance(size, int | np.integer) and 2 <= size <= _MOST_SIZE):

@@ -26,7 +26,7 @@ class VolumeEnv(gym.Env[np.ndarray, int]):
         block: the blocks' side, which must divide `size`.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 5}
 
     def __init__(self, size: int = 36, block: int = 4, render_mode: str | None = None) -> None:
         is_whole = all(isinstance(side, int | np.integer) for side in (size, block))

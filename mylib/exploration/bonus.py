@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from mylib.core import state as saved_state
+from mylib.core.construction import recorded
 from mylib.core.errors import NonFiniteError, UsageError
+from mylib.core.overrides import stock
+from mylib.core.state import Stateful
 from mylib.data import Batch, ReplayBuffer
 from mylib.exploration.scales import Normalize, Normalizer
 from mylib.exploration.visits import EpisodeVisits, fingerprints
@@ -16,7 +18,9 @@ from mylib.exploration.visits import EpisodeVisits, fingerprints
 Episodic = Literal["none", "gate", "sqrt"]
 
 
-class Bonus(nn.Module, ABC):
+@stock
+@recorded
+class Bonus(Stateful, nn.Module, ABC):
     """A reward for novelty. Give one to any policy as `bonus=`.
 
     A subclass writes `forward`, and may take over any of three moments: `on_step`, `on_draw` and
@@ -30,6 +34,8 @@ class Bonus(nn.Module, ABC):
         newest: look only at this many last entries of an observation's first axis, which for a
             stack are the newest frame's channels. 0 looks at all.
     """
+
+    _stored_keys = {"normalizer": "_normalizer", "episode_visits": "_episode_visits"}
 
     def __init__(
         self,
@@ -92,13 +98,6 @@ class Bonus(nn.Module, ABC):
     def take_picture(self) -> np.ndarray | None:
         """Bytes [H, W, 3] for the log, if there are new ones. A trainer asks after each update."""
         return None
-
-    def get_state(self) -> dict[str, Any]:
-        """All that `state_dict` leaves out, found as a policy's is."""
-        return saved_state.gather(self)
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        saved_state.scatter(self, state)
 
     def _novelty_on_step(self, rows: Batch, env_ids: np.ndarray, first: np.ndarray) -> np.ndarray:
         """`forward`, for a bonus that remembers what it is shown."""

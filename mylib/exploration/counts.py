@@ -2,12 +2,16 @@
 
 import numpy as np
 
+from mylib.core.construction import recorded
+from mylib.core.overrides import stock
 from mylib.data import Batch
 from mylib.exploration.bonus import Bonus, Episodic
 from mylib.exploration.scales import Normalize
 from mylib.exploration.visits import Visits, fingerprints
 
 
+@stock
+@recorded
 class Counts(Bonus):
     """1 / √N for the Nth visit to an observation, in all envs together (Andres et al. 2022).
 
@@ -16,6 +20,8 @@ class Counts(Bonus):
     Args:
         lifelong: False leaves only the episodic term.
     """
+
+    _stored_keys = {"visits": "_visits"}
 
     def __init__(
         self,

@@ -8,8 +8,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.data import Batch, to_numpy
 from mylib.env.actions import choice_counts
 from mylib.exploration.learned import LearnedBonus
@@ -19,6 +21,8 @@ from mylib.net.encoders import make_encoder
 _HIDDEN = 256
 
 
+@stock
+@recorded
 class _InverseDynamics(LearnedBonus):
     """Features that keep what the agent can affect, and have no reason to keep the rest."""
 
@@ -62,6 +66,8 @@ class _InverseDynamics(LearnedBonus):
         return -(action * log_probs).sum(1).mean()
 
 
+@stock
+@recorded
 class ICM(_InverseDynamics):
     """Half the squared error of predicting the next state's features (Pathak et al. 2017).
 
@@ -102,6 +108,8 @@ class ICM(_InverseDynamics):
         return {"loss/icm": total, "loss/icm/forward": forward, "loss/icm/inverse": inverse}
 
 
+@stock
+@recorded
 class E3B(_InverseDynamics):
     """How far a state's features lie outside the ellipse of its episode's (Henaff et al. 2022).
 
@@ -110,6 +118,8 @@ class E3B(_InverseDynamics):
     Args:
         ridge: the ellipse's size, along every axis, before any state.
     """
+
+    _stored_keys = {"inverses": "_inverses"}
 
     def __init__(
         self,

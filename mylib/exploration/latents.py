@@ -10,29 +10,34 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from mylib.core import state as saved_state
+from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.rng import new_generator
+from mylib.core.state import Stateful
 from mylib.data import Batch, ReplayBuffer
 from mylib.data.windows import along_windows
 from mylib.losses import contrastive, whitened_mse
 from mylib.net.encoders import Encoder
 from mylib.net.gru import WindowGRU
 from mylib.net.heads import width_of
-from mylib.net.optimize import descend
 from mylib.net.weights import load_checked, read_state_dict
+from mylib.optim import descend
 
 _IN_A_POLICY = "_bonus.encoder."
 
 
-class LatentEncoder(Encoder):
+@recorded
+class LatentEncoder(Stateful, Encoder):
     """`net`'s features through a linear layer. A subclass says what these latents are trained for.
 
     Args:
         net: such as an encoder from `make_encoder`.
         batch_size, window: each `update` draws this many windows of this many rows.
     """
+
+    _stored_keys = {"optim": "optim", "rng": "_rng"}
+    _optional_keys = ("optim",)
 
     def __init__(
         self, net: nn.Module, latent_size: int, lr: float, batch_size: int, window: int
@@ -62,16 +67,11 @@ class LatentEncoder(Encoder):
         inner = {k.removeprefix(_IN_A_POLICY): w for k, w in weights.items() if _IN_A_POLICY in k}
         load_checked([self], inner or weights, path, "Build it as it was built for training.")
 
-    def get_state(self) -> dict[str, Any]:
-        return saved_state.gather(self)
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        saved_state.scatter(self, state)
-
     @abstractmethod
     def _loss(self, windows: Batch) -> Tensor: ...
 
 
+@recorded
 class WMSEEncoder(LatentEncoder):
     """Puts observations one or two steps apart close together (Ermolov and Sebe 2020).
 
@@ -108,6 +108,7 @@ class WMSEEncoder(LatentEncoder):
         return np.stack([np.roll(image, by, (-2, -1)) for image, by in zip(obs, offsets)])
 
 
+@recorded
 class InverseEncoder(LatentEncoder):
     """Keeps what tells which action led from one observation to the next (Pathak et al. 2017)."""
 
@@ -129,6 +130,7 @@ class InverseEncoder(LatentEncoder):
         return nn.functional.cross_entropy(logits, taken, reduction="none")
 
 
+@recorded
 class CPCEncoder(LatentEncoder):
     """Makes each next latent one that a GRU can pick out of a batch (van den Oord et al. 2018)."""
 

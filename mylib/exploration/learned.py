@@ -9,15 +9,17 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
 from mylib.core.rng import new_generator
 from mylib.data import Batch, tree
 from mylib.data.batch import wrap
 from mylib.data.windows import flattened
 from mylib.exploration.bonus import Bonus
-from mylib.net.optimize import descend
+from mylib.optim import descend
 
 
+@recorded
 class LearnedBonus(Bonus):
     """Trains its networks with an Adam of its own, in one shuffled pass over each update's batch.
 
@@ -25,6 +27,9 @@ class LearnedBonus(Bonus):
         batch_size: rows in each of those gradient steps.
         update_proportion: the share of the rows to learn from. Less keeps novelty alive for longer.
     """
+
+    _stored_keys = {"optim": "optim", "rng": "_rng"}
+    _optional_keys = ("optim",)
 
     def __init__(
         self, lr: float, batch_size: int = 256, update_proportion: float = 1.0, **kwargs: Any

@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
-from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import new_generator
+from mylib.core.state import Stateful
 
 
 def spread_eps(count: int, highest: float = 0.4, power: float = 7) -> np.ndarray:
@@ -24,16 +25,23 @@ class BaseNoise(ABC):
     @abstractmethod
     def __call__(self, size: Sequence[int]) -> np.ndarray: ...
 
+    def log_density(self, drawn: np.ndarray) -> np.ndarray:
+        """Of each row [B] that the latest call gave, or NaN if that is not known."""
+        return np.full(len(drawn), np.nan)
+
     def reset(self) -> None:  # noqa: B027
         """Forget the past, if the noise has one."""
 
-    def _apart(self) -> Self:
+    def copy_apart(self) -> Self:
         """Noise of the same kind whose use leaves this one as it is."""
         return self
 
 
-class GaussianNoise(BaseNoise):
+@recorded
+class GaussianNoise(Stateful, BaseNoise):
     """Independent normal numbers."""
+
+    _stored_keys = {"rng": "_rng"}
 
     def __init__(self, mu: float = 0.0, sigma: float = 1.0) -> None:
         if not np.all(np.isfinite(mu) & np.isfinite(sigma) & (np.asarray(sigma) >= 0)):
@@ -43,26 +51,29 @@ class GaussianNoise(BaseNoise):
     def __call__(self, size: Sequence[int]) -> np.ndarray:
         return self._rng.normal(self._mu, self._sigma, size)
 
-    def get_state(self) -> dict[str, Any]:
-        return to_plain({**vars(self), "_rng": self._rng.bit_generator.state})
+    def log_density(self, drawn: np.ndarray) -> np.ndarray:
+        return _log_normal(drawn - self._mu, self._sigma)
 
-    def set_state(self, state: dict[str, Any]) -> None:
-        state = from_plain(state)
-        self._rng.bit_generator.state = state.pop("_rng")
-        vars(self).update(state)
+    def _fixed_settings(self) -> dict[str, Any]:
+        """None, as scripts anneal their noise by replacing it."""
+        return {}
 
-    def _apart(self) -> Self:
+    def copy_apart(self) -> Self:
         twin = copy.copy(self)
         twin._rng = new_generator()
         twin.reset()
         return twin
 
 
+@recorded
 class OUNoise(GaussianNoise):
     """An Ornstein-Uhlenbeck process, x ← x + theta dt (mu − x) + sigma √dt N(0, 1).
 
     It starts from `x0`, and from 0 when it is asked for another shape.
     """
+
+    _stored_keys = {"position": "_x"}
+    _passing_attributes = ("_kick",)
 
     def __init__(
         self,
@@ -81,10 +92,22 @@ class OUNoise(GaussianNoise):
         self.reset()
 
     def reset(self) -> None:
-        self._x = self._x0
+        self._x: Any = 0.0 if self._x0 is None else np.array(self._x0, float)
 
     def __call__(self, size: Sequence[int], mu: float | None = None) -> np.ndarray:
-        kick = self._sigma * math.sqrt(self._dt) * self._rng.standard_normal(size)
-        x = 0.0 if self._x is None or np.shape(self._x) not in ((), kick.shape) else self._x
+        self._kick = kick = self._sigma * math.sqrt(self._dt) * self._rng.standard_normal(size)
+        x = self._x if np.shape(self._x) in ((), kick.shape) else 0.0
         self._x = x + self._theta * self._dt * ((self._mu if mu is None else mu) - x) + kick
         return np.array(self._x)
+
+    def log_density(self, drawn: np.ndarray) -> np.ndarray:
+        """Given the draws before it."""
+        return _log_normal(self._kick, self._sigma * math.sqrt(self._dt))
+
+
+def _log_normal(offset: np.ndarray, sigma: Any) -> np.ndarray:
+    """Infinite where there is no spread."""
+    if not np.all(sigma):
+        return np.full(len(offset), np.inf)
+    terms = -np.square(offset / sigma) / 2 - np.log(sigma * math.sqrt(2 * math.pi))
+    return terms.reshape(len(offset), -1).sum(1)

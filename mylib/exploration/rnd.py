@@ -6,6 +6,8 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
+from mylib.core.overrides import stock
 from mylib.core.statistics import RunningMeanStd
 from mylib.data import Batch, to_numpy
 from mylib.exploration.learned import LearnedBonus
@@ -13,6 +15,8 @@ from mylib.net.encoders import Encoder, make_encoder
 from mylib.net.initialize import init_orthogonal
 
 
+@stock
+@recorded
 class RND(LearnedBonus):
     """How badly a trained network predicts a random, frozen one on the next observation.
 
@@ -22,6 +26,8 @@ class RND(LearnedBonus):
     Args:
         width: of the layers after the encoder, and of the output.
     """
+
+    _stored_keys = {"obs_moments": "_obs_moments"}
 
     def __init__(
         self,

@@ -6,14 +6,18 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
+from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.data import Batch, to_numpy
 from mylib.exploration.learned import LearnedBonus
 from mylib.losses import gaussian_kl
 from mylib.net.autoencoder import Autoencoder
 
 
+@stock
+@recorded
 class VAE(LearnedBonus):
     """How badly the next observation is reconstructed (after Kingma and Welling 2014).
 
@@ -26,6 +30,8 @@ class VAE(LearnedBonus):
         kl_weight: of the codes' divergence, beside the squared error summed over pixels.
         picture_interval: calls of `learn` between pictures of an image and its reconstruction.
     """
+
+    _stored_keys = {"updates": "_updates"}
 
     def __init__(
         self,

@@ -9,18 +9,23 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.data import Batch, ReplayBuffer, to_numpy, windows
+from mylib.data.transitions import weighted_mean
 from mylib.exploration.bonus import Bonus
 from mylib.exploration.latents import LatentEncoder, action_count, with_actions
 from mylib.net.encoders import Encoder
 from mylib.net.gru import WindowGRU
-from mylib.net.optimize import descend, weighted_mean
+from mylib.optim import descend
 
 _LEAST_STD = 1e-6  # of the mean error, as the latents' scale is free
 
 
+@stock
+@recorded
 class WorldModel(Bonus):
     """How badly a GRU predicts the next latent, standardised by moving averages.
 
@@ -41,6 +46,14 @@ class WorldModel(Bonus):
 
     mean: Tensor
     std: Tensor
+
+    _stored_keys = {
+        "optim": "optim",
+        "updates": "_updates",
+        "env_states": "_env_states",
+        "encoder": "encoder",
+    }
+    _optional_keys = ("optim",)
 
     def __init__(
         self,
@@ -178,7 +191,7 @@ class WorldModel(Bonus):
         return self._descend(self._window_errors(buffer, indices), Batch())
 
     def _descend(self, errors: Tensor, batch: Batch) -> dict[str, float]:
-        loss = weighted_mean(errors.mean(1) if self._flags else errors.sum(1), batch)
+        loss = weighted_mean(errors.mean(1) if self._flags else errors.sum(1), batch.get("weight"))
         return descend(self.optim, {"loss/world": loss}, batch)()
 
     def _resets(self, starts: np.ndarray) -> np.ndarray:

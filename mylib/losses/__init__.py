@@ -6,10 +6,11 @@ from mylib.losses.offline import cql_gap, crr_weight
 from mylib.losses.ppo import clipped_surrogate, clipped_value_error
 from mylib.losses.quantile import quantile_huber, quantile_midpoints, quantile_pinball
 from mylib.losses.representation import contrastive, whiten, whitened_mse
-from mylib.losses.returns import gae, nstep_terms
+from mylib.losses.returns import bootstrapped, gae, nstep_terms
 from mylib.losses.windows import rescale, unscale, window_returns
 
 __all__ = [
+    "bootstrapped",
     "categorical_cross_entropy",
     "clipped_surrogate",
     "clipped_value_error",

@@ -1,6 +1,10 @@
 """Discounted returns."""
 
 import numpy as np
+import torch
+from torch import Tensor
+
+from mylib.core.devices import sent
 
 
 def nstep_terms(
@@ -36,3 +40,13 @@ def gae(errors: np.ndarray, ends: np.ndarray, decay: float) -> np.ndarray:
         following = error + (0.0 if end else decay * following)
         advantages.append(following)
     return np.array(advantages[::-1])
+
+
+def bootstrapped(reward: np.ndarray, discount: np.ndarray, value: Tensor) -> Tensor:
+    """`reward + discount * value`, given the `nstep_terms` and values [B, ...]: targets [B, K]."""
+    value = value.reshape(len(discount), -1)
+    paid, kept = (
+        sent(term.reshape(len(value), -1), value.device, value.dtype) for term in (reward, discount)
+    )
+    # Not a product alone: a terminal state may well be valued at infinity or NaN.
+    return torch.where(kept > 0, paid + kept * value, paid)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import runs_as_written, stock
@@ -35,6 +36,7 @@ _Module = TypeVar("_Module", bound=nn.Module)
 
 
 @stock
+@recorded
 class DQN(nn.Module):
     """The network of Mnih et al. 2015, from [B, c, h, w] to [B, A]. Pixels are not rescaled.
 
@@ -96,6 +98,7 @@ class DQN(nn.Module):
 
 
 @stock
+@recorded
 class QRDQN(DQN):
     """`DQN` with `num_quantiles` outputs for each action: [B, A, num_quantiles]."""
 
@@ -118,6 +121,7 @@ class QRDQN(DQN):
 
 
 @stock
+@recorded
 class C51(QRDQN):
     """`DQN` with probabilities over `num_atoms` returns for each action: [B, A, num_atoms]."""
 
@@ -133,6 +137,7 @@ class C51(QRDQN):
 
 
 @stock
+@recorded
 class Rainbow(DQN):
     """`C51` with a dueling head of noisy layers. With one atom it gives values [B, A], as `DQN`."""
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.overrides import stock
-from mylib.net.dense import activations, plain_layers
 from mylib.net.encoders import Encoder, Vector
 from mylib.net.heads import dueling
 
@@ -20,6 +20,7 @@ Layers = Layer | Sequence[Layer | None] | None  # one for all hidden layers, or 
 
 
 @stock
+@recorded
 class MLP(nn.Module):
     """Linear, norm and activation for each hidden size, then a linear if `output_dim` is given.
 
@@ -60,11 +61,11 @@ class MLP(nn.Module):
         x = torch.as_tensor(obs, dtype=torch.float32, device=self.device)
         if self.flatten_input and x.ndim != 2:
             x = x.reshape(x.shape[0], -1)
-        layers = plain_layers(self.model)
-        return self.model(x) if layers is None else activations(layers, x)[-1]
+        return self.model(x)
 
 
 @stock
+@recorded
 class Net(nn.Module):
     """An MLP from states to [B, A] values, or [B, A, num_atoms], or features if A is 0.
 
@@ -99,7 +100,7 @@ class Net(nn.Module):
         self.use_dueling = dueling_param is not None
         self._encoder, self._concat = None, concat
         if isinstance(state_shape, Encoder):
-            # Plain numbers need none, which leaves the fast paths open.
+            # Plain numbers need none.
             is_plain = type(state_shape) is Vector and state_shape.white == 1
             self._encoder, state_shape = None if is_plain else state_shape, state_shape.output_dim
         action_dim = int(np.prod(action_shape)) * num_atoms
@@ -124,6 +125,14 @@ class Net(nn.Module):
             self.V = MLP(**{**v_kwargs, **shared, "output_dim": 0 if concat else num_atoms})
             self.output_dim = self.Q.output_dim
 
+    @property
+    def has_encoder(self) -> bool:
+        return self._encoder is not None
+
+    def encode_state(self, obs: Any) -> Any:
+        """What an action is to be joined to: the encoder's features, if there is one."""
+        return obs if self._encoder is None else self._encoder(obs)[0]
+
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
         if self._encoder is not None and not self._concat:
             obs, state = self._encoder(obs, state)
@@ -139,6 +148,7 @@ class Net(nn.Module):
 
 
 @stock
+@recorded
 class Recurrent(nn.Module):
     """An LSTM between two linear layers, for input [B, D] or [B, T, D].
 
@@ -176,6 +186,7 @@ class Recurrent(nn.Module):
 
 
 @stock
+@recorded
 class ActorCritic(nn.Module):
     """Holds both, so that `parameters()` lists those they share once."""
 

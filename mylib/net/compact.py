@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import runs_as_written, stock
@@ -18,6 +19,7 @@ _GREY_LEVELS_PER_UNIT = 64
 
 
 @stock
+@recorded
 class CompactFeatures(nn.Module):
     """From [B, c, h, w] frames to [B, hidden_size], for an eighth of `DQN`'s arithmetic.
 
@@ -91,6 +93,7 @@ class CompactFeatures(nn.Module):
 
 
 @stock
+@recorded
 class CompactQRDQN(CompactFeatures):
     """`CompactFeatures`, then a layer that gives [B, A, num_quantiles]."""
 
@@ -123,6 +126,7 @@ class CompactQRDQN(CompactFeatures):
 
 
 @stock
+@recorded
 class CompactDQN(CompactQRDQN):
     """`CompactQRDQN` with one output for each action: [B, A]."""
 
@@ -137,6 +141,7 @@ class CompactDQN(CompactQRDQN):
 
 
 @stock
+@recorded
 class CompactC51(CompactQRDQN):
     """`CompactQRDQN` with probabilities for outputs: [B, A, num_atoms]."""
 

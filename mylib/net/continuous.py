@@ -7,16 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.net.common import MLP, Layer, Net, Shape
 from mylib.net.heads import width_of
+from mylib.net.reuse import call_once
 
 __all__ = ["Actor", "ActorProb", "Critic"]
 
-_LOG_SIGMA_BOUNDS = (-20, 2)
+_LEAST_LOG_SIGMA, _MOST_LOG_SIGMA = -20, 2
 
 
 @stock
+@recorded
 class Actor(nn.Module):
     """Gives actions [B, D] within ±`max_action`, and the state.
 
@@ -45,6 +48,7 @@ class Actor(nn.Module):
 
 
 @stock
+@recorded
 class ActorProb(nn.Module):
     """Gives a Gaussian's `(mu, sigma)`, each [B, D], and the state.
 
@@ -78,19 +82,17 @@ class ActorProb(nn.Module):
     def forward(
         self, obs: Any, state: Any = None, info: Any = None
     ) -> tuple[tuple[Tensor, Tensor], Any]:
-        features, state = self.preprocess(obs, state)
-        return self._head(features), state
-
-    def _head(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        features, state = call_once(self.preprocess, obs, state)
         mu = self.mu(features)
         if not self._unbounded:
             mu = mu.tanh() * self.max_action
         if self._c_sigma:
-            return mu, self.sigma(features).clamp(*_LOG_SIGMA_BOUNDS).exp()
-        return mu, self.sigma_param.view(1, -1).expand_as(mu).exp()
+            return (mu, self.sigma(features).clamp(_LEAST_LOG_SIGMA, _MOST_LOG_SIGMA).exp()), state
+        return (mu, self.sigma_param.view(1, -1).expand_as(mu).exp()), state
 
 
 @stock
+@recorded
 class Critic(nn.Module):
     """Gives the values [B, 1] of states, or of states joined to actions, and no state."""
 
@@ -111,10 +113,10 @@ class Critic(nn.Module):
 
     def forward(self, obs: Any, act: Any = None, info: Any = None) -> Tensor:
         net = self.preprocess
-        if isinstance(net, Net) and net._encoder is not None:
+        if isinstance(net, Net) and net.has_encoder:
             if act is None:
                 return self.last(net(obs)[0])
-            obs, _ = net._encoder(obs)
+            obs = net.encode_state(obs)
         inputs = [obs] if act is None else [obs, act]
         tensors = (torch.as_tensor(x, dtype=torch.float32, device=self.device) for x in inputs)
         return self.last(net(torch.cat([x.reshape(x.shape[0], -1) for x in tensors], 1))[0])

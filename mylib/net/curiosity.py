@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.net.common import MLP
 
 
+@recorded
 class IntrinsicCuriosityModule(nn.Module):
     """Predicts the next state's features from an action, and the action from both states' features.
 

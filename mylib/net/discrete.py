@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.net.common import MLP, Shape
 from mylib.net.curiosity import IntrinsicCuriosityModule
 from mylib.net.heads import width_of
 from mylib.net.implicit import ImplicitQuantileNetwork
 from mylib.net.noisy import NoisyLinear, sample_noise
+from mylib.net.reuse import call_once
 
 __all__ = [
     "Actor",
@@ -24,6 +26,7 @@ __all__ = [
 
 
 @stock
+@recorded
 class Actor(nn.Module):
     """Gives [B, A] probabilities, or logits without `softmax_output`, and the state.
 
@@ -47,15 +50,13 @@ class Actor(nn.Module):
         self.last = MLP(width, self.output_dim, hidden_sizes, device=device)
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
-        features, state = self.preprocess(obs, state)
-        return self._head(features), state
-
-    def _head(self, features: Tensor) -> Tensor:
+        features, state = call_once(self.preprocess, obs, state)
         logits = self.last(features)
-        return logits.softmax(-1) if self.softmax_output else logits
+        return logits.softmax(-1) if self.softmax_output else logits, state
 
 
 @stock
+@recorded
 class Critic(nn.Module):
     """Gives [B, last_size] values, and no state."""
 
@@ -74,5 +75,5 @@ class Critic(nn.Module):
         self.last = MLP(width, last_size, hidden_sizes, device=device)
 
     def forward(self, obs: Any, **kwargs: Any) -> Tensor:
-        features, _ = self.preprocess(obs, state=kwargs.get("state"))
+        features, _ = call_once(self.preprocess, obs, state=kwargs.get("state"))
         return self.last(features)

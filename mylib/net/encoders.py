@@ -12,6 +12,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from mylib.core.construction import note_call, recorded
 from mylib.core.devices import is_traced, sent
 from mylib.core.errors import UsageError
 from mylib.net import convolutions
@@ -23,6 +24,7 @@ _MOST_NESTING = 32
 _LEAST_STD = 1e-3
 
 
+@recorded
 class Encoder(nn.Module, ABC):
     """Subclasses set `output_dim` and write `encode`. Move one with `.to`; inputs follow it."""
 
@@ -63,7 +65,7 @@ def make_encoder(space: spaces.Space[Any], scale_bytes: bool = True) -> Encoder:
     if isinstance(space, spaces.Dict) and space.spaces.keys() >= {"obs", "mask"}:
         space = space["obs"]  # which is all that a policy passes on
     encoder = _encoder(space, scale_bytes, ("obs",))
-    vars(encoder)["_made_with"] = {"space": space, "scale_bytes": scale_bytes}  # for `load_agent`
+    note_call(encoder, make_encoder, space=space, scale_bytes=scale_bytes)
     return encoder
 
 
@@ -77,6 +79,7 @@ class Vector(Encoder):
         return rows if self.white == 1 else rows / self.white
 
 
+@recorded
 class Standardize(Encoder):
     """Another encoder's features less their mean, over their deviation. Both are saved."""
 

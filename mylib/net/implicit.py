@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.losses import quantile_midpoints
 from mylib.net import heads
@@ -15,6 +16,7 @@ from mylib.net.common import MLP, Layer, Shape
 
 
 @stock
+@recorded
 class ImplicitQuantileNetwork(nn.Module):
     """Draws fractions [B, S], and gives each action's quantiles at them, [B, A, S].
 

@@ -1,19 +1,27 @@
 """An LSTM that acts one step at a time, and learns from whole stretches of steps."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mylib.core.errors import UsageError
-from mylib.core.overrides import has_hooks, is_stock, stock
+from mylib.core.construction import recorded
+from mylib.core.overrides import stock
 from mylib.net.heads import width_of
 
 __all__ = ["Memory"]
 
 
+class Stretches(NamedTuple):
+    """In place of a state: the rows are stretches of consecutive steps, laid end to end."""
+
+    states: Any  # the state before every row
+    starts: np.ndarray  # [N], which marks the first row of each stretch
+
+
 @stock
+@recorded
 class Memory(nn.Module):
     """Features from `preprocess_net`, through an LSTM. Its state is [B, 2, hidden_size].
 
@@ -33,7 +41,9 @@ class Memory(nn.Module):
         for name, weight in self.lstm.named_parameters():
             (nn.init.zeros_ if name.startswith("bias") else nn.init.orthogonal_)(weight)
 
-    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Tensor]:
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        if isinstance(state, Stretches):
+            return self.unroll(obs, state.states, state.starts), None
         features, _ = self.preprocess(obs)
         out, (hidden, cell) = self.lstm(features[None], _unpacked(state, features))
         return out[0], torch.stack([hidden[0], cell[0]], 1).detach()
@@ -43,11 +53,6 @@ class Memory(nn.Module):
 
         `starts` [N] marks the first row of each, and `states` has the state before every row.
         """
-        if has_hooks(self) or (is_stock(self, "unroll") and not is_stock(self, "forward")):
-            raise UsageError(
-                "A Memory learns through `unroll`, which would skip its hooks or your `forward`. "
-                "Change its preprocess_net instead, or override both methods."
-            )
         features, _ = self.preprocess(obs)
         firsts, stretch = np.flatnonzero(starts), np.cumsum(starts) - 1
         time = np.arange(len(starts)) - firsts[stretch]

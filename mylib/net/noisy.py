@@ -6,7 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 
+
+@recorded
 class NoisyLinear(nn.Module):
     """In training mode its weights are mu + sigma * noise, and in eval mode mu alone.
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.overrides import stock
 from mylib.net.gru import WindowGRU
@@ -15,6 +16,7 @@ __all__ = ["RecurrentQ"]
 
 
 @stock
+@recorded
 class RecurrentQ(nn.Module):
     """Features, the last action and the last reward go through a GRU to dueling heads.
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import runs_as_written, stock
@@ -19,6 +20,7 @@ __all__ = ["VolumeDQN", "load_pack", "save_pack"]
 
 
 @stock
+@recorded
 class VolumeDQN(nn.Module):
     """The network of Mnih et al. 2015 with 3-D convolutions, from [B, C, D, H, W] to [B, A].
 

@@ -8,10 +8,10 @@ from mylib.policy.gradient.a2c import A2CPolicy
 from mylib.policy.gradient.pg import PGPolicy
 from mylib.policy.gradient.ppo import PPOPolicy
 from mylib.policy.icm import ICMPolicy
+from mylib.policy.imitation.cloning import ImitationPolicy
 from mylib.policy.offline.bcq import DiscreteBCQPolicy
 from mylib.policy.offline.cql import DiscreteCQLPolicy
 from mylib.policy.offline.crr import DiscreteCRRPolicy
-from mylib.policy.offline.imitation import ImitationPolicy
 from mylib.policy.offline.td3_bc import TD3BCPolicy
 from mylib.policy.random import RandomPolicy
 from mylib.policy.value.c51 import C51Policy, RainbowPolicy

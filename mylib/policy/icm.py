@@ -7,17 +7,24 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.data import Batch, ReplayBuffer, to_numpy
+from mylib.engine import EngineName
 from mylib.exploration import Bonus
-from mylib.net.optimize import descend
+from mylib.net.masks import features_and_mask
+from mylib.optim import descend
 from mylib.policy.base import BasePolicy
-from mylib.policy.choices import as_indices, features_and_mask
-from mylib.policy.rewards import with_bonus
+from mylib.policy.parts.action_map import ActionMap
+from mylib.policy.parts.choices import (
+    as_indices,
+)
+from mylib.policy.parts.rewards import with_bonus
 
 
 @stock
+@recorded
 class ICMPolicy(BasePolicy):
     """`policy` acts, and learns from rewards plus `reward_scale` times `model`'s surprise.
 
@@ -28,6 +35,8 @@ class ICMPolicy(BasePolicy):
         lr_scale: multiplies its loss.
         forward_loss_weight: the forward model's share of that loss; the inverse one has the rest.
     """
+
+    _stored_keys = {"policy": "policy", "optim": "optim"}
 
     def __init__(
         self,
@@ -40,7 +49,7 @@ class ICMPolicy(BasePolicy):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if policy._bonus is not None:
+        if policy.exploration_bonus is not None:
             raise UsageError("ICMPolicy cannot wrap a policy that has a bonus of its own")
         self.policy, self.model, self.optim = policy, model, optim
         self.lr_scale, self.reward_scale = lr_scale, reward_scale
@@ -59,6 +68,18 @@ class ICMPolicy(BasePolicy):
     def map_action_inverse(self, act: Any) -> Any:
         return self.policy.map_action_inverse(act)
 
+    def get_action_map(self) -> ActionMap:
+        return self.policy.get_action_map()
+
+    def log_prob_of(self, act: Any, result: Batch, batch: Batch, explored: bool) -> np.ndarray:
+        return self.policy.log_prob_of(act, result, batch, explored)
+
+    def take_likeliest_actions(self) -> None:
+        self.policy.take_likeliest_actions()
+
+    def use_engine(self, name: EngineName) -> None:
+        self.policy.use_engine(name)
+
     def compile_updates(self, **options: Any) -> None:
         self.policy.compile_updates(**options)
 
@@ -70,7 +91,7 @@ class ICMPolicy(BasePolicy):
     ) -> dict[str, Any]:
         if buffer is None:
             return {}
-        with self.policy._one_update():  # which steps its scheduler
+        with self.policy.one_update():  # which steps its scheduler
             return super().update(sample_size, buffer, **kwargs)
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
@@ -91,10 +112,10 @@ class ICMPolicy(BasePolicy):
     def post_process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
         self.policy.post_process_fn(batch, buffer, indices)
 
-    def _check_action_space(self, space: spaces.Space[Any]) -> None:
+    def check_action_space(self, space: spaces.Space[Any]) -> None:
         if not isinstance(space, spaces.Discrete):
             raise UsageError(f"ICMPolicy needs Discrete actions, not {space}: use bonus=ICM(...).")
-        self.policy._check_action_space(space)
+        self.policy.check_action_space(space)
 
 
 class _Surprise(Bonus):

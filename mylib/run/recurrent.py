@@ -109,7 +109,7 @@ class RecurrentSettings(RunSettings):
         if run.resumes:
             return
         collector.collect(n_step=self.warmup_steps, random=True)
-        if isinstance(bonus := getattr(collector.policy, "_bonus", None), WorldModel):
+        if isinstance(bonus := getattr(collector.policy, "exploration_bonus", None), WorldModel):
             run.pretrain(bonus.pretrain(collector.buffer, encoder_updates, self.pretrain_updates))
 
     def trainer_options(self) -> dict[str, Any]:

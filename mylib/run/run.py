@@ -38,7 +38,6 @@ from mylib.run.grids import MiniGridSettings
 from mylib.run.logs import open_logger
 from mylib.run.recording import Recording
 from mylib.run.settings import OfflineSettings, RunSettings
-from mylib.run.shipping.blueprint import Calls, recording
 from mylib.run.shipping.manifest import (
     AGENT_NAME,
     describe_noise,
@@ -80,8 +79,6 @@ class Run:
         self._settings, self._algorithm = settings, algorithm
         self._clock = Clock(settings)
         self._cleanup = ExitStack()
-        self._assembly = ExitStack()  # until `start`, how the policy is made is noted in `_calls`
-        self._calls: Calls = {}
         self._interrupts = Interrupts()
         self._trainer: Trainer | None = None
         self._subject = settings.task
@@ -111,7 +108,6 @@ class Run:
         self._cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(settings.threads or min(torch.get_num_threads(), usable_cores()))
         self._cleanup.enter_context(_repeatable_convolutions())
-        self._calls = self._cleanup.enter_context(self._assembly).enter_context(recording())
         return self
 
     def __exit__(
@@ -184,21 +180,24 @@ class Run:
         `env_fn(render_mode=...)` makes one test env, for `--render` and `--record`.
         """
         settings, self._env_fn = self._settings, env_fn
-        self._assembly.close()
         if settings.resume_path and not self.resumes:
             self._loaded_normalizer = load_as_tested(policy, settings.resume_path, settings.watch)
             self._restore_normalizers()
+        policy.use_engine(settings.engine)
         if settings.compile:
             policy.compile_updates()
         where = f"{self._algorithm} on {self._subject}, seed {settings.seed}, {settings.device}"
         if settings.watch:
             print(f"Watching {where}; weights from {settings.resume_path}", flush=True)
             return
-        self._description = describe_policy(policy, self._calls)
+        self._description = describe_policy(policy)
         parts = (self._subject, self._algorithm, settings.seed)
         checkpoints = self._checkpoints or self._lock(make_run_directory(settings.logdir, *parts))
         self.directory = folder = checkpoints.folder
-        print(f"Training {where}; results go to {folder}", flush=True)
+        print(
+            f"Training {where}; engine: {policy.describe_engine()}; results go to {folder}",
+            flush=True,
+        )
         describe = partial(write_config, folder, settings, self._algorithm)
         if not self.resumes:
             describe()

@@ -50,6 +50,8 @@ class RunSettings:
     config: Annotated[str | None, Role.CALL] = None  # a run's config.json, whose settings to repeat
     # cpu, cuda or cuda:N
     device: Annotated[str, Role.CALL] = field(default_factory=_default_device)
+    # plain runs the policy's own methods for every update; auto picks faster code where it can
+    engine: Training[Incidental[Literal["auto", "plain"]]] = "auto"
     # run updates through torch.compile, and its CUDA graphs on a GPU
     compile: Training[Incidental[bool]] = False
     threads: Incidental[Positive[int] | None] = None  # for torch; by default, one per usable core

@@ -212,9 +212,9 @@ class Trainer(ABC):
             if collector is not None:
                 collector.reset_stat()
         for stopwatch in (
-            self.policy._sampling,
-            self.policy._learning,
-            self.policy._learning_ahead,
+            self.policy.update_times.sampling,
+            self.policy.update_times.learning,
+            self.policy.update_times.learning_ahead,
         ):
             stopwatch.seconds = 0.0
         # A resumed run must not replace the file of an earlier best that it cannot compare with.
@@ -372,7 +372,7 @@ class Trainer(ABC):
         self.gradient_step += gradient_steps
         averages = {key: self._losses[key].add(value) for key, value in losses.items()}
         self.logger.log_update_data(averages, self.gradient_step)
-        bonus = self.policy._bonus
+        bonus = self.policy.exploration_bonus
         if bonus is not None and (picture := bonus.take_picture()) is not None:
             self.logger.write_image("update/bonus/picture", self.gradient_step, picture)
 

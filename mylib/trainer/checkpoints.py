@@ -16,9 +16,9 @@ import torch
 from mylib.core.errors import UsageError, WriteError
 from mylib.core.files import atomic_path
 from mylib.core.plain import from_plain, to_plain
+from mylib.core.torch_internals import device_of
 from mylib.data import resuming
 from mylib.policy import BasePolicy
-from mylib.policy.staging import device_of
 from mylib.trainer import blocks
 from mylib.trainer import checkpoint_files as files
 from mylib.trainer.interrupts import Interrupts

@@ -9,7 +9,6 @@ from threading import Event
 from typing import Any
 
 import numpy as np
-import torch
 
 from mylib.core.errors import UsageError
 from mylib.core.plain import from_plain, to_plain
@@ -132,7 +131,7 @@ class OfflineTrainer(Trainer):
     def _step(self) -> int:
         """Make the updates that are prepared, while the helper prepares the next ones."""
         updates, self._prepared = self._prepared, []
-        prepare = self._helper and self.policy._plan_updates(self.buffer, len(updates))
+        prepare = self._helper and self.policy.plan_ahead(self.buffer, len(updates))
         if self._helper and prepare:
             count = min(_UPDATES_PER_ROUND, self._undrawn)
             self._undrawn -= count
@@ -155,7 +154,7 @@ class OfflineTrainer(Trainer):
     @contextmanager
     def _epoch_scope(self) -> Iterator[None]:
         self._prepared, self._undrawn = [], self.step_per_epoch - (self._steps_in_epoch or 0)
-        helps = self._overlap and self.policy._plan_updates(self.buffer, 0)
+        helps = self._overlap and self.policy.plan_ahead(self.buffer, 0)
         with helper_thread() if helps else nullcontext() as self._helper:
             yield
 
@@ -166,11 +165,9 @@ class OfflineTrainer(Trainer):
         rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _HELD_OUT_ROWS)).astype(int)]
         means: defaultdict[str, float] = defaultdict(float)
         self.policy.eval()
-        with torch.no_grad():
-            for part in np.array_split(rows, -(-len(rows) // max(1, self.batch_size))):
-                batch = self.policy.process_fn(self.held_out[part], self.held_out, part)
-                for key, loss in self.policy._losses(batch).items():
-                    means[f"held_out/{key}"] += loss.item() * len(part) / len(rows)
+        for part in np.array_split(rows, -(-len(rows) // max(1, self.batch_size))):
+            for key, loss in self.policy.held_out_losses(self.held_out, part).items():
+                means[f"held_out/{key}"] += loss * len(part) / len(rows)
         self.logger.write("held_out/gradient_step", self.gradient_step, dict(means))
         if self.verbose:
             print(f"Epoch #{self.epoch}: held-out loss: {means['held_out/loss']:.6f}", flush=True)

@@ -75,7 +75,7 @@ class OnpolicyTrainer(Trainer):
         require_positive(repeat_per_collect=repeat_per_collect, batch_size=batch_size, **given)
         require_positive(stop_count=stop_count)
         require_not_negative(bonus_warmup=bonus_warmup)
-        if bonus_warmup and policy._bonus is None:
+        if bonus_warmup and policy.exploration_bonus is None:
             warnings.warn("bonus_warmup is skipped, as the policy has no bonus.", stacklevel=3)
         if step_per_collect is not None:
             _require_room(train_collector, step_per_collect)
@@ -105,7 +105,7 @@ class OnpolicyTrainer(Trainer):
         )
         self.step_per_collect, self.episode_per_collect = step_per_collect, episode_per_collect
         self.repeat_per_collect, self.batch_size = repeat_per_collect, batch_size
-        self._warmups_left = bonus_warmup if policy._bonus is not None else 0
+        self._warmups_left = bonus_warmup if policy.exploration_bonus is not None else 0
 
     def get_state(self) -> dict[str, Any]:
         return {**super().get_state(), "warmups_left": self._warmups_left}
@@ -149,7 +149,7 @@ class OnpolicyTrainer(Trainer):
         return result["n/st"]
 
     def _warm_up_bonus(self) -> int:
-        collector, bonus = self.train_collector, self.policy._bonus
+        collector, bonus = self.train_collector, self.policy.exploration_bonus
         assert bonus is not None
         collector.collect(self.step_per_collect, self.episode_per_collect, random=True)
         bonus.warm_up(collector.buffer[:])

@@ -20,7 +20,7 @@ from typing import Any
 import torch
 
 from mylib.core.errors import UsageError
-from mylib.core.overrides import is_stock
+from mylib.core.overrides import first_override
 from mylib.data import Collector
 from mylib.data.base_collector import BaseCollector
 from mylib.data.outcome import Outcome
@@ -35,7 +35,7 @@ class Overlap:
     def __init__(self, policy: BasePolicy, collector: BaseCollector, batch_size: int) -> None:
         if not isinstance(collector, Collector):
             raise UsageError("remote workers already play during learning: leave overlap off")
-        if collector.policy is not policy or not is_stock(collector, "collect"):
+        if collector.policy is not policy or first_override(collector, Collector, ["collect"]):
             raise UsageError("overlap needs the library's own collect, playing the trained policy")
         self._policy, self._collector, self._batch_size = policy, collector, batch_size
         self._updates: list[Callable[[], dict[str, Any]]] = []
@@ -61,7 +61,7 @@ class Overlap:
         collect's result or raises its error. That also lines up the updates that it has earned.
         """
         collector = self._collector
-        prepare = self._policy._plan_updates(collector.buffer, len(self._updates))
+        prepare = self._policy.plan_ahead(collector.buffer, len(self._updates))
         held: list[Callable[[], Any]] = []
         # Updates that were not prepared read the buffer as they run.
         if self._updates and self._reads_buffer:

@@ -19,8 +19,8 @@ class Snapshot:
     def __init__(self, policy: BasePolicy) -> None:
         self._policy = policy
         # What does not act in training is shared and not copied.
-        idle = [policy._modules.get(name) for name in policy._idle_modules()]
-        twins: dict[int, Any] = {id(module): module for module in idle if module is not None}
+        idle = policy.resting_modules()
+        twins: dict[int, Any] = {id(module): module for module in idle}
         self._holders = copy.deepcopy({key: vars(policy)[key] for key in _WEIGHT_HOLDERS}, twins)
         self._sources = [t for t in (*policy.parameters(), *policy.buffers()) if id(t) in twins]
         self._copies = [twins[id(tensor)] for tensor in self._sources]

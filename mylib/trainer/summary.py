@@ -33,10 +33,13 @@ def summary(trainer: "Trainer") -> dict[str, Any]:
         }
     if trainer.checkpoints:
         result["checkpoint_time"] = f"{trainer.checkpoints._seconds_saving:.2f}s"
-    learning = trainer.policy._learning.seconds + trainer.policy._learning_ahead.seconds
+    learning = (
+        trainer.policy.update_times.learning.seconds
+        + trainer.policy.update_times.learning_ahead.seconds
+    )
     return result | {
         "train_time/model": f"{max(model, 0):.2f}s",
-        "train_time/sampling": f"{trainer.policy._sampling.seconds:.2f}s",
+        "train_time/sampling": f"{trainer.policy.update_times.sampling.seconds:.2f}s",
         "train_time/learning": f"{learning:.2f}s",
     }
 

@@ -12,7 +12,6 @@ from torch import nn
 from torch.nn.utils import parametrizations, spectral_norm
 from toys import Counter
 
-from mylib.core import UsageError
 from mylib.core.devices import is_traced
 from mylib.data import Batch, Collector, ReplayBuffer
 from mylib.env import DummyVectorEnv
@@ -61,20 +60,6 @@ def test_dqns_gradient_is_that_of_the_patched_network(kind, name, on_class, monk
     torch.testing.assert_close([weight.grad for weight in net.parameters()], list(wanted))
 
 
-@pytest.mark.parametrize("home", ["yours", "mylib.policy.extra"])
-@pytest.mark.parametrize("name", ["process_fn", "learn", "post_process_fn", "sample"])
-def test_an_override_runs_wherever_it_was_defined(name, home):
-    calls, base = [], ReplayBuffer if name == "sample" else DQNPolicy
-    scope = {"__name__": home, "base": base, "calls": calls}
-    body = f"def {name}(self, *args): calls.append(1); return super().{name}(*args)"
-    exec(f"class Own(base):\n  {body}", scope)
-    net, buffer = Net(3, 2), rows()
-    policy = DQNPolicy(net, torch.optim.Adam(net.parameters()))
-    (buffer if name == "sample" else policy).__class__ = scope["Own"]
-    policy.update(4, buffer)
-    assert calls == [1]
-
-
 def ppo(trunk, **options):
     actor, critic = Actor(trunk, 2, softmax_output=False), Critic(trunk)
     optim = torch.optim.SGD(ActorCritic(actor, critic).parameters(), 0)
@@ -89,12 +74,12 @@ def test_ppo_values_states_through_a_patched_critic(monkeypatch):
     assert result["loss/vf"] == pytest.approx([np.square(errors).mean()], rel=1e-5)
 
 
-def test_a_memory_whose_forward_would_be_skipped_is_refused():
+def test_a_memory_is_trained_through_its_hooks():
     policy = ppo(memory := Memory(Net(3, 0, [5]), 4))
-    memory.register_forward_hook(lambda *_: None)
+    memory.register_forward_hook(lambda _, given, output: (0 * output[0], output[1]))
     (collector := Collector(policy, DummyVectorEnv([Counter]), ReplayBuffer(8))).collect(n_step=8)
-    with pytest.raises(UsageError, match="skip its hooks"):
-        policy.update(0, collector.buffer, batch_size=8, repeat=1)
+    policy.update(0, collector.buffer, batch_size=8, repeat=1)
+    assert not any(weight.grad.any() for weight in memory.parameters())
 
 
 @pytest.mark.parametrize("normalize", [spectral_norm, parametrizations.spectral_norm])

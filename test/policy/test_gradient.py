@@ -22,8 +22,8 @@ from mylib.net.discrete import Actor, Critic, NoisyLinear
 from mylib.net.initialize import init_actor_critic
 from mylib.net.memory import Memory
 from mylib.policy import A2CPolicy, PGPolicy, PPOPolicy
-from mylib.policy.gradient import minibatches
-from mylib.policy.gradient.distributions import distribution_for
+from mylib.policy.parts import minibatches
+from mylib.policy.parts.distributions import distribution_for
 
 TWO = spaces.Discrete(2)
 
@@ -157,7 +157,7 @@ VARIANTS = {
 def test_the_first_minibatch_sees_the_probabilities_that_were_acted_on(name):
     policy, collector = parts(**VARIANTS[name])
     acted, ratios = [], []
-    forward, losses = policy.actor.forward, policy._losses
+    forward, loss_of = policy.actor.forward, policy.loss_of
 
     def acting(*args, **kwargs):
         output, state = forward(*args, **kwargs)
@@ -173,17 +173,16 @@ def test_the_first_minibatch_sees_the_probabilities_that_were_acted_on(name):
         dists = (distribution_for(policy.action_space)(output, None) for output in acted)
         expected = torch.stack([dist.log_prob(act) for dist, act in zip(dists, actions)], 1)
 
-        def watched(rows, expected=expected):
-            now = policy._dist_and_values(rows)[0].log_prob(rows.act)
-            known = (rows.logp_old[:, None] - expected.flatten()).abs().min(1).values
-            ratios.append(max((now - rows.logp_old).abs().max(), known.max()))
-            return losses(rows)
+        def watched(t, expected=expected):
+            known = (t.extras["logp_old"][:, None] - expected.flatten()).abs().min(1).values
+            ratios.append(max((loss := loss_of(t)).figures["kl"].abs(), known.max()))
+            return loss
 
         ratios.clear()
-        policy._losses = watched
+        policy.loss_of = watched
         policy.update(0, collector.buffer, batch_size=20, repeat=2)
         collector.reset_buffer(keep_statistics=True)
-        assert ratios[0] < 1e-5 < ratios[-1]
+        assert ratios[0] < 2e-6 < ratios[-1]
 
 
 def test_a_memory_values_a_final_observation_with_its_own_episodes_state():
@@ -299,8 +298,8 @@ def test_rewards_are_scaled_by_each_envs_own_discounted_sums():
         for env, rew, done in zip(indices // 5, batch.rew, batch.done):
             sums.append(0.5 * running[env] + rew)
             running[env] = 0 if done else sums[-1]
-        scaled = policy._reward_scale(batch, collector.buffer, indices)
-        np.testing.assert_allclose(scaled, batch.rew / np.std(sums), 1e-6)
+        scaled = policy.process_fn(batch, collector.buffer, indices).rew
+        np.testing.assert_allclose(scaled, collector.buffer.rew[indices] / np.std(sums), 1e-6)
         collector.reset_buffer(keep_statistics=True)
 
 

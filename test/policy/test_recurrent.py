@@ -11,6 +11,7 @@ from toys import Counter, counters, same_weights, through_a_file
 
 from mylib.core import UsageError
 from mylib.data import Batch, Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
+from mylib.data.transitions import Transitions
 from mylib.env import DummyVectorEnv
 from mylib.exploration import ICM, VAE, Counts, WMSEEncoder, WorldModel, spread_eps
 from mylib.losses import rescale, unscale
@@ -81,13 +82,13 @@ def test_learning_sees_the_values_that_were_acted_on(carry, with_world):
         bonus.mean.fill_(0.3), bonus.std.fill_(0.2)
     policy, acted = learner(carry_state=carry, bonus=bonus, unroll=17), []
     hook = policy.register_forward_hook(lambda *call: acted.append(call[2].logits))
-    buffer, through, seen = played(policy).buffer, policy._through, []
+    buffer, valued, drawn = played(policy).buffer, [], []
     hook.remove()
-    policy._through = lambda *args: seen.append(through(*args)) or seen[-1]
-    policy._draw_batch = lambda *_: seen.append(buffer.sample_windows(6, 20)) or seen[-1]
+    values, sample = policy.model.values, buffer.sample_windows
+    policy.model.values = lambda states: valued.append(values(states)) or valued[-1]
+    buffer.sample_windows = lambda *_, **__: drawn.append(sample(6, 20)) or drawn[-1]
     policy.update(6, buffer)
-    (_, indices), (q, _), _ = seen
-    torch.testing.assert_close(q, torch.stack(acted[3:], 1)[indices[:, 0] // 30])
+    torch.testing.assert_close(valued[0], torch.stack(acted[3:], 1)[drawn[0][1][:, 0] // 30])
 
 
 @pytest.mark.parametrize(
@@ -135,10 +136,14 @@ def test_the_loss_and_priorities_equal_a_step_by_step_formula(options):
             errors[k, t - 3] = (online[t][0][rows.act[t]] - shrink(total)).abs().item()
     batch = policy.process_fn(windows, buffer, indices)
     expected = (errors.square().sum(1).numpy() * windows.weight).mean()
-    assert policy._losses(batch)["loss"].item() == pytest.approx(expected, 1e-4)
+    loss = policy.loss_of(Transitions.of(batch))
+    assert loss.value.item() == pytest.approx(expected, 1e-4)
+    batch.weight = loss.priority.detach()
     policy.post_process_fn(batch, buffer, indices)
     priorities = 0.9 * errors.amax(1) + 0.1 * errors.mean(1)
-    assert buffer._priorities.masses[indices[:, 0]] == pytest.approx(priorities.numpy(), 1e-4)
+    assert batch.weight.numpy() == pytest.approx(priorities.numpy(), 1e-4)
+    weights = buffer.get_weight(indices[:, 0])
+    assert (weights.argmin(), weights.argmax()) == (priorities.argmax(), priorities.argmin())
 
 
 def test_no_gradient_reaches_the_burn_in():
@@ -214,7 +219,7 @@ def test_all_parts_are_saved_together_and_the_encoder_loads_alone(tmp_path):
     policy.update(4, buffer)
     other.load_state_dict(through_a_file(policy.state_dict(), tmp_path))
     (alone := world().encoder).load(tmp_path / "state.pt")
-    assert same_weights(alone, policy._bonus.encoder)
+    assert same_weights(alone, policy.exploration_bonus.encoder)
     other.set_state(through_a_file(policy.get_state(), tmp_path))
     twin = copy.deepcopy(buffer)
     for _ in range(2):

@@ -57,7 +57,7 @@ def test_a_helper_that_is_waited_for_leaves_the_target_network_to_the_update():
         policy.model_old.register_forward_hook(lambda *_, late=is_late: calls.append(late))
         if is_late:
             awaited.set()
-        updates = policy._plan_updates(buffer, 0)(2, 8, awaited)
+        updates = policy.plan_ahead(buffer, 0)(2, 8, awaited)
         assert calls.count(is_late) == (0 if is_late else 2)
         for update in updates:
             update()

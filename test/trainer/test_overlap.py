@@ -151,8 +151,8 @@ def test_a_buffer_with_priorities_takes_the_plain_path():
             pass
 
     policy = cartpole_parts()[0]
-    assert policy._plan_updates(ReplayBuffer(1), 0) is not None
-    assert policy._plan_updates(Prioritized(1), 0) is None
+    assert policy.plan_ahead(ReplayBuffer(1), 0) is not None
+    assert policy.plan_ahead(Prioritized(1), 0) is None
 
 
 def test_rows_that_wait_for_the_meeting_are_safe_from_the_policy():

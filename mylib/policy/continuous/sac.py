@@ -2,26 +2,32 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.distributions import Independent, Normal
 from torch.optim import Optimizer
 
-from mylib.core.devices import sent
+from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
-from mylib.core.overrides import has_hooks, is_stock, stock
-from mylib.data import Batch
+from mylib.core.overrides import stock
+from mylib.data import Batch, to_numpy
 from mylib.data.batch import wrap
+from mylib.data.transitions import Transitions
 from mylib.losses import squashed_gaussian
-from mylib.net.optimize import Report, descend
-from mylib.policy.choices import info_of
-from mylib.policy.continuous.ddpg import DDPGPolicy, Noise
-from mylib.policy.draws import Draws
-from mylib.policy.staging import compiled
+from mylib.optim import Loss, Objective
+from mylib.policy.continuous.base import Noise, TwinCriticPolicy
+from mylib.policy.parts.alias import Alias
+from mylib.policy.parts.choices import (
+    info_of,
+)
+from mylib.policy.parts.draws import Draws
+from mylib.policy.parts.temperature import Alpha, Temperature
 
 
 @stock
-class SACPolicy(DDPGPolicy):
+@recorded
+class SACPolicy(TwinCriticPolicy):
     """A Gaussian actor, squashed by tanh, seeks the lower of two critics plus its own entropy.
 
     Other arguments are those of `DDPGPolicy`.
@@ -33,8 +39,10 @@ class SACPolicy(DDPGPolicy):
         deterministic_eval: in eval mode, act with tanh(mu).
     """
 
-    _critics = ("critic1", "critic2")
-    _target_networks = ("critic1_old", "critic2_old")
+    _alpha, _log_alpha = Alias("_temperature.alpha"), Alias("_temperature.log_alpha")
+    _alpha_optim, _is_auto_alpha = Alias("_temperature.optim"), Alias("_temperature.is_learned")
+    _target_entropy = Alias("_temperature.target_entropy")
+    _stored_keys = {"draws": "_draws", "log_alpha": "_log_alpha", "alpha_optim": "_alpha_optim"}
 
     def __init__(
         self,
@@ -46,70 +54,67 @@ class SACPolicy(DDPGPolicy):
         critic2_optim: Optimizer,
         tau: float = 0.005,
         gamma: float = 0.99,
-        alpha: float | tuple[float, Tensor, Optimizer] = 0.2,
+        alpha: Alpha = 0.2,
         reward_normalization: bool = False,
         estimation_step: int = 1,
         exploration_noise: Noise = None,
         deterministic_eval: bool = True,
         **kwargs: Any,
     ) -> None:
-        shared = (tau, gamma, exploration_noise, reward_normalization, estimation_step)
-        super().__init__(actor, actor_optim, None, None, *shared, **kwargs)
-        self._adopt("critic1", critic1, critic1_optim)
-        self._adopt("critic2", critic2, critic2_optim)
+        super().__init__(
+            tau,
+            exploration_noise,
+            gamma=gamma,
+            n_step=estimation_step,
+            reward_normalization=reward_normalization,
+            **kwargs,
+        )
+        self.actor, self.actor_optim = actor, actor_optim
+        self._adopt_critics(critic1, critic1_optim, critic2, critic2_optim)
         self._deterministic_eval, self._draws = deterministic_eval, Draws()
-        self._is_auto_alpha = isinstance(alpha, tuple)
-        self._alpha: float | Tensor
-        if not isinstance(alpha, tuple):
-            self._alpha = alpha
-            return
-        self._target_entropy, log_alpha, self._alpha_optim = float(alpha[0]), *alpha[1:]
-        if log_alpha.numel() != 1 or not log_alpha.requires_grad:
-            raise UsageError("log alpha must be a tensor of one number that requires a gradient")
-        self._log_alpha: Tensor
-        vars(self)["_log_alpha"] = log_alpha  # even a Parameter stays out of the state_dict
-        self._alpha = log_alpha.detach().exp()
+        self._temperature = Temperature(alpha)
 
     def forward(  # type: ignore[override]
         self, batch: Batch, state: Any = None, input: str = "obs", **_: Any
     ) -> Batch:
         """`act` and its `log_prob`, the actor's `logits` and `state`, and `dist` before tanh."""
-        result = self._sample(batch, state, input)
-        mu, sigma = result["logits"]
-        normal = Normal(mu, sigma, validate_args=False)
-        return Batch(**result, dist=Independent(normal, 1, validate_args=False))
-
-    def _sample(self, batch: Batch, state: Any, input: str) -> dict[str, Any]:
         logits, state = self.actor(batch[input], state=state, info=info_of(batch))
         if not isinstance(logits, tuple):
             raise UsageError("SAC's actor must give (mu, sigma), as ActorProb does")
-        mu, is_fixed = logits[0], self._deterministic_eval and not self.training
-        noise = torch.zeros_like(mu) if is_fixed else self._draws.normal(self, mu)
-        act, log_prob = squashed_gaussian(mu, logits[1], noise)
-        return {"logits": logits, "act": self._shaped(act), "state": state, "log_prob": log_prob}
+        mu, sigma = logits
+        noise = self._draws.normal(self, mu) if self._draws_actions() else torch.zeros_like(mu)
+        act, log_prob = squashed_gaussian(mu, sigma, noise)
+        dist = Independent(Normal(mu, sigma, validate_args=False), 1, validate_args=False)
+        result = {"logits": torch.stack(logits), "act": self._shaped(act), "state": state}
+        return wrap({**result, "log_prob": log_prob, "dist": dist})
 
-    def _soft_value(self, batch: Batch, input: str, suffix: str = "") -> tuple[Tensor, Tensor]:
-        """Q − alpha log π for a drawn action, and that log π. Both are [B]."""
-        is_plain = is_stock(self, "forward") and not has_hooks(self)
-        drawn = wrap(self._sample(batch, None, input)) if is_plain else self(batch, input=input)
-        value, log_prob = self._least_value(batch[input], drawn.act, suffix), drawn.log_prob.ravel()
-        alpha = self._alpha if not self._is_auto_alpha else sent(self._alpha, value.device)
-        return value - alpha * log_prob, log_prob.detach()
+    def next_value_of(self, t: Transitions) -> Tensor:
+        """Q − alpha log π, for a drawn action."""
+        drawn = self(t.following(), input="obs_next")
+        value = self._critic_set().least_target(t.obs_next, drawn.act)
+        return value - self._temperature.times(drawn.log_prob.ravel())
 
-    def _next_value(self, rows: Batch) -> Tensor:
-        return self._soft_value(rows, "obs_next", "_old")[0]
+    def loss_of_actor(self, t: Transitions) -> Loss:
+        drawn = self(t.batch())
+        value, log_prob = self._critic_set().least(t.obs, drawn.act), drawn.log_prob.ravel()
+        soft_value = value - self._temperature.times(log_prob)
+        return Loss(-soft_value.mean(), passed={"log_prob": log_prob.detach()})
 
-    def _actor_loss(self, batch: Batch) -> Tensor:
-        return -self._soft_value(batch, "obs")[0].mean()
+    def list_objectives(self) -> list[Objective]:
+        actor = Objective("loss/actor", self.loss_of_actor, self.actor_optim, own_only=True)
+        return [*self._critic_set().objectives(), actor, *self._temperature.objectives()]
 
-    def _improve_actor(self, batch: Batch) -> list[Report]:
-        value, log_prob = compiled(self, self._soft_value)(batch, "obs")
-        reports = [descend(self.actor_optim, {"loss/actor": -value.mean()}, batch, own_only=True)]
-        if self._is_auto_alpha:
-            shortfall = (log_prob.mean() + self._target_entropy).to(self._log_alpha.device)
-            loss = -(self._log_alpha * shortfall).sum()
-            reports.append(descend(self._alpha_optim, {"loss/alpha": loss}, batch))
-            self._alpha = alpha = self._log_alpha.detach().exp()
-            reports.append(lambda: {"alpha": alpha.ravel().tolist()[0]})
-        self.sync_weight()
-        return reports
+    def log_prob_of(self, act: Any, result: Batch, batch: Batch, explored: bool) -> np.ndarray:
+        noise = super().log_prob_of(act, result, batch, explored)
+        if not self._draws_actions():
+            return noise
+        return np.where(noise == np.inf, to_numpy(result.log_prob).ravel(), np.nan)
+
+    def take_likeliest_actions(self) -> None:
+        self._deterministic_eval = True
+
+    def _draws_actions(self) -> bool:
+        return self.training or not self._deterministic_eval
+
+    def _reported(self, figures: dict[str, float]) -> dict[str, float]:
+        return figures | self._temperature.figures()

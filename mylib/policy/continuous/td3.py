@@ -5,16 +5,20 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
-from mylib.data import Batch
-from mylib.net.optimize import Report
-from mylib.policy.continuous.ddpg import DDPGPolicy, Noise
-from mylib.policy.draws import Draws
+from mylib.data.transitions import Transitions
+from mylib.optim import Loss, Objective
+from mylib.policy.continuous.base import Noise, TwinCriticPolicy
+from mylib.policy.parts.alias import Alias
+from mylib.policy.parts.draws import Draws
+from mylib.policy.parts.target import Target, target_copy
 
 
 @stock
-class TD3Policy(DDPGPolicy):
+@recorded
+class TD3Policy(TwinCriticPolicy):
     """DDPG whose targets take the lower of two critics, at a blurred action.
 
     Other arguments are those of `DDPGPolicy`.
@@ -25,8 +29,8 @@ class TD3Policy(DDPGPolicy):
         noise_clip: the bound of that noise, or 0 for none.
     """
 
-    _critics = ("critic1", "critic2")
-    _target_networks = ("actor_old", "critic1_old", "critic2_old")
+    _cnt = Alias("_update_count")
+    _stored_keys = {"last_actor_loss": "_last", "draws": "_draws"}
 
     def __init__(
         self,
@@ -46,25 +50,45 @@ class TD3Policy(DDPGPolicy):
         estimation_step: int = 1,
         **kwargs: Any,
     ) -> None:
-        shared = (tau, gamma, exploration_noise, reward_normalization, estimation_step)
-        super().__init__(actor, actor_optim, None, None, *shared, **kwargs)
+        super().__init__(
+            tau,
+            exploration_noise,
+            gamma=gamma,
+            n_step=estimation_step,
+            reward_normalization=reward_normalization,
+            **kwargs,
+        )
         if update_actor_freq < 1:
             raise UsageError(f"update_actor_freq must be at least 1, got {update_actor_freq}")
-        self._adopt("critic1", critic1, critic1_optim)
-        self._adopt("critic2", critic2, critic2_optim)
+        self.actor, self.actor_old, self.actor_optim = actor, target_copy(actor), actor_optim
+        self._adopt_critics(critic1, critic1_optim, critic2, critic2_optim)
         self._policy_noise, self._noise_clip = policy_noise, noise_clip
-        self._freq, self._cnt, self._last = update_actor_freq, 0, 0.0
-        self._draws = Draws()
+        self._freq, self._last, self._draws = update_actor_freq, 0.0, Draws()
 
-    def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
-        losses = {"loss/actor": self._last} | super().learn(batch)
-        self._last, self._cnt = losses["loss/actor"], self._cnt + 1
-        return losses
+    def next_value_of(self, t: Transitions) -> Tensor:
+        return self._critic_set().least_target(t.obs_next, self._next_action(t))
 
-    def _improve_actor(self, batch: Batch) -> list[Report]:
-        return [] if self._cnt % self._freq else super()._improve_actor(batch)
+    def loss_of_actor(self, t: Transitions) -> Loss:
+        return Loss(-self.critic1(t.obs, self(t.batch()).act).mean())
 
-    def _next_action(self, rows: Batch) -> Tensor:
-        act = super()._next_action(rows)
+    def list_objectives(self) -> list[Objective]:
+        actor = Objective(
+            "loss/actor", self.loss_of_actor, self.actor_optim, every=self._freq, own_only=True
+        )
+        return [*self._critic_set().objectives(), actor]
+
+    def _next_action(self, t: Transitions) -> Tensor:
+        act = self(t.following(), model="actor_old", input="obs_next").act
         noise, bound = self._draws.normal(self, act) * self._policy_noise, self._noise_clip
         return act + (noise.clamp(-bound, bound) if bound > 0 else noise)
+
+    def _after_steps(self) -> None:
+        if self._update_count % self._freq == 0:
+            self.sync_weight()
+
+    def _reported(self, figures: dict[str, float]) -> dict[str, float]:
+        self._last = figures.get("loss/actor", self._last)
+        return {"loss/actor": self._last} | figures
+
+    def _followers(self) -> list[Target]:
+        return [Target(self.actor_old, self.actor, self.tau), *super()._followers()]

@@ -1,24 +1,34 @@
 """Advantage actor-critic (Mnih et al. 2016), with GAE (Schulman et al. 2016)."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
-from mylib.data import Batch, ReplayBuffer, to_numpy
+from mylib.data import Batch, ReplayBuffer, to_numpy, tree
+from mylib.data.batch import wrap
+from mylib.data.transitions import Transitions, require_next
 from mylib.net.common import ActorCritic
-from mylib.net.optimize import Report, descend
-from mylib.policy.gradient import advantages, minibatches, trunk
-from mylib.policy.gradient.pg import PGPolicy, log_prob
-from mylib.policy.rewards import drawn_bonus
+from mylib.net.masks import features_of
+from mylib.net.memory import Stretches
+from mylib.optim import Loss, Objective
+from mylib.policy.gradient.pg import PGPolicy
+from mylib.policy.parts import minibatches
+from mylib.policy.parts.advantages import Advantages, continued, explained_variance, repeated_next
+from mylib.policy.parts.distributions import log_prob
+from mylib.policy.parts.memories import has_memory, stored_states
+from mylib.policy.parts.rewards import drawn_bonus
 
 
 @stock
+@recorded
 class A2CPolicy(PGPolicy):
     """`PGPolicy` with a critic, whose values turn returns into advantages.
 
@@ -78,7 +88,7 @@ class A2CPolicy(PGPolicy):
             raise UsageError("clip_apart says how max_grad_norm is applied: give that too")
         self.critic = critic
         self._actor_critic = ActorCritic(actor, critic)
-        self._recurrent = trunk.has_memory(actor, critic)
+        self._recurrent = has_memory(actor, critic)
         if sequence_length is not None and not self._recurrent:
             raise UsageError("sequence_length is for networks that share a Memory")
         # Subclasses written for Tianshou use these names.
@@ -91,10 +101,20 @@ class A2CPolicy(PGPolicy):
 
     def forward(self, batch: Batch, state: Any = None, **kwargs: Any) -> Batch:
         result = super().forward(batch, state, **kwargs)
-        if self._recurrent:  # the collector stores only the state after each step
+        if self._recurrent and result.state is not None:  # a collector stores only the one after
             before = torch.zeros_like(result.state) if state is None else state
             result.policy = Batch(state_before=before)
         return result
+
+    def loss_of(self, t: Transitions) -> Loss:
+        dist, values = self._dist_and_values(t)
+        actor = -(log_prob(dist, t.act) * t.extras["adv"]).mean()
+        errors = (values.view_as(t.returns) - t.returns).square()
+        return self._total("loss/actor", actor, errors, dist)
+
+    def list_objectives(self) -> list[Objective]:
+        limit, apart = self._grad_norm, self._clip_apart
+        return [Objective("loss", self.loss_of, self.optim, max_norm=limit, each_group=apart)]
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         self._scale_rewards(batch, buffer, indices)
@@ -106,30 +126,32 @@ class A2CPolicy(PGPolicy):
         result = super().learn(batch, batch_size, repeat, **kwargs)
         if "v_s" in batch:
             values, targets = (to_numpy(batch[key]) for key in ("v_s", "returns"))
-            result["explained_variance"] = advantages.explained_variance(values, targets)
+            result["explained_variance"] = explained_variance(values, targets)
         return result
 
     def _compute_returns(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         """Set `v_s`, `returns`, `adv` and, unless it is known, `logp_old`."""
-        follows = advantages.continued(buffer, indices)
+        follows = continued(buffer, indices)
         env = indices // (buffer.maxsize // buffer.buffer_num)
         self._steps_per_env = -(-len(env) // len(np.unique(env)))
+        after = None
         if self._recurrent:
-            batch.starts, batch.states = ~np.roll(follows, 1), trunk.stored_states(buffer, indices)
+            batch.state, after = stored_states(buffer, indices)
         with self.acting():
-            v_s, logp, next_values = self._evaluate_rollout(batch, follows)
+            v_s, logp, next_values = self._evaluate_rollout(batch, follows, after)
+        if self._recurrent:
+            batch.starts = ~np.roll(follows, 1)
         scale = np.sqrt(self.ret_rms.var + self._eps) if self._rew_norm else 1.0
-        values, next_values = to_numpy(v_s).astype(float) * scale, next_values * scale
-        if self._truncation_is_terminal:
-            next_values[batch.done, 0] = 0
-        _, adv = self.compute_episodic_return(
-            batch, buffer, indices, next_values[:, 0], values[:, 0], self._gamma, self._lambda
+        values = to_numpy(v_s).astype(float) * scale
+        advantages = Advantages(
+            partial(self.compute_episodic_return, batch, buffer, indices),
+            self._gamma,
+            self._lambda,
+            self._truncation_is_terminal,
+            self._bonus_discount,
         )
-        per_head = adv[:, None]
-        if self._bonus_discount is not None:
-            terms = (batch.bonus_rew, values[:, 1], next_values[:, 1], env, self._bonus_discount)
-            per_head = np.stack([adv, advantages.endless_advantages(*terms, self._lambda)], 1)
-            adv = per_head @ self._head_weights
+        per_head = advantages.of(batch, env, values, next_values * scale)
+        adv = per_head[:, 0] if self._bonus_discount is None else per_head @ self._head_weights
         returns = per_head + values
         if self._rew_norm:
             self.ret_rms.update(returns)
@@ -140,31 +162,27 @@ class A2CPolicy(PGPolicy):
 
     @torch.no_grad()
     def _evaluate_rollout(
-        self, batch: Batch, follows: np.ndarray
+        self, batch: Batch, follows: np.ndarray, after: Any
     ) -> tuple[Tensor, Tensor, np.ndarray]:
-        """Each row's values [N, heads], its action's log probability, and its next values."""
-        if isinstance(batch.obs_next, Batch) and not batch.obs_next:
-            raise UsageError("the buffer has no obs_next: add it, or set ignore_obs_next=True")
+        """Each row's values [N, heads], its action's log probability, and its next values.
+
+        A `Memory` takes each step from the state that it was played from, or from that `after`.
+        """
+        require_next(batch.obs_next)
         rows, values, logps = self._rows(batch), [], []
-        if self._recurrent:  # each step from the very state that it was played from
-            rows.starts = np.ones_like(follows)
+        rows.pop("starts", None)
+        evaluate = self._engine.shared(self, self._dist_and_values)
         for part in minibatches.in_order(rows, self._batch):
-            dist, value = self._dist_and_values(part)
+            dist, value = evaluate(Transitions.of(part))
             values.append(value)
             logps.append(log_prob(dist, part.act))
         v_s = torch.cat(values)
-        unseen = np.flatnonzero(~advantages.repeated_next(batch, follows))
-        later = self._rows(trunk.next_rows(batch, unseen), key="obs_next")
         next_values = np.roll(to_numpy(v_s).astype(float), -1, 0)
-        parts = minibatches.in_order(later, self._batch)
-        next_values[unseen] = to_numpy(torch.cat([self._values(part) for part in parts]))
+        unseen = np.flatnonzero(~repeated_next(batch, follows))
+        for index in np.split(unseen, range(self._batch, len(unseen), self._batch)):
+            obs, state = tree.take(batch.obs_next, index), None if after is None else after[index]
+            next_values[index] = to_numpy(self._values(wrap(obs), state))
         return v_s, torch.cat(logps), next_values
-
-    def _rows(self, batch: Batch, *numbers: str, key: str = "obs") -> Batch:
-        rows = super()._rows(batch, *numbers, key=key)
-        if self._recurrent:
-            rows.starts, rows.state = batch.starts, batch.states[key]
-        return rows
 
     def _minibatches(self, rows: Batch, size: int) -> Iterator[Batch]:
         if not self._recurrent:
@@ -172,17 +190,17 @@ class A2CPolicy(PGPolicy):
         length = min(self._sequence_length or size, self._steps_per_env, size)
         return minibatches.shuffled_stretches(rows, size, length, self._draws.learning)
 
-    def _dist_and_values(self, rows: Batch) -> tuple[Any, Tensor]:
-        if self._recurrent or (self._acts_as_built() and trunk.is_shared(self.actor, self.critic)):
-            output, values = trunk.run_once(self.actor, self.critic, rows)
-            return self._distribution(output, vars(rows).get("mask")), self._by_head(values)
-        return self._dist(rows), self._values(rows)
+    def _dist_and_values(self, t: Transitions) -> tuple[Any, Tensor]:
+        if not self._recurrent:
+            return self(t.batch(taken=t.act)).dist, self._values(t.obs)
+        state = t.extras["state"]
+        state = Stretches(state, t.extras["starts"]) if "starts" in t.extras else state
+        return self(t.batch(taken=t.act), state).dist, self._values(t.obs, state)
 
-    def _values(self, rows: Batch) -> Tensor:
-        state = {"state": rows.state} if self._recurrent else {}
-        return self._by_head(self.critic(rows.features, **state))
-
-    def _by_head(self, values: Tensor) -> Tensor:
+    def _values(self, obs: Any, state: Any = None) -> Tensor:
+        """[B, heads]."""
+        features = self._normalized(features_of(obs))
+        values = self.critic(features) if state is None else self.critic(features, state=state)
         heads = 1 if self._bonus_discount is None else 2
         if values.numel() != len(values) * heads:
             raise UsageError(
@@ -190,22 +208,13 @@ class A2CPolicy(PGPolicy):
             )
         return values if values.ndim == 2 else values.reshape(-1, heads)
 
-    def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        dist, values = self._dist_and_values(batch)
-        actor = -(log_prob(dist, batch.act) * batch.adv).mean()
-        errors = (values.view_as(batch.returns) - batch.returns).square()
-        return self._total("loss/actor", actor, errors, dist)
-
-    def _total(self, name: str, actor: Tensor, errors: Tensor, dist: Any) -> dict[str, Tensor]:
+    def _total(self, name: str, actor: Tensor, errors: Tensor, dist: Any) -> Loss:
         """Value errors and entropies are summed within a row, and averaged over rows."""
         critic = errors.sum() / len(errors)
         with torch.set_grad_enabled(torch.is_grad_enabled() and self._weight_ent != 0):
             entropy = dist.entropy().sum() / len(errors)
-        loss = actor.add(critic, alpha=self._weight_vf).sub(entropy, alpha=self._weight_ent)
-        return {"loss": loss, name: actor, "loss/vf": critic, "loss/ent": entropy}
-
-    def _step(self, losses: dict[str, Tensor], batch: Batch) -> Report:
-        return descend(self.optim, losses, batch, False, self._grad_norm, self._clip_apart)
+        total = actor.add(critic, alpha=self._weight_vf).sub(entropy, alpha=self._weight_ent)
+        return Loss(total, figures={name: actor, "loss/vf": critic, "loss/ent": entropy})
 
     def _add_bonus(
         self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray

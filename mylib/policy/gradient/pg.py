@@ -9,27 +9,36 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
+from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
-from mylib.core.overrides import has_hooks, is_stock, stock
+from mylib.core.overrides import stock
 from mylib.core.statistics import RunningMeanStd
-from mylib.data import Batch, ReplayBuffer
+from mylib.core.torch_internals import device_of
+from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.data.batch import wrap
+from mylib.data.transitions import Transitions
 from mylib.net.encoders import Encoder
+from mylib.net.masks import features_and_mask, masked
 from mylib.net.memory import Memory
 from mylib.net.noisy import noisy_layers
-from mylib.net.optimize import Report, descend
+from mylib.net.reuse import call_once
+from mylib.optim import Loss, Objective
 from mylib.policy.base import BasePolicy
-from mylib.policy.choices import features_and_mask, info_of, masked
-from mylib.policy.draws import Draws
-from mylib.policy.gradient import minibatches
-from mylib.policy.gradient.distributions import distribution_for
-from mylib.policy.gradient.normalizers import RewardScale, moments_for
-from mylib.policy.staging import compiled, device_of, placed
-from mylib.policy.targets import check_target_settings
+from mylib.policy.parts import minibatches
+from mylib.policy.parts.choices import (
+    info_of,
+)
+from mylib.policy.parts.distributions import distribution_for, log_prob
+from mylib.policy.parts.draws import Draws
+from mylib.policy.parts.normalizers import RewardScale, moments_for
+from mylib.policy.parts.target import require_fractions
+
+_NOT_FOR_NETWORKS = ("rew", "terminated", "truncated", "done", "obs_next", "policy", "weight")
 
 
 @stock
+@recorded
 class PGPolicy(BasePolicy):
     """Draws actions from a distribution, and makes those with high returns more likely.
 
@@ -47,10 +56,15 @@ class PGPolicy(BasePolicy):
         scale_rewards: divide rewards by the running deviation of their discounted sum.
     """
 
-    #: What `_losses` reads of a batch, beside the observation and action.
+    #: What the loss reads of a batch, beside the observation and action.
     _learned_fields: tuple[str, ...] = ("returns",)
-    _can_compile = True
     _trains_memory = False
+    _stored_keys = {
+        "optim": "optim",
+        "return_moments": "ret_rms",
+        "reward_scale": "_reward_scale",
+        "draws": "_draws",
+    }
 
     def __init__(
         self,
@@ -70,7 +84,7 @@ class PGPolicy(BasePolicy):
         super().__init__(
             action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs
         )
-        check_target_settings(discount_factor, 1, False, 1)
+        require_fractions(the_discount_factor=discount_factor)
         if dist_fn is None:
             self._own_distribution = distribution_for(self.action_space)
         if dist_fn is None and any(vars(model).get(key) for key in ("softmax", "softmax_output")):
@@ -89,15 +103,34 @@ class PGPolicy(BasePolicy):
         self._draws = Draws()
 
     def forward(self, batch: Batch, state: Any = None, **kwargs: Any) -> Batch:
-        """The actor's output as `logits`, their `dist`, a drawn `act`, and the new `state`."""
+        """The actor's output as `logits`, their `dist`, a drawn `act`, and the new `state`.
+
+        Rows that are being learned from have the action that was `taken`, and draw none.
+        """
         features, mask = features_and_mask(batch)
         output, after = self.actor(self._normalized(features), state=state, info=info_of(batch))
         dist = self._distribution(output, mask)
-        if self._deterministic_eval and not self.training:
+        if "taken" in batch:
+            act = batch.taken
+        elif self._deterministic_eval and not self.training:
             act = self._likeliest(output, dist, mask)
         else:
             act = dist.sample() if self.dist_fn else dist.sample(self._draws.stream(self))
         return wrap({"logits": output, "act": act, "state": after, "dist": dist})
+
+    def log_prob_of(self, act: Any, result: Batch, batch: Batch, explored: bool) -> np.ndarray:
+        if self._deterministic_eval and not self.training:
+            return np.full(len(act), np.inf if self.action_type == "continuous" else 0.0)
+        return to_numpy(log_prob(result.dist, result.act))
+
+    def take_likeliest_actions(self) -> None:
+        self._deterministic_eval = True
+
+    def loss_of(self, t: Transitions) -> Loss:
+        return Loss(-(log_prob(self(t.batch(taken=t.act)).dist, t.act) * t.returns).mean())
+
+    def list_objectives(self) -> list[Objective]:
+        return [Objective("loss", self.loss_of, self.optim)]
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         self._scale_rewards(batch, buffer, indices)
@@ -118,7 +151,8 @@ class PGPolicy(BasePolicy):
         """`repeat` shuffled passes. Returns lists, with an entry for each gradient step."""
         if self._obs_moments is not None:
             self._require_unscaled_inputs()
-        steps = self._descend_all(self._passes(batch, batch_size, repeat))
+        (objective,) = self.list_objectives()
+        steps = self._engine.steps(self, objective, self._passes(batch, batch_size, repeat))
         return {key: [step[key] for step in steps] for key in steps[0]}
 
     def post_process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
@@ -128,25 +162,12 @@ class PGPolicy(BasePolicy):
         for layer in noisy_layers(self):
             layer.sample(self._draws.stream(self))
 
-    def _descend_all(self, parts: Iterator[Batch]) -> list[dict[str, float]]:
-        """A gradient step on each part, and the losses of each step."""
-        reports: list[Report] = []
-        for part in parts:
-            if self._compile_options is not None:  # or each would record a CUDA graph of its own
-                self.optim.zero_grad()
-                torch.compiler.cudagraph_mark_step_begin()
-            losses = compiled(self, self._losses)(part)
-            if reports and self._has_moved_too_far(losses):
-                break
-            reports.append(self._step(losses, part))
-        return [report() for report in reports]
-
-    def _passes(self, batch: Batch, batch_size: int, repeat: int) -> Iterator[Batch]:
+    def _passes(self, batch: Batch, batch_size: int, repeat: int) -> Iterator[Transitions]:
         rows = self._rows(batch, *self._learned_fields)
         for number in range(repeat):
             if number:
                 self._between_passes(batch, rows)
-            yield from self._minibatches(rows, batch_size)
+            yield from map(Transitions.of, self._minibatches(rows, batch_size))
 
     def _between_passes(self, batch: Batch, rows: Batch) -> None:
         """A chance to renew the fields of `rows`."""
@@ -154,33 +175,13 @@ class PGPolicy(BasePolicy):
     def _minibatches(self, rows: Batch, size: int) -> Iterator[Batch]:
         return minibatches.shuffled(rows, size, self._draws.learning)
 
-    def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        return {"loss": -(log_prob(self._dist(batch), batch.act) * batch.returns).mean()}
-
-    def _has_moved_too_far(self, losses: dict[str, Any]) -> bool:
-        return False
-
-    def _step(self, losses: dict[str, Tensor], batch: Batch) -> Report:
-        return descend(self.optim, losses, batch)
-
-    def _rows(self, batch: Batch, *numbers: str, key: str = "obs") -> Batch:
-        """What the networks need of a rollout, made ready once for all passes over it."""
-        rows = vars(batch) if not self._acts_as_built() else {}
-        rows = rows | {name: batch[name] for name in self._extra_inputs() if name in batch}
-        features, mask = features_and_mask(placed(self, batch, key), key)
-        rows |= {"features": self._normalized(features), "act": sent(batch.act, device_of(self))}
-        rows |= {name: sent(batch[name], device_of(self), torch.float32) for name in numbers}
-        return wrap(rows | ({} if mask is None else {"mask": mask}))
-
-    def _dist(self, rows: Batch) -> Any:
-        """The distribution for some of `_rows`, with no action drawn if that can be helped."""
-        if not self._acts_as_built():
-            return self(rows).dist
-        output, _ = self.actor(rows.features, state=None, info=info_of(rows))
-        return self._distribution(output, vars(rows).get("mask"))
-
-    def _acts_as_built(self) -> bool:
-        return is_stock(self, "forward") and not has_hooks(self)
+    def _rows(self, batch: Batch, *numbers: str) -> Batch:
+        """What the networks need of a rollout, put on their device once for all passes over it."""
+        rows = {name: value for name, value in vars(batch).items() if name not in _NOT_FOR_NETWORKS}
+        device, placed = device_of(self), self._engine.place(self, Transitions.of(batch))
+        rows |= {"obs": placed.obs, "act": sent(placed.act, device)}
+        rows |= {name: sent(batch[name], device, torch.float32) for name in numbers}
+        return wrap({name: value for name, value in rows.items() if _has_rows(value)})
 
     def _distribution(self, output: Any, mask: Any) -> Any:
         if self.dist_fn is None:
@@ -198,7 +199,7 @@ class PGPolicy(BasePolicy):
         return output[0] if self.action_type == "continuous" else masked(output, mask).argmax(-1)
 
     def _normalized(self, features: Any) -> Any:
-        return features if self._obs_moments is None else self._obs_moments(features)
+        return features if self._obs_moments is None else call_once(self._obs_moments, features)
 
     def _scale_rewards(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
         if not len(indices):
@@ -215,12 +216,10 @@ class PGPolicy(BasePolicy):
                 "use make_encoder(space, scale_bytes=False)"
             )
 
-    def _check_action_space(self, space: spaces.Space[Any]) -> None:
-        if self.dist_fn is None and is_stock(self, "map_action") and space != self.action_space:
+    def _require_actions(self, space: spaces.Space[Any]) -> None:
+        if self.dist_fn is None and space != self.action_space:
             raise UsageError(f"The policy was made for {self.action_space}, not for {space}.")
 
 
-def log_prob(dist: Any, act: Tensor) -> Tensor:
-    """[B], whether or not `dist` sums over an action's parts itself."""
-    parts = dist.log_prob(act)
-    return parts if parts.ndim == 1 else parts.flatten(1).sum(1)
+def _has_rows(value: Any) -> bool:
+    return bool(value) if isinstance(value, Batch) else bool(getattr(value, "ndim", 0))

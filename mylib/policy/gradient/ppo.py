@@ -1,24 +1,29 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from gymnasium import spaces
+from torch import nn
 
+from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
-from mylib.core.overrides import runs_as_written, stock
+from mylib.core.overrides import stock
 from mylib.data import Batch, ReplayBuffer
+from mylib.data.transitions import Transitions
+from mylib.engine import ClippedForm
 from mylib.losses import clipped_surrogate, clipped_value_error
-from mylib.policy.gradient import by_hand
+from mylib.optim import Loss, Objective
 from mylib.policy.gradient.a2c import A2CPolicy
-from mylib.policy.gradient.pg import log_prob
+from mylib.policy.parts.distributions import log_prob
 
 _KL_MARGIN = 1.5
 
 
 @stock
+@recorded
 class PPOPolicy(A2CPolicy):
     """`A2CPolicy` that can pass over a rollout many times, as it gains nothing by straying far.
 
@@ -34,6 +39,7 @@ class PPOPolicy(A2CPolicy):
     """
 
     _learned_fields = ("returns", "adv", "v_s", "logp_old")
+    _stored_keys = {"eps_clip": "_eps_clip"}
 
     def __init__(
         self,
@@ -59,6 +65,28 @@ class PPOPolicy(A2CPolicy):
         self._dual_clip, self._value_clip, self._target_kl = dual_clip, value_clip, target_kl
         self._norm_adv, self._recompute_adv = advantage_normalization, recompute_advantage
 
+    def loss_of(self, t: Transitions) -> Loss:
+        dist, values = self._dist_and_values(t)
+        advantage, values = t.extras["adv"], values.view_as(t.returns)
+        if self._norm_adv and len(advantage) > 1:
+            std, mean = torch.std_mean(advantage)
+            advantage = (advantage - mean) / (std + self._eps)
+        log_ratio = log_prob(dist, t.act) - t.extras["logp_old"]
+        ratio = log_ratio.exp()
+        actor = clipped_surrogate(ratio, advantage, self._eps_clip, self._dual_clip).mean()
+        if self._value_clip:
+            errors = clipped_value_error(values, t.extras["v_s"], t.returns, self._eps_clip)
+        else:
+            errors = (values - t.returns).square()
+        loss, change = self._total("loss/clip", actor, errors, dist), ratio.detach() - 1
+        loss.figures["kl"] = (change - log_ratio.detach()).mean()
+        loss.figures["clip_fraction"] = (change.abs() > self._eps_clip).mean(dtype=change.dtype)
+        return loss
+
+    def list_objectives(self) -> list[Objective]:
+        (objective,) = super().list_objectives()
+        return [objective._replace(ends_passes=self._has_moved_too_far, form=self._form())]
+
     def set_eps_clip(self, eps_clip: float) -> None:
         if not eps_clip >= 0:
             raise UsageError(f"eps_clip must be 0 or more, got {eps_clip}")
@@ -71,32 +99,25 @@ class PPOPolicy(A2CPolicy):
 
     def _between_passes(self, batch: Batch, rows: Batch) -> None:
         if self._recompute_adv:
-            batch = self._compute_returns(batch, *self._rollout)
+            buffer, indices = self._rollout
+            batch = self._compute_returns(batch, buffer, indices)
             rows.update(returns=batch.returns, adv=batch.adv, v_s=batch.v_s)
 
-    def _descend_all(self, parts: Iterator[Batch]) -> list[dict[str, float]]:
-        if not runs_as_written(self, PPOPolicy) or (nets := by_hand.networks_of(self)) is None:
-            return super()._descend_all(parts)
-        return by_hand.descend_all(self, *nets, parts)
+    def _has_moved_too_far(self, figures: dict[str, Any]) -> bool:
+        return self._target_kl is not None and figures["kl"].item() > _KL_MARGIN * self._target_kl
 
-    def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        dist, values = self._dist_and_values(batch)
-        advantage, values = batch.adv, values.view_as(batch.returns)
-        if self._norm_adv and len(advantage) > 1:
-            std, mean = torch.std_mean(advantage)
-            advantage = (advantage - mean) / (std + self._eps)
-        log_ratio = log_prob(dist, batch.act) - batch.logp_old
-        ratio = log_ratio.exp()
-        actor = clipped_surrogate(ratio, advantage, self._eps_clip, self._dual_clip).mean()
-        if self._value_clip:
-            errors = clipped_value_error(values, batch.v_s, batch.returns, self._eps_clip)
-        else:
-            errors = (values - batch.returns).square()
-        change = ratio.detach() - 1
-        return self._total("loss/clip", actor, errors, dist) | {
-            "kl": (change - log_ratio.detach()).mean(),
-            "clip_fraction": (change.abs() > self._eps_clip).mean(dtype=change.dtype),
-        }
-
-    def _has_moved_too_far(self, losses: dict[str, Any]) -> bool:
-        return self._target_kl is not None and losses["kl"].item() > _KL_MARGIN * self._target_kl
+    def _form(self) -> ClippedForm:
+        space = self.action_space if self.dist_fn is None else None
+        return ClippedForm(
+            written_for=PPOPolicy,
+            actor=self.actor,
+            critic=self.critic,
+            normalize=self._normalized,
+            action_count=int(space.n) if isinstance(space, spaces.Discrete) else None,
+            eps_clip=self._eps_clip,
+            dual_clip=self._dual_clip,
+            value_clip=self._value_clip,
+            advantage_eps=self._eps if self._norm_adv else None,
+            value_weight=self._weight_vf,
+            entropy_weight=self._weight_ent,
+        )

@@ -5,17 +5,27 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, huber_loss, mse_loss
 
+from mylib.core.construction import recorded
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
-from mylib.data import Batch, ReplayBuffer
-from mylib.net.optimize import weighted_mean
-from mylib.policy.choices import as_indices, at_actions, features_and_mask, info_of, masked
+from mylib.data import Batch
+from mylib.data.transitions import Transitions
+from mylib.net.masks import features_and_mask, features_of, masked
+from mylib.optim import Loss
+from mylib.policy.parts.choices import (
+    as_indices,
+    at_actions,
+    info_of,
+    require_next_action,
+)
 from mylib.policy.value.dqn import DQNPolicy
 
 
 @stock
+@recorded
 class DiscreteBCQPolicy(DQNPolicy):
     """Double DQN among only those actions that an imitator of the data finds likely.
 
@@ -43,16 +53,22 @@ class DiscreteBCQPolicy(DQNPolicy):
         clip_loss_grad: bool = True,
         **kwargs: Any,
     ) -> None:
-        schedule = (estimation_step, target_update_freq, reward_normalization)
         super().__init__(
-            model, optim, discount_factor, *schedule, clip_loss_grad=clip_loss_grad, **kwargs
+            model,
+            optim,
+            discount_factor,
+            estimation_step=estimation_step,
+            target_update_freq=target_update_freq,
+            reward_normalization=reward_normalization,
+            clip_loss_grad=clip_loss_grad,
+            **kwargs,
         )
         if target_update_freq < 1:
             raise UsageError("BCQ needs a target network: set target_update_freq above 0")
         if not 0 <= (threshold := unlikely_action_threshold) < 1:
             raise UsageError(f"unlikely_action_threshold must be in [0, 1), got {threshold}")
         self.imitator = imitator
-        self.eps = eval_eps
+        self.set_eps(eval_eps)
         self._log_tau = math.log(threshold) if threshold else -math.inf
         self._weight_reg = imitation_logits_penalty
 
@@ -65,33 +81,32 @@ class DiscreteBCQPolicy(DQNPolicy):
         **kwargs: Any,
     ) -> Batch:
         """The best allowed `act`, with `q_value`, `imitation_logits` and the model's `state`."""
-        return super().forward(batch, state, model, input)
-
-    def _evaluate(self, batch: Batch, state: Any, model: str | None, input: str) -> Batch:
         (features, mask), info = features_and_mask(batch, input), info_of(batch)
         logits, _ = self.imitator(features, state=state, info=info)
         q, state = self._network(model)(features, state=state, info=info)
         self.max_action_num = q.shape[1]
         legal = masked(logits, mask)
         likely = legal - legal.amax(1, keepdim=True) >= self._log_tau
-        act = masked(masked(q, mask), likely).argmax(1)
+        act = self._fetched(masked(masked(q, mask), likely).argmax(1), input)
         return Batch(act=act, state=state, q_value=q, imitation_logits=logits)
 
-    def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        result = self._output(batch, "model")
-        logits = result.imitation_logits
-        copying = cross_entropy(logits, as_indices(batch.act, logits), reduction="none")
-        imitation = weighted_mean(copying, batch)
-        size = weighted_mean(logits.square().mean(1), batch)
-        q = self._mean_td_loss(Batch(logits=result.q_value), batch)
-        loss = q + imitation + self._weight_reg * size
-        return {"loss": loss, "loss/q": q, "loss/i": imitation, "loss/reg": size}
-
-    def _next_value(self, rows: Batch, valued: Batch | None) -> Tensor:
-        features, _ = features_and_mask(rows, "obs_next")
-        q, _ = self.model_old(features, state=None, info=info_of(rows))
-        chooser = self._output(rows, "model" if self._is_double else "model_old", "obs_next")
+    def next_value_of(self, t: Transitions) -> Tensor:
+        require_next_action(t)
+        rows = t.following()
+        q, _ = self.model_old(features_of(t.obs_next), state=None, info=info_of(rows))
+        chooser = self(rows, model="model" if self._is_double else "model_old", input="obs_next")
         return at_actions(q, chooser.act)
 
-    def _plan_updates(self, buffer: ReplayBuffer, in_flight: int) -> None:
-        """No target can be found ahead, as the imitator that chooses its action is learning."""
+    def loss_of(self, t: Transitions) -> Loss:
+        result = self(t.batch(), model="model")
+        taken, logits = at_actions(result.q_value, t.act), result.imitation_logits
+        returns = sent(t.returns, taken.device, taken.dtype).flatten()
+        distance = huber_loss if self._clip_loss_grad else mse_loss
+        q = t.mean(distance(taken, returns, reduction="none"))
+        imitation = t.mean(cross_entropy(logits, as_indices(t.act, logits), reduction="none"))
+        size = t.mean(logits.square().mean(1))
+        figures = {"loss/q": q, "loss/i": imitation, "loss/reg": size}
+        return Loss(q + imitation + self._weight_reg * size, returns - taken, figures)
+
+    def _frozen_target(self) -> None:
+        """Only its own `next_value_of` calls the target network."""

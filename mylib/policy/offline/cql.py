@@ -3,16 +3,22 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from mylib.core.construction import recorded
 from mylib.core.overrides import stock
-from mylib.data import Batch
+from mylib.data.transitions import Transitions
 from mylib.losses import cql_gap
-from mylib.policy.choices import as_indices, mask_of
+from mylib.net.masks import mask_of
+from mylib.optim import Loss
+from mylib.policy.parts.choices import (
+    as_indices,
+)
 from mylib.policy.value.qrdqn import QRDQNPolicy
 
 
 @stock
+@recorded
 class DiscreteCQLPolicy(QRDQNPolicy):
     """QR-DQN that also pushes down the values of the actions that the data did not take.
 
@@ -33,12 +39,21 @@ class DiscreteCQLPolicy(QRDQNPolicy):
         min_q_weight: float = 10.0,
         **kwargs: Any,
     ) -> None:
-        schedule = (estimation_step, target_update_freq, reward_normalization)
-        super().__init__(model, optim, discount_factor, num_quantiles, *schedule, **kwargs)
+        super().__init__(
+            model,
+            optim,
+            discount_factor,
+            num_quantiles,
+            estimation_step=estimation_step,
+            target_update_freq=target_update_freq,
+            reward_normalization=reward_normalization,
+            **kwargs,
+        )
         self._min_q_weight = min_q_weight
 
-    def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        output = self._output(batch, "model")
-        q = self.compute_q_value(output.logits, mask_of(batch.obs))
-        qr, cql = self._mean_td_loss(output, batch), cql_gap(q, as_indices(batch.act, q)).mean()
-        return {"loss": qr + self._min_q_weight * cql, "loss/qr": qr, "loss/cql": cql}
+    def loss_of(self, t: Transitions) -> Loss:
+        output = self(t.batch(), model="model")
+        q = self.compute_q_value(output.logits, mask_of(t.obs))
+        qr, cql = self._quantile_loss(output, t), cql_gap(q, as_indices(t.act, q)).mean()
+        figures = {"loss/qr": qr.value, "loss/cql": cql}
+        return Loss(qr.value + self._min_q_weight * cql, qr.priority, figures)

@@ -1,6 +1,5 @@
 """Critic-regularised regression (Wang et al. 2020), for discrete actions."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -9,28 +8,25 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
+from mylib.core.construction import recorded
 from mylib.core.devices import is_traced, sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.core.rng import new_generator
-from mylib.data import Batch, ReplayBuffer, to_numpy
+from mylib.data import Batch, to_numpy
+from mylib.data.transitions import Transitions
 from mylib.losses import cql_gap, crr_weight
-from mylib.net.optimize import weighted_mean
-from mylib.policy.base import BasePolicy
-from mylib.policy.choices import (
-    as_indices,
-    at_actions,
-    features_and_mask,
-    info_of,
-    masked,
-    require_discrete,
-)
-from mylib.policy.staging import compiled, placed
-from mylib.policy.targets import check_target_settings
+from mylib.net.masks import features_and_mask, features_of, mask_of, masked
+from mylib.optim import Loss, Objective
+from mylib.policy.parts.alias import Alias
+from mylib.policy.parts.choices import as_indices, at_actions, info_of
+from mylib.policy.parts.target import Target, target_copy
+from mylib.policy.replay import ReplayPolicy
 
 
 @stock
-class DiscreteCRRPolicy(BasePolicy):
+@recorded
+class DiscreteCRRPolicy(ReplayPolicy):
     """Imitates the data's actions, the more so the better a critic finds them.
 
     Args:
@@ -42,8 +38,8 @@ class DiscreteCRRPolicy(BasePolicy):
         deterministic_eval: in eval mode, take the likeliest action in place of drawing one.
     """
 
-    _can_compile = True
-    _target_networks = ("actor_old", "critic_old")
+    _iter = Alias("_update_count")
+    _stored_keys = {"optim": "optim", "rng": "_rng"}
 
     def __init__(
         self,
@@ -60,20 +56,17 @@ class DiscreteCRRPolicy(BasePolicy):
         deterministic_eval: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(discount_factor, 1, reward_normalization, **kwargs)
         if (mode := policy_improvement_mode) not in ("exp", "binary", "all"):
             raise UsageError(f"policy_improvement_mode is exp, binary or all, not {mode!r}")
         if not beta > 0:
             raise UsageError(f"beta must be above 0, got {beta}")
-        check_target_settings(discount_factor, 1, reward_normalization, 1)
         self.actor, self.critic, self.optim = actor, critic, optim
         # Without target networks these are the trained ones, so that the state_dict has both names.
         self.actor_old, self.critic_old = actor, critic
         if target_update_freq > 0:
-            self.actor_old, self.critic_old = (copy.deepcopy(net).eval() for net in (actor, critic))
-        else:
-            self._target_networks = ()  # type: ignore[assignment]
-        self._gamma, self._freq, self._iter = discount_factor, target_update_freq, 0
+            self.actor_old, self.critic_old = target_copy(actor), target_copy(critic)
+        self._freq = target_update_freq
         self._policy_improvement_mode, self._beta = mode, beta
         self._ratio_upper_bound, self._min_q_weight = ratio_upper_bound, min_q_weight
         self._deterministic_eval = deterministic_eval
@@ -81,8 +74,8 @@ class DiscreteCRRPolicy(BasePolicy):
 
     def sync_weight(self) -> None:
         """Copy both networks to their targets."""
-        self.actor_old.load_state_dict(self.actor.state_dict())
-        self.critic_old.load_state_dict(self.critic.state_dict())
+        for target in self._followers():
+            target.follow(self.soft_update)
 
     def forward(self, batch: Batch, state: Any = None, **kwargs: Any) -> Batch:
         """The actor's `logits` and `state`, their distribution `dist`, and an `act` from it."""
@@ -93,40 +86,46 @@ class DiscreteCRRPolicy(BasePolicy):
         dist = Categorical(logits=logits, validate_args=not is_traced())
         return Batch(logits=logits, act=scores.argmax(1), state=state, dist=dist)
 
-    def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
-        return self.compute_nstep_return(batch, buffer, indices, self._target_q, self._gamma)
+    def log_prob_of(self, act: Any, result: Batch, batch: Batch, explored: bool) -> np.ndarray:
+        if self._deterministic_eval and not self.training:
+            return np.zeros(len(act))
+        return to_numpy(at_actions(result.dist.logits, act))
 
-    def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
-        if self._freq > 0 and self._iter % self._freq == 0:
-            self.sync_weight()
-        losses = self._descend(self.optim, batch)
-        self._iter += 1
-        return losses
+    def take_likeliest_actions(self) -> None:
+        self._deterministic_eval = True
 
-    def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        features, mask = features_and_mask(batch)
-        q, log_pi = self.critic(features), _logits(self.actor, batch, "obs")[0].log_softmax(1)
-        taken = at_actions(q, batch.act)
-        error = sent(batch.returns, q.device, q.dtype).flatten() - taken
-        critic = weighted_mean(error.square(), batch) / 2
+    def next_value_of(self, t: Transitions) -> Tensor:
+        logits, _ = _logits(self.actor_old, t.following(), "obs_next")
+        return (logits.softmax(1) * self.critic_old(features_of(t.obs_next))).sum(1)
+
+    def loss_of(self, t: Transitions) -> Loss:
+        q = self.critic(features_of(t.obs))
+        log_pi, taken = (
+            _logits(self.actor, t.batch(), "obs")[0].log_softmax(1),
+            at_actions(q, t.act),
+        )
+        error = sent(t.returns, q.device, q.dtype).flatten() - taken
         advantage = taken - (log_pi.exp() * q).sum(1)
         mode, bound = self._policy_improvement_mode, self._ratio_upper_bound
-        weight = crr_weight(advantage, mode, self._beta, bound)
-        actor = -weighted_mean(weight * at_actions(log_pi, batch.act), batch)
-        cql = weighted_mean(cql_gap(masked(q, mask), as_indices(batch.act, q)), batch)
-        batch.weight = error.detach()
-        loss = actor + critic + self._min_q_weight * cql
-        return {"loss": loss, "loss/actor": actor, "loss/critic": critic, "loss/cql": cql}
+        actor = -t.mean(crr_weight(advantage, mode, self._beta, bound) * at_actions(log_pi, t.act))
+        critic = t.mean(error.square()) / 2
+        cql = t.mean(cql_gap(masked(q, mask_of(t.obs)), as_indices(t.act, q)))
+        figures = {"loss/actor": actor, "loss/critic": critic, "loss/cql": cql}
+        return Loss(actor + critic + self._min_q_weight * cql, error, figures)
 
-    def _target_q(self, buffer: ReplayBuffer, indices: np.ndarray) -> Tensor:
-        return compiled(self, self._next_value)(placed(self, buffer[indices], "obs_next"))
+    def list_objectives(self) -> list[Objective]:
+        return [Objective("loss", self.loss_of, self.optim)]
 
-    def _next_value(self, rows: Batch) -> Tensor:
-        logits, _ = _logits(self.actor_old, rows, "obs_next")
-        return (logits.softmax(1) * self.critic_old(features_and_mask(rows, "obs_next")[0])).sum(1)
+    def _before_steps(self) -> None:
+        if self._freq > 0 and self._update_count % self._freq == 0:
+            self.sync_weight()
 
-    def _check_action_space(self, space: spaces.Space[Any]) -> None:
-        require_discrete(self, space)
+    def _followers(self) -> list[Target]:
+        both = [Target(self.actor_old, self.actor), Target(self.critic_old, self.critic)]
+        return both if self._freq > 0 else []
+
+    def _require_actions(self, space: spaces.Space[Any]) -> None:
+        self.get_action_map().require_discrete(space, type(self).__name__)
 
 
 def _logits(actor: nn.Module, batch: Batch, key: str, state: Any = None) -> tuple[Tensor, Any]:

@@ -6,17 +6,20 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 from torch.optim import Optimizer
 
+from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
-from mylib.data import Batch
-from mylib.policy.continuous.ddpg import Noise
+from mylib.data.transitions import Transitions
+from mylib.optim import Loss
+from mylib.policy.continuous.base import Noise
 from mylib.policy.continuous.td3 import TD3Policy
 
 _TINY = 1e-8
 
 
 @stock
+@recorded
 class TD3BCPolicy(TD3Policy):
     """TD3 whose actor also imitates the data's actions, which must run from -1 to 1.
 
@@ -46,21 +49,35 @@ class TD3BCPolicy(TD3Policy):
         estimation_step: int = 1,
         **kwargs: Any,
     ) -> None:
-        nets = (actor, actor_optim, critic1, critic1_optim, critic2, critic2_optim)
-        noise = (exploration_noise, policy_noise, update_actor_freq, noise_clip)
-        super().__init__(*nets, tau, gamma, *noise, reward_normalization, estimation_step, **kwargs)
+        super().__init__(
+            actor,
+            actor_optim,
+            critic1,
+            critic1_optim,
+            critic2,
+            critic2_optim,
+            tau=tau,
+            gamma=gamma,
+            exploration_noise=exploration_noise,
+            policy_noise=policy_noise,
+            update_actor_freq=update_actor_freq,
+            noise_clip=noise_clip,
+            reward_normalization=reward_normalization,
+            estimation_step=estimation_step,
+            **kwargs,
+        )
         if not alpha >= 0:
             raise UsageError(f"alpha must be 0 or more, got {alpha}")
         self._alpha = alpha
 
-    def _actor_loss(self, batch: Batch) -> Tensor:
-        act = self(batch).act
-        q = self.get_submodule("critic1")(batch.obs, act)
-        imitation = mse_loss(act, sent(batch.act, act.device, act.dtype).view_as(act))
-        return imitation - self._alpha * q.mean() / (q.detach().abs().mean() + _TINY)
+    def loss_of_actor(self, t: Transitions) -> Loss:
+        act = self(t.batch()).act
+        q = self.critic1(t.obs, act)
+        imitation = mse_loss(act, sent(t.act, act.device, act.dtype).view_as(act))
+        return Loss(imitation - self._alpha * q.mean() / (q.detach().abs().mean() + _TINY))
 
-    def _next_action(self, rows: Batch) -> Tensor:
+    def _next_action(self, t: Transitions) -> Tensor:
         """The data says nothing of actions that the env would clip."""
-        act = super()._next_action(rows)
+        act = super()._next_action(t)
         is_clipped = self.action_bound_method == "clip" and self.action_space is not None
         return act.clamp(-1, 1) if is_clipped else act

@@ -7,11 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.data import Batch
+from mylib.data.transitions import Transitions
 from mylib.losses import categorical_cross_entropy, project_onto_support
-from mylib.policy.choices import at_actions
+from mylib.optim import Loss
+from mylib.policy.parts.choices import (
+    at_actions,
+)
 from mylib.policy.value.dqn import DQNPolicy
 
 _OVERSHOOT_UPDATES = 100  # over which it is averaged, so that one odd batch stops nothing
@@ -19,6 +24,7 @@ _LONGEST_HORIZON = 100
 
 
 @stock
+@recorded
 class C51Policy(DQNPolicy):
     """DQN on the distribution of returns: `model` gives [B, A, num_atoms] probabilities.
 
@@ -31,6 +37,7 @@ class C51Policy(DQNPolicy):
     """
 
     support: Tensor
+    _stored_keys = {"overshoot": "_overshoot"}
 
     def __init__(
         self,
@@ -45,8 +52,15 @@ class C51Policy(DQNPolicy):
         reward_normalization: bool = False,
         **kwargs: Any,
     ) -> None:
-        schedule = (estimation_step, target_update_freq, reward_normalization)
-        super().__init__(model, optim, discount_factor, *schedule, **kwargs)
+        super().__init__(
+            model,
+            optim,
+            discount_factor,
+            estimation_step=estimation_step,
+            target_update_freq=target_update_freq,
+            reward_normalization=reward_normalization,
+            **kwargs,
+        )
         if num_atoms < 2:
             raise UsageError(f"num_atoms must be at least 2, got {num_atoms}")
         if not -math.inf < v_min < v_max < math.inf:
@@ -54,11 +68,6 @@ class C51Policy(DQNPolicy):
         self._num_atoms, self._v_min, self._v_max = num_atoms, v_min, v_max
         self.register_buffer("support", torch.linspace(v_min, v_max, num_atoms))
         self._overshoot = 0.0
-
-    def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
-        losses = super().learn(batch, **kwargs)
-        self._check_support(losses.pop("overshoot", 0.0))
-        return losses
 
     def compute_q_value(self, logits: Tensor, mask: np.ndarray | None) -> Tensor:
         if logits.shape[2:] != (self._num_atoms,):
@@ -68,24 +77,24 @@ class C51Policy(DQNPolicy):
             )
         return super().compute_q_value(logits @ self.support.to(logits), mask)
 
-    def _bootstrap(self, batch: Batch, next_value: Tensor) -> Tensor:
+    def loss_of(self, t: Transitions) -> Loss:
+        probs = at_actions(self(t.batch(), model="model").logits, t.act)
+        losses, figures = categorical_cross_entropy(probs, self._target_dist(t.batch())), {}
+        if "next_probs" in t.extras:  # which a `process_fn` of one's own may leave out
+            means = (t.extras["next_probs"] * t.returns).sum(1)
+            figures["overshoot"] = (means - means.clamp(self._v_min, self._v_max)).abs().mean()
+        return Loss(t.mean(losses), priority=losses, figures=figures)
+
+    def _split_next_value(self, next_value: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """A return moves the atoms, which keep their probabilities."""
-        batch.next_probs = next_value
-        return self.support.to(next_value).expand_as(next_value)
+        return self.support.to(next_value).expand_as(next_value), {"next_probs": next_value}
 
     def _target_dist(self, batch: Batch) -> Tensor:
         return project_onto_support(batch.next_probs, batch.returns, self.support.to(batch.returns))
 
-    def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        losses = super()._losses(batch)
-        if "next_probs" in batch:  # which a `process_fn` of one's own may leave out
-            means = (batch.next_probs * batch.returns).sum(1)
-            losses["overshoot"] = (means - means.clamp(self._v_min, self._v_max)).abs().mean()
-        return losses
-
-    def _check_support(self, overshoot: float) -> None:
-        """What is clipped off one target is lost again at each step of the horizon."""
-        self._overshoot += (overshoot - self._overshoot) / _OVERSHOOT_UPDATES
+    def _reported(self, figures: dict[str, float]) -> dict[str, float]:
+        self._overshoot += (figures.pop("overshoot", 0.0) - self._overshoot) / _OVERSHOOT_UPDATES
+        # What is clipped off one target is lost again at each step of the horizon.
         lost = self._overshoot / max(1 - self._gamma**self._n_step, 1 / _LONGEST_HORIZON)
         if lost > (self._v_max - self._v_min) / 2:
             raise UsageError(
@@ -93,11 +102,7 @@ class C51Policy(DQNPolicy):
                 f"{self._v_max:g}, so it cannot tell good actions from better ones. Widen v_min "
                 "and v_max (--v-min, --v-max) to cover the discounted returns, or use QR-DQN."
             )
-
-    def _td_loss(self, output: Batch, batch: Batch) -> tuple[Tensor, Tensor]:
-        probs = at_actions(output.logits, batch.act)
-        loss = categorical_cross_entropy(probs, self._target_dist(batch))
-        return loss, loss
+        return figures
 
 
 @stock

@@ -6,15 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
-from mylib.core.overrides import is_stock, stock
+from mylib.core.overrides import first_override, stock
 from mylib.data import Batch
-from mylib.policy.choices import masked
-from mylib.policy.draws import Draws
+from mylib.net.implicit import ImplicitQuantileNetwork
+from mylib.net.masks import masked
+from mylib.policy.parts.draws import Draws
 from mylib.policy.value.qrdqn import QRDQNPolicy
 
 
 @stock
+@recorded
 class IQNPolicy(QRDQNPolicy):
     """QR-DQN with fractions that are drawn anew each time. `forward` gives them as `taus`.
 
@@ -26,6 +29,8 @@ class IQNPolicy(QRDQNPolicy):
         online_sample_size: those drawn for it in training mode.
         target_sample_size: the same for the target network.
     """
+
+    _stored_keys = {"draws": "_draws"}
 
     def __init__(
         self,
@@ -42,8 +47,16 @@ class IQNPolicy(QRDQNPolicy):
     ) -> None:
         if min(sizes := (sample_size, online_sample_size, target_sample_size)) < 2:
             raise UsageError(f"each sample size must be at least 2, got {sizes}")
-        schedule = (estimation_step, target_update_freq, reward_normalization)
-        super().__init__(model, optim, discount_factor, sample_size, *schedule, **kwargs)
+        super().__init__(
+            model,
+            optim,
+            discount_factor,
+            num_quantiles=sample_size,
+            estimation_step=estimation_step,
+            target_update_freq=target_update_freq,
+            reward_normalization=reward_normalization,
+            **kwargs,
+        )
         self._sample_size, self._online_sample_size, self._target_sample_size = sizes
         self._draws = Draws()
 
@@ -55,12 +68,13 @@ class IQNPolicy(QRDQNPolicy):
         size = self._target_sample_size if model == "model_old" else size
         net = self._network(model)
         ours = {"rng": self._draws.stream(self), "evenly": not (self.training or self.updating)}
-        ours = ours if is_stock(net, "forward") else {}
+        if not isinstance(net, ImplicitQuantileNetwork) or first_override(net, names=["forward"]):
+            ours = {}  # one written for Tianshou draws its own fractions
         (logits, taus), state = net(features, sample_size=size, state=state, info=info, **ours)
         return {"logits": logits, "taus": taus, "state": state}
 
     def _fractions(self, output: Batch) -> Tensor:
         return output.taus
 
-    def _target_is_frozen(self) -> bool:
-        return False
+    def _frozen_target(self) -> None:
+        """Its fractions are drawn anew in each call."""

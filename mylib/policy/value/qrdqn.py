@@ -6,15 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.data import Batch
+from mylib.data.transitions import Transitions
 from mylib.losses import quantile_huber, quantile_midpoints, quantile_pinball
-from mylib.policy.choices import at_actions
+from mylib.optim import Loss
+from mylib.policy.parts.choices import (
+    at_actions,
+)
 from mylib.policy.value.dqn import DQNPolicy
 
 
 @stock
+@recorded
 class QRDQNPolicy(DQNPolicy):
     """DQN on the distribution of returns: `model` gives [B, A, num_quantiles] quantiles.
 
@@ -63,10 +69,14 @@ class QRDQNPolicy(DQNPolicy):
             )
         return super().compute_q_value(logits.mean(2), mask)
 
-    def _td_loss(self, output: Batch, batch: Batch) -> tuple[Tensor, Tensor]:
-        quantiles = at_actions(output.logits, batch.act)
-        loss = quantile_huber if self._clip_loss_grad else quantile_pinball
-        return loss(quantiles, batch.returns, self._fractions(output).to(quantiles))
+    def loss_of(self, t: Transitions) -> Loss:
+        return self._quantile_loss(self(t.batch(), model="model"), t)
+
+    def _quantile_loss(self, output: Batch, t: Transitions) -> Loss:
+        quantiles = at_actions(output.logits, t.act)
+        distance = quantile_huber if self._clip_loss_grad else quantile_pinball
+        losses, priority = distance(quantiles, t.returns, self._fractions(output).to(quantiles))
+        return Loss(t.mean(losses), priority)
 
     def _fractions(self, output: Batch) -> Tensor:
         """The fraction that each quantile in `output` estimates: [N] or [B, N]."""

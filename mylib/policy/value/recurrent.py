@@ -6,26 +6,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
+from mylib.core.torch_internals import device_of
 from mylib.data import Batch, ReplayBuffer, to_numpy, tree
 from mylib.data.batch import wrap
+from mylib.data.transitions import Transitions
 from mylib.data.windows import flattened
 from mylib.exploration import WorldModel
 from mylib.losses import rescale, unscale, window_returns
-from mylib.net.optimize import descend, weighted_mean
+from mylib.net.masks import features_and_mask, features_of, mask_of, masked
 from mylib.net.recurrent import RecurrentQ
-from mylib.policy.base import BasePolicy
-from mylib.policy.choices import features_and_mask, masked
-from mylib.policy.rewards import drawn_bonus
-from mylib.policy.staging import device_of
+from mylib.optim import Loss, Objective
+from mylib.policy.parts.rewards import drawn_bonus
 from mylib.policy.value.dqn import DQNPolicy
 
 _WORST_SHARE = 0.9  # of a window's priority; its mean error has the rest
 
 
 @stock
+@recorded
 class RecurrentDQNPolicy(DQNPolicy):
     """`DQNPolicy` with a memory. `update`'s size counts windows, and its loss sums over time.
 
@@ -44,8 +46,7 @@ class RecurrentDQNPolicy(DQNPolicy):
     """
 
     model: RecurrentQ
-    _sees_last_step = True
-    _can_compile = False
+    sees_last_step = True
 
     def __init__(
         self,
@@ -70,11 +71,18 @@ class RecurrentDQNPolicy(DQNPolicy):
             raise UsageError(f"the model must be a RecurrentQ, not a {type(model).__name__}")
         if burn_in < 0 or min(unroll, window_stride) < 1:
             raise UsageError("burn_in must be 0 or more, and unroll and window_stride 1 or more")
-        targets = (discount_factor, estimation_step, target_update_freq)
-        super().__init__(model, optim, *targets, tau=tau, **kwargs)
+        super().__init__(
+            model,
+            optim,
+            discount_factor,
+            estimation_step=estimation_step,
+            target_update_freq=target_update_freq,
+            tau=tau,
+            **kwargs,
+        )
         self.max_action_num, self._max_grad_norm = model.action_count, max_grad_norm
         self._burn_in, self._unroll, self._stride = burn_in, unroll, window_stride
-        self._stores_state, self._carries_state = stored_state, carry_state
+        self._stores_state, self.carries_state = stored_state, carry_state
         self._rescales, self._truncation_is_terminal = value_rescaling, truncation_is_terminal
         self._acts_with_bonus = isinstance(self._bonus, WorldModel)
         if isinstance(self._bonus, WorldModel) and self._bonus.carry_state != carry_state:
@@ -91,20 +99,18 @@ class RecurrentDQNPolicy(DQNPolicy):
         first = batch.get("first", np.ones(count, bool))
         act, rew = (batch.get(key, np.zeros(count, int)) for key in ("last_act", "last_rew"))
         if isinstance(self._bonus, WorldModel):
-            earned, after["world"] = self._bonus.follow(
-                batch.obs, act, first, state and state.world
-            )
+            world = None if state is None else state.world
+            earned, after["world"] = self._bonus.follow(batch.obs, act, first, world)
             rew = rew + earned
-        steps = (np.where(first, -1, act), np.where(first, 0, rew), self._resets(first))
+        act, rew = np.where(first, -1, act)[:, None], np.where(first, 0, rew)[:, None]
         net: Any = self._network(None)
-        after["hidden"] = net(obs, *(one[:, None] for one in steps), state and state.hidden)[:, 0]
+        hidden = None if state is None else state.hidden
+        after["hidden"] = net(obs, act, rew, self._resets(first)[:, None], hidden)[:, 0]
         q = net.values(after["hidden"])
         return Batch(logits=q, act=to_numpy(masked(q, mask).argmax(1)), state=after)
 
-    def update(
-        self, sample_size: int, buffer: ReplayBuffer | None, **kwargs: Any
-    ) -> dict[str, Any]:
-        return BasePolicy.update(self, sample_size, buffer, **kwargs)
+    def compile_updates(self, **options: Any) -> None:
+        self._engine.compile(self, options, can=False)
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         """A window's first row is there to say what led to the second, and with which state."""
@@ -127,10 +133,11 @@ class RecurrentDQNPolicy(DQNPolicy):
         length = self._burn_in + self._unroll + self._n_step
         return buffer.sample_windows(size, length, self._stride)
 
-    def _descend(self, optim: torch.optim.Optimizer, batch: Batch) -> dict[str, float]:
-        return descend(optim, self._losses(batch), batch, max_norm=self._max_grad_norm)()
+    def list_objectives(self) -> list[Objective]:
+        return [Objective("loss", self.loss_of, self.optim, max_norm=self._max_grad_norm)]
 
-    def _losses(self, batch: Batch) -> dict[str, Tensor]:
+    def loss_of(self, t: Transitions) -> Loss:
+        batch = t.batch()
         steps = {key: batch[key] for key in (*_WINDOW_FIELDS, "shown_rew", "last_act", "last_rew")}
         early, rows = (
             wrap(tree.take(steps, np.s_[:, part]))
@@ -147,15 +154,14 @@ class RecurrentDQNPolicy(DQNPolicy):
         losses = errors.square()
         if self._clip_loss_grad:
             losses = torch.where(errors < 1, losses / 2, errors - 0.5)
-        loss = weighted_mean(losses.sum(1), batch)
-        batch.weight = torch.lerp(errors.mean(1), errors.amax(1), _WORST_SHARE).detach()
-        return {"loss": loss}
+        priority = torch.lerp(errors.mean(1), errors.amax(1), _WORST_SHARE)
+        return Loss(t.mean(losses.sum(1)), priority)
 
     def _through(self, net: Any, early: Batch, rows: Batch, state: Any) -> tuple[Tensor, Tensor]:
         """The values [B, T, A] of the `obs` of `rows` and, without a gradient, of `obs_next`."""
 
         def states_of(part: Batch, state: Any) -> Tensor:
-            obs = features_and_mask(Batch(obs_next=flattened(part.obs)), "obs_next")[0]
+            obs = features_of(flattened(part.obs))
             return net(obs, part.last_act, part.last_rew, self._resets(part.starts), state)
 
         if self._burn_in:
@@ -167,16 +173,15 @@ class RecurrentDQNPolicy(DQNPolicy):
             # No row follows these, so their next observations take a step of their own.
             ends = rows.done & ~rows.terminated
             ends[:, -1] = True
-            obs = features_and_mask(Batch(obs_next=rows.obs_next[ends]), "obs_next")[0]
-            last = (rows.act[ends], rows.shown_rew[ends], np.zeros(ends.sum(), bool))
+            obs = features_of(rows.obs_next[ends])
+            act, rew = rows.act[ends][:, None], rows.shown_rew[ends][:, None]
             next_q, where = q.roll(-1, 1), tuple(sent(k, q.device) for k in ends.nonzero())
-            next_q[where] = net.values(
-                net(obs, *(one[:, None] for one in last), states[where])[:, 0]
-            )
+            after = net(obs, act, rew, np.zeros(act.shape, bool), states[where])
+            next_q[where] = net.values(after[:, 0])
         return q, next_q
 
     def _targets(self, rows: Batch, chooser: Tensor, valued: Tensor) -> Tensor:
-        _, mask = features_and_mask(Batch(obs_next=flattened(rows.obs_next)), "obs_next")
+        mask = mask_of(flattened(rows.obs_next))
         best = masked(chooser.flatten(0, 1), mask).argmax(1).view(*rows.act.shape, 1)
         value, device = valued.gather(2, best)[..., 0], valued.device
         terminal = rows.done if self._truncation_is_terminal else rows.terminated
@@ -186,18 +191,11 @@ class RecurrentDQNPolicy(DQNPolicy):
         return rescale(returns) if self._rescales else returns
 
     def _resets(self, starts: np.ndarray) -> np.ndarray:
-        return starts & (not self._carries_state)
+        return starts & (not self.carries_state)
 
-    def _eps_for(self, batch: Batch) -> Any:
-        if not np.ndim(self.eps):
-            return self.eps
-        if batch.env_id.max() >= len(eps := np.asarray(self.eps)):
-            raise UsageError(f"set_eps was given {len(eps)} values, but there are more envs")
-        return eps[batch.env_id]
-
-    def _annotate(self, rows: Batch, env_ids: np.ndarray, first: np.ndarray) -> None:
+    def annotate_rows(self, rows: Batch, env_ids: np.ndarray, first: np.ndarray) -> None:
         if not self._acts_with_bonus:
-            super()._annotate(rows, env_ids, first)
+            super().annotate_rows(rows, env_ids, first)
         state = vars(rows.policy).pop("hidden_state", None)
         if state is not None and self._stores_state:
             rows.policy.hidden = to_numpy(state.hidden)
@@ -209,9 +207,6 @@ class RecurrentDQNPolicy(DQNPolicy):
         earned, means = drawn_bonus(self._bonus, buffer, indices)
         batch.rew = batch.rew + earned
         return buffer, means
-
-    def _plan_updates(self, buffer: ReplayBuffer, in_flight: int) -> None:
-        return None
 
 
 _WINDOW_FIELDS = ("obs", "act", "rew", "terminated", "done", "obs_next", "starts")

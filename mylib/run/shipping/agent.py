@@ -17,7 +17,7 @@ from mylib.env.vector import stack_obs
 from mylib.net.weights import load_checked, read_state_dict
 from mylib.policy import BasePolicy
 from mylib.run.shipping.blueprint import build
-from mylib.run.shipping.export import export, take_likeliest_actions
+from mylib.run.shipping.export import export
 from mylib.run.shipping.manifest import AGENT_NAME, eps_greedy_part, read_manifest
 from mylib.run.shipping.migration import migrate
 from mylib.run.shipping.senses import Senses
@@ -58,7 +58,7 @@ class Agent:
         if self._eps_greedy is not None and (deterministic or tests):
             self._eps_greedy.set_eps(float(tests.get("eps", 0)))
         if deterministic:
-            take_likeliest_actions(policy)
+            policy.take_likeliest_actions()
         self._state: Any = None
         self._last_act: Any = np.zeros(1, int)  # outlives a reset, as in a collector
         self.reset()
@@ -68,7 +68,7 @@ class Agent:
         self._senses.reset()
         self._stalls.reset()
         self._is_first, self._reward = True, 0.0
-        if not getattr(self.policy, "_carries_state", False):
+        if not getattr(self.policy, "carries_state", False):
             self._state = None
 
     @torch.no_grad()
@@ -81,7 +81,7 @@ class Agent:
             reward: which recurrent DQN needs after an episode's first step.
             info: which is needed if the run took its action mask from there.
         """
-        sees_last_step = getattr(self.policy, "_sees_last_step", False)
+        sees_last_step = getattr(self.policy, "sees_last_step", False)
         if sees_last_step and reward is None and not self._is_first:
             raise UsageError("this agent remembers rewards: call act(obs, reward)")
         seen = self._senses(obs, info)

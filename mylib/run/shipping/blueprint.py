@@ -3,13 +3,11 @@
 Only the library's public constructors are named, so a blueprint lasts for as long as they do.
 """
 
-import inspect
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial, wraps
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -19,12 +17,12 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from mylib.core import MultipleLRSchedulers
-from mylib.core.overrides import has_hooks
+from mylib.core.construction import call_that_made
+from mylib.core.torch_internals import has_hooks
 from mylib.env.space_json import space_from_json, space_to_json
 from mylib.exploration import BaseNoise, GaussianNoise
 from mylib.net.encoders import make_encoder
 
-Calls = dict[nn.Module | BaseNoise, dict[str, Any]]  # each part's arguments, by name
 Blueprint = list[dict[str, Any]]  # calls, each of which may use the results of those before it
 
 _NETS = ("atari", "common", "continuous", "discrete", "encoders", "memory", "recurrent", "volume")
@@ -36,38 +34,17 @@ class NotDescribable(Exception):
     """Its message names the part that only the user's own code can make."""
 
 
-@contextmanager
-def recording() -> Iterator[Calls]:
-    """Within the block, note the arguments of each public network, noise, bonus and policy."""
-    calls: Calls = {}
-
-    def noting(init: Callable[..., None]) -> Callable[..., None]:
-        @wraps(init)
-        def noted(self: nn.Module, *args: Any, **kwargs: Any) -> None:
-            names = list(inspect.signature(init).parameters)[1:]
-            calls.setdefault(self, dict(zip(names, args)) | kwargs)  # a subclass's come first
-            init(self, *args, **kwargs)
-
-        return noted
-
-    with ExitStack() as patches:
-        for name, kind in _constructors().items():
-            if name.startswith("mylib.") and "__init__" in vars(kind):
-                patches.enter_context(patch.object(kind, "__init__", noting(kind.__init__)))
-        yield calls
-
-
-def describe(policy: nn.Module, calls: Calls) -> Blueprint:
+def describe(policy: nn.Module) -> Blueprint:
     """The blueprint, once it has been seen to give the same layers."""
     names = {kind: name for name, kind in _constructors().items()}
     blueprint: Blueprint = []
     places: dict[nn.Module | BaseNoise, int] = {}
 
     def plain(value: Any) -> Any:
-        is_our_noise = isinstance(value, BaseNoise) and type(value) in names and value in calls
+        is_our_noise = isinstance(value, BaseNoise) and type(value) in names
         if isinstance(value, nn.Module) or is_our_noise:
             if value not in places:
-                kind, arguments = _call_of(value, calls)
+                kind, arguments = _call_of(value)
                 blueprint.append({"call": name_of(kind), "with": plain(arguments)["dict"]})
                 places[value] = len(blueprint) - 1
             return {"part": places[value]}
@@ -156,12 +133,10 @@ def _generators_kept() -> Iterator[None]:
         np.random.set_state(state)
 
 
-def _call_of(module: nn.Module | BaseNoise, calls: Calls) -> tuple[Any, dict[str, Any]]:
-    if "_made_with" in vars(module):
-        return make_encoder, vars(module)["_made_with"]
-    if module not in calls:
-        raise NotDescribable(type(module).__name__)
-    return type(module), calls[module]
+def _call_of(part: nn.Module | BaseNoise) -> tuple[Any, dict[str, Any]]:
+    if (call := call_that_made(part)) is None:
+        raise NotDescribable(type(part).__name__)
+    return call
 
 
 @cache

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from mylib.core.errors import UsageError
-from mylib.core.overrides import is_stock
+from mylib.core.overrides import first_override
 from mylib.core.statistics import RunningMeanStd
+from mylib.core.torch_internals import device_of
 from mylib.data import Batch, intake
 from mylib.data.batch import wrap
 from mylib.env.normalize import LeafMeanStd, Path, map_standardized
 from mylib.policy import BasePolicy, ICMPolicy
-from mylib.policy.staging import device_of
 
 Moments = RunningMeanStd | LeafMeanStd | None
 
@@ -29,12 +29,12 @@ def export(
 ) -> ExportedProgram:
     if type(policy) is ICMPolicy:  # whose curiosity plays no part in acting
         policy = policy.policy
-    if observations is None or not is_stock(policy, "map_action"):
+    if observations is None or first_override(policy, BasePolicy, ["map_action"]):
         raise UsageError("exporting needs a known observation space, and the library's map_action")
     if not policy.state_dict():
         raise UsageError("a policy with no network cannot be exported; use Agent.act")
     twin = copy.deepcopy(policy).eval().requires_grad_(False)
-    take_likeliest_actions(twin)
+    twin.take_likeliest_actions()
     example = _example(observations, device_of(twin))
     acting = _Acting(twin, observations, actions, moments)
     drawn = [copy.deepcopy(observations).sample()] * 2
@@ -44,13 +44,6 @@ def export(
         raise UsageError("only a network that is not recurrent can be exported; use Agent.act")
     any_batch = torch.utils._pytree.tree_map(lambda _: {0: Dim.DYNAMIC}, example)
     return torch.export.export(acting, (example,), dynamic_shapes=(any_batch,))
-
-
-def take_likeliest_actions(policy: BasePolicy) -> None:
-    """Have a stochastic policy stop drawing its actions in eval mode."""
-    for part in policy.modules():
-        if "_deterministic_eval" in vars(part):
-            vars(part)["_deterministic_eval"] = True
 
 
 class _Acting(nn.Module):

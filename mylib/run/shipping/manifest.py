@@ -13,7 +13,7 @@ from mylib.env import VectorEnvNormObs, VectorEnvWrapper, is_atari
 from mylib.env.space_json import space_from_json, space_to_json
 from mylib.policy import BasePolicy, DQNPolicy
 from mylib.run.config_file import read_json, write_json
-from mylib.run.shipping.blueprint import Calls, NotDescribable, describe
+from mylib.run.shipping.blueprint import NotDescribable, describe
 from mylib.run.shipping.normalizer import describe_normalizer, normalizer_of
 from mylib.run.shipping.stalls import describe_fire
 from mylib.run.weights import WEIGHTS_NAME, load_weights, weights_file
@@ -23,9 +23,9 @@ FORMAT = 2
 _MOST_MIB = 64
 
 
-def describe_policy(policy: BasePolicy, calls: Calls) -> dict[str, Any]:
+def describe_policy(policy: BasePolicy) -> dict[str, Any]:
     try:
-        return {"policy": describe(policy, calls)}
+        return {"policy": describe(policy)}
     except NotDescribable as part:
         return {"policy": None, "own_part": str(part)}
 

@@ -1,0 +1,71 @@
+"""The one file that touches torch's private names. Each use is for speed, or has no public form."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import _has_any_global_hook
+from torch.optim import Optimizer
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+fused_adam, fused_adamw = torch._fused_adam_, torch._fused_adamw_
+add_to_each, scale_each = torch._foreach_add_, torch._foreach_mul_
+norm_of_each = torch._foreach_norm
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether calling it does anything but its class's `forward`."""
+    return bool(
+        "forward" in vars(module)
+        or module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or _has_any_global_hook()
+    )
+
+
+def has_gradient_hooks(weight: Tensor) -> bool:
+    return bool(weight._backward_hooks or weight._post_accumulate_grad_hooks)
+
+
+def has_step_hooks(optim: Optimizer) -> bool:
+    return bool(
+        optim._optimizer_step_pre_hooks
+        or optim._optimizer_step_post_hooks
+        or _global_optimizer_pre_hooks
+        or _global_optimizer_post_hooks
+    )
+
+
+def children_of(module: nn.Module) -> dict[str, Any]:
+    """By name. Unlike `named_children`, it costs nothing, and lists a shared one each time."""
+    return module._modules
+
+
+def weights_of(module: nn.Module) -> dict[str, Any]:
+    """Its own parameters, by name."""
+    return module._parameters
+
+
+def modules_in(roots: Iterable[nn.Module | None]) -> list[nn.Module]:
+    """What `modules()` gives for each, perhaps with repeats, in a fifth of the time."""
+    found = [root for root in roots if root is not None]
+    for module in found:
+        found += [child for child in module._modules.values() if child is not None]
+    return found
+
+
+def device_of(module: nn.Module) -> torch.device:
+    """That of its first parameter, or else the CPU."""
+    return _first_device(module) or torch.device("cpu")
+
+
+def _first_device(module: nn.Module | None) -> torch.device | None:
+    if module is None:
+        return None
+    for weight in module._parameters.values():
+        if weight is not None:
+            return weight.device
+    return next(filter(None, map(_first_device, module._modules.values())), None)

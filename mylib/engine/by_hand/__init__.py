@@ -1,0 +1,1 @@
+"""Gradients of small, plain networks on the CPU, found without autograd."""

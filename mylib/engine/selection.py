@@ -1,0 +1,181 @@
+"""Choosing, for each piece of work, the fastest code that fully understands it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Literal, TypeVar, get_args
+
+import torch
+from torch import nn
+
+from mylib.core.errors import UsageError
+from mylib.core.overrides import first_override
+from mylib.core.torch_internals import children_of, device_of, has_hooks, modules_in
+from mylib.data import PrioritizedReplayBuffer, ReplayBuffer
+from mylib.data.transitions import Transitions
+from mylib.engine import adam_kernel, direct, staging
+from mylib.engine.by_hand import clipped, q_learning
+from mylib.engine.plans import UpdatePlan
+from mylib.engine.times import UpdateTimes
+from mylib.net.modes import unsteady_layers
+from mylib.net.reuse import reusing
+from mylib.optim.objective import Loss, Objective
+from mylib.optim.step import TORCHS_OWN, Report, Stepper, step_down
+
+EngineName = Literal["auto", "plain"]
+_Result = TypeVar("_Result")
+
+
+class Engine:
+    """Each policy has one, and passes itself in. Every check is made anew for each update.
+
+    Attributes:
+        compile_options: for `torch.compile`, or None if nothing is to be compiled.
+        has_compiled: whether any work has gone that way.
+    """
+
+    def __init__(self) -> None:
+        self.name: EngineName = "auto"
+        self.compile_options: dict[str, Any] | None = None
+        self.has_compiled = False
+        self.times = UpdateTimes()
+
+    def choose(self, name: EngineName) -> None:
+        if name not in get_args(EngineName):
+            raise UsageError(f"the engine is one of {get_args(EngineName)}, not {name!r}")
+        self.name = name
+
+    def compile(self, policy: nn.Module, options: dict[str, Any], can: bool) -> None:
+        if not can:
+            raise _not_compilable(policy)
+        self.compile_options = options
+
+    @contextmanager
+    def one_update(self, policy: nn.Module) -> Iterator[None]:
+        if self.compile_options is not None:
+            torch.compiler.cudagraph_mark_step_begin()
+        with self.times.learning:
+            yield
+        if self.compile_options is not None and not self.has_compiled:
+            raise _not_compilable(policy)
+
+    def describe(self, policy: nn.Module, plan: UpdatePlan | None, steps: list[Objective]) -> str:
+        """Which code will make the updates and, if it is the plain path, why."""
+        compiling = "" if self.compile_options is None else " and compiled"
+        if not steps:
+            return f"plain{compiling}, as {type(policy).__name__} has its own update"
+        if reason := self._objection(policy) or (plan and direct.objection(policy, plan)):
+            return f"plain{compiling}, as {reason}"
+        kits = (q_learning, clipped) if self.compile_options is None else ()
+        by_hand = any(kit.networks_of(policy, steps[0].form) for kit in kits)
+        return "by hand" if by_hand else f"direct{compiling}"
+
+    def draw(
+        self, policy: nn.Module, plan: UpdatePlan, buffer: ReplayBuffer, size: int
+    ) -> Callable[[], dict[str, float]] | None:
+        """A function that finishes one update, or None if the policy's hooks must make it."""
+        taken = self._narrowed(policy, plan, buffer)
+        return None if taken is None else direct.Drawn.of(taken, buffer, size, self.times)
+
+    def draw_ahead(
+        self, policy: nn.Module, plan: UpdatePlan, buffer: ReplayBuffer, in_flight: int
+    ) -> direct.Prepare | None:
+        """A function for another thread, to prepare the updates that follow `in_flight` others."""
+        taken = self._narrowed(policy, plan, buffer)
+        if taken is None or isinstance(buffer, PrioritizedReplayBuffer):
+            return None
+        if self.compile_options is not None:  # CUDA graphs belong to one thread
+            taken = taken._replace(frozen=None)
+        return direct.ahead(taken, buffer, in_flight, self.times, partial(self.place, policy))
+
+    def place(self, policy: nn.Module, t: Transitions) -> Transitions:
+        """On the policy's device, unless code of the user's may count on being given arrays."""
+        device = device_of(policy)
+        if self.compile_options is None and (device.type == "cpu" or not _is_all_ours(policy)):
+            return t
+        return staging.placed(t, device)
+
+    def staged(self, policy: nn.Module, function: Callable[..., _Result]) -> Callable[..., _Result]:
+        """`function`, compiled if that was asked for."""
+        if self.compile_options is None:
+            return function
+        self.has_compiled = True
+        defaults = {"mode": "reduce-overhead"} if device_of(policy).type == "cuda" else {}
+        return staging.compiled(function, defaults | self.compile_options)
+
+    def shared(self, policy: nn.Module, function: Callable[..., _Result]) -> Callable[..., _Result]:
+        """`function`, in which a trunk that several heads share is run once for them all."""
+        nets = modules_in([policy])
+        if self._objection(policy) or any(map(has_hooks, nets)) or unsteady_layers([policy]):
+            return function
+
+        def sharing(*args: Any) -> _Result:
+            with reusing([]):
+                return function(*args)
+
+        return sharing
+
+    def step(self, policy: nn.Module, objective: Objective, t: Transitions) -> tuple[Loss, Report]:
+        """One step down an objective. Of its loss, use only the priority and what is passed."""
+        stepper = TORCHS_OWN if self.name == "plain" else adam_kernel.STEPPER
+        if self._may_skip_autograd(policy, objective):
+            layers = q_learning.networks_of(policy, objective.form)
+            if layers and q_learning.suits(t):
+                return q_learning.step(objective, layers, t, stepper)
+        loss = self.staged(policy, objective.loss)(t)
+        return loss, step_down(objective, loss, t, stepper)
+
+    def steps(
+        self, policy: nn.Module, objective: Objective, parts: Iterator[Transitions]
+    ) -> list[dict[str, float]]:
+        """A step on each of a rollout's minibatches, and the figures of each step."""
+        stepper: Stepper = TORCHS_OWN if self.name == "plain" else adam_kernel.STEPPER
+        if self._may_skip_autograd(policy, objective) and (
+            nets := clipped.networks_of(policy, objective.form)
+        ):
+            return clipped.steps(objective, nets, parts, stepper)
+        loss_of = self.shared(policy, self.staged(policy, objective.loss))
+        reports: list[Report] = []
+        for part in parts:
+            if self.compile_options is not None:  # or each would record a CUDA graph of its own
+                objective.optim.zero_grad()
+                torch.compiler.cudagraph_mark_step_begin()
+            loss = loss_of(part)
+            if reports and objective.ends_passes and objective.ends_passes(loss.figures):
+                break
+            reports.append(step_down(objective, loss, part, stepper))
+        return [report() for report in reports]
+
+    def _objection(self, policy: nn.Module) -> str | None:
+        if self.name == "plain":
+            return "that was asked for"
+        if name := first_override(policy):
+            return f"{type(policy).__name__} has its own {name}"
+        return "the policy has a hook" if has_hooks(policy) else None
+
+    def _may_skip_autograd(self, policy: nn.Module, objective: Objective) -> bool:
+        is_free = self.name != "plain" and self.compile_options is None
+        return is_free and objective.form is not None and not torch.is_autocast_enabled("cpu")
+
+    def _narrowed(
+        self, policy: nn.Module, plan: UpdatePlan, buffer: ReplayBuffer
+    ) -> UpdatePlan | None:
+        """The plan, without the fields that no network will look at, if it can be followed."""
+        if self._objection(policy) or direct.objection(policy, plan) or not direct.suits(buffer):
+            return None
+        return plan._replace(reads=plan.reads._replace(fields=())) if _is_all_ours(policy) else plan
+
+
+def _not_compilable(policy: nn.Module) -> UsageError:
+    name = type(policy).__name__
+    return UsageError(
+        f"{name}'s update cannot be compiled: leave out --compile or compile_updates."
+    )
+
+
+def _is_all_ours(policy: nn.Module) -> bool:
+    """Whether only the library's code is called with the observations and with `info`."""
+    for net in (policy, *children_of(policy).values()):
+        if net is not None and (first_override(net, names=("forward",)) or has_hooks(net)):
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""Methods that copy recorded behaviour."""

@@ -1,0 +1,1 @@
+"""The pieces that algorithms are built from. None of them knows of a policy."""

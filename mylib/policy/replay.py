@@ -1,0 +1,133 @@
+"""What the policies that learn from drawn rows share: n-step targets, then their objectives."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mylib.core.construction import recorded
+from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
+from mylib.data import Batch, ReplayBuffer
+from mylib.data.transitions import Reads, Transitions
+from mylib.engine import FrozenTarget, UpdatePlan
+from mylib.losses import bootstrapped
+from mylib.policy.base import BasePolicy
+from mylib.policy.parts.target import require_fractions
+
+
+@stock
+@recorded
+class ReplayPolicy(BasePolicy):
+    """A subclass writes `forward`, `next_value_of` and `list_objectives`.
+
+    Args:
+        gamma: the discount for each step.
+        n_step: the steps of real reward in a target, or None for a method that has no targets.
+    """
+
+    _stored_keys = {"updates": "_update_count"}
+
+    def __init__(
+        self, gamma: float, n_step: int | None, reward_normalization: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        require_fractions(the_discount_factor=gamma)
+        if n_step is not None and n_step < 1:
+            raise UsageError(f"n-step returns need at least 1 step, got {n_step}")
+        if reward_normalization:
+            raise UsageError("n-step returns do not support reward normalization")
+        self._gamma, self._n_step, self._rew_norm = gamma, n_step or 0, False
+        self._update_count = 0
+
+    def next_value_of(self, t: Transitions) -> Tensor:
+        """The value [B, ...] of `t.obs_next`. A target is `reward + discount` times this."""
+        raise NotImplementedError
+
+    def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        def value(buffer: ReplayBuffer, rows: np.ndarray) -> Tensor:
+            discounted, others = self._split_next_value(self._target_q(buffer, rows))
+            batch.update(others)
+            return discounted
+
+        if not self._n_step:
+            return batch
+        return self.compute_nstep_return(batch, buffer, indices, value, self._gamma, self._n_step)
+
+    def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        figures, priority = self._improve(Transitions.of(batch))
+        vars(batch).pop("weight", None)  # importance weights must not pass for priorities
+        if priority is not None:
+            batch.weight = priority
+        return figures
+
+    @torch.no_grad()
+    def held_out_losses(self, buffer: ReplayBuffer, indices: np.ndarray) -> dict[str, float]:
+        t = Transitions.of(self.process_fn(buffer[indices], buffer, indices))
+        figures: dict[str, float] = {}
+        errors = 0.0
+        for objective in self.list_objectives():
+            t = t.plus((loss := objective.loss(t)).passed)
+            figures |= {name: one.item() for name, one in objective.figures_of(loss).items()}
+            errors += 0 if loss.priority is None else figures[objective.name]
+        return {"loss": errors} | figures
+
+    def _target_q(self, buffer: ReplayBuffer, indices: np.ndarray) -> Tensor:
+        return self._next_value(Transitions.ending_in(buffer[indices]))
+
+    def _next_value(self, t: Transitions) -> Tensor:
+        return self._engine.staged(self, self.next_value_of)(self._engine.place(self, t))
+
+    def _split_next_value(self, next_value: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """What a return discounts and adds to its rewards, and any extras that go with it."""
+        return next_value, {}
+
+    def _improve(self, t: Transitions) -> tuple[dict[str, float], Tensor | None]:
+        """A step down each objective that is due. Gives the figures, and the mean priorities."""
+        self._before_steps()
+        t, reports, priorities = self._engine.place(self, t), [], []
+        for objective in self.list_objectives():
+            if self._update_count % objective.every == 0:
+                loss, report = self._engine.step(self, objective, t)
+                t = t.plus(loss.passed) if loss.passed else t
+                reports.append(report)
+                priorities += [] if loss.priority is None else [loss.priority.detach()]
+        self._after_steps()
+        figures = {name: value for report in reports for name, value in report().items()}
+        vars(self)["_update_count"] += 1
+        if len(priorities) > 1:
+            priorities = [torch.stack(priorities).mean(0)]
+        return self._reported(figures), priorities[0] if priorities else None
+
+    def _before_steps(self) -> None:
+        """Called once an update's targets are known."""
+
+    def _after_steps(self) -> None:
+        """Called once its optimisers have stepped."""
+
+    def _reported(self, figures: dict[str, float]) -> dict[str, float]:
+        """What to log, given the objectives' figures."""
+        return figures
+
+    def _update_plan(self) -> UpdatePlan:
+        return UpdatePlan(
+            written_for=ReplayPolicy,
+            reads=Reads(self._n_step, self._gamma, ("info",)),
+            scope=self.one_update,
+            learn=self._learn_from,
+            frozen=self._frozen_target(),
+            has_bonus=self._bonus is not None,
+        )
+
+    def _learn_from(self, t: Transitions) -> tuple[dict[str, float], Tensor | None]:
+        """`process_fn` and `learn`, for rows that come with the steps that followed them."""
+        t = self._engine.place(self, t)
+        if (ahead := t.lookahead) is not None:
+            with torch.no_grad():
+                value, others = self._split_next_value(self._next_value(t))
+                t = t.plus({"returns": bootstrapped(ahead.reward, ahead.discount, value), **others})
+        return self._improve(t)
+
+    def _frozen_target(self) -> FrozenTarget | None:
+        return None
