@@ -18,7 +18,7 @@ from mylib.data.outcome import Outcome
 from mylib.distributed.cluster import connect, start_actor
 from mylib.distributed.parcels import unpack
 from mylib.distributed.player import Delivery, Player, acting_weights, pickled_for_workers
-from mylib.env.worker import CLOSE_SECONDS, START_SECONDS
+from mylib.env.vector.worker import CLOSE_SECONDS, START_SECONDS
 from mylib.policy import BasePolicy
 
 _MOST_FAILURES = 3  # of one worker in a row, with no batch between them

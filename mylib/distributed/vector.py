@@ -10,9 +10,9 @@ from ray.exceptions import GetTimeoutError, RayError
 
 from mylib.core.errors import WorkerError
 from mylib.distributed.cluster import start_actor
-from mylib.env.streams import Ticket
-from mylib.env.vector import BaseVectorEnv, EnvFn
-from mylib.env.worker import CLOSE_SECONDS, START_SECONDS, MessageHost, result_of
+from mylib.env.vector.envs import BaseVectorEnv, EnvFn
+from mylib.env.vector.streams import Ticket
+from mylib.env.vector.worker import CLOSE_SECONDS, START_SECONDS, MessageHost, result_of
 
 
 class RayVectorEnv(BaseVectorEnv):

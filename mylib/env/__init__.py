@@ -1,13 +1,13 @@
 """Vector environments and games. Importing this package loads no torch, ale-py or minigrid."""
 
-from mylib.env.atari import make_atari_env, wrap_deepmind
+from mylib.env.atari.make import make_atari_env, wrap_deepmind
 from mylib.env.games import make_game_env
-from mylib.env.gridmap import GridMap, parse_map, read_map
-from mylib.env.gridtext import grid_as_text
-from mylib.env.minigrid import make_minigrid_env
+from mylib.env.grid.maps import GridMap, parse_map, read_map
+from mylib.env.grid.minigrid import make_minigrid_env
+from mylib.env.grid.text import grid_as_text
 from mylib.env.pixels import ClipRewards, WarpFrames
 from mylib.env.registry import is_atari, make_env
-from mylib.env.vector import (
+from mylib.env.vector.envs import (
     BaseVectorEnv,
     DummyVectorEnv,
     ShmemVectorEnv,

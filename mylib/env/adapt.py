@@ -8,11 +8,11 @@ from weakref import WeakValueDictionary
 import gymnasium as gym
 import numpy as np
 
-from mylib.env.atari_vector import AtariVectorEnv
+from mylib.env.atari.native import AtariVectorEnv
 from mylib.env.backend import Backend, Start, Step, describe_spec, split_info
-from mylib.env.gymnasium_backend import GymnasiumBackend
-from mylib.env.moves import moves_of
-from mylib.env.vector import BaseVectorEnv, DummyVectorEnv, VectorEnvWrapper
+from mylib.env.vector.envs import BaseVectorEnv, DummyVectorEnv, VectorEnvWrapper
+from mylib.env.vector.gymnasium_backend import GymnasiumBackend
+from mylib.env.vector.moves import moves_of
 
 # Collectors on the same env share a backend, so that each sees the other's moves. A backend keeps
 # its env alive, which keeps the id valid.

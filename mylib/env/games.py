@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 from mylib.core.errors import UsageError
-from mylib.env.minigrid import make_minigrid_env
+from mylib.env.grid.minigrid import make_minigrid_env
 from mylib.env.pixels import is_picture
 from mylib.env.registry import make_env
 

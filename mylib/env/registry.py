@@ -18,12 +18,12 @@ GRID_WORLDS = {
     "mylib/GridWorld-v0": "classic_fourrooms",  # for a `layout=` of your own
 }
 for _id, _map in GRID_WORLDS.items():
-    gym.register(_id, "mylib.env.gridworld:GridWorldEnv", kwargs={"layout": _map})
-gym.register("mylib/Volume-v0", "mylib.env.volume:VolumeEnv", max_episode_steps=30)
-gym.register("mylib/Labyrinth-v0", "mylib.env.labyrinth:LabyrinthEnv", max_episode_steps=1000)
+    gym.register(_id, "mylib.env.grid.world:GridWorldEnv", kwargs={"layout": _map})
+gym.register("mylib/Volume-v0", "mylib.env.tasks.volume:VolumeEnv", max_episode_steps=30)
+gym.register("mylib/Labyrinth-v0", "mylib.env.tasks.labyrinth:LabyrinthEnv", max_episode_steps=1000)
 gym.register(
     "mylib/CartPoleNoVelocity-v0",
-    "mylib.env.cartpole:without_velocities",
+    "mylib.env.tasks.cartpole:without_velocities",
     reward_threshold=475.0,
     max_episode_steps=500,
 )

@@ -11,7 +11,7 @@ from mylib.core.statistics import RunningMeanStd
 from mylib.env.actions import flat_mask, mask_size
 from mylib.env.backend import Info
 from mylib.env.normalize import LeafMeanStd, normalized_space, statistics_for
-from mylib.env.vector import Ids, StepResult, VectorEnvWrapper, stack_obs
+from mylib.env.vector.envs import Ids, StepResult, VectorEnvWrapper, stack_obs
 
 
 class VectorEnvNormObs(VectorEnvWrapper):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import gymnasium as gym
 
 from mylib.env import make_minigrid_env
-from mylib.env.minigrid import View
+from mylib.env.grid.minigrid import View
 from mylib.run.roles import Fraction, NonNegative, Output, Positive, needs
 from mylib.run.settings import RunSettings
 

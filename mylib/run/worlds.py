@@ -8,7 +8,7 @@ import gymnasium as gym
 
 from mylib.core.errors import UsageError
 from mylib.env import make_env, read_map
-from mylib.env.gridmap import FLOOR, GOAL, NAMED_MAPS
+from mylib.env.grid.maps import FLOOR, GOAL, NAMED_MAPS
 from mylib.env.registry import GRID_WORLDS
 from mylib.run.roles import Fraction, Needs, NonNegative, Positive, no_effect
 

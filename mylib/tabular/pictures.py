@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mylib.core.errors import UsageError
-from mylib.env.gridmap import FLOOR, MOVES, WALL
+from mylib.env.grid.maps import FLOOR, MOVES, WALL
 from mylib.tabular.mdp import MDP, Layout
 from mylib.tabular.subspace import PrincipalSubspace
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from mylib.core.errors import UsageError
-from mylib.env.gridmap import MOST_STATES
+from mylib.env.grid.maps import MOST_STATES
 from mylib.tabular.mdp import MDP, Seed
 
 _MOST_PAIRS = 4 * MOST_STATES

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from mylib.core.errors import UsageError
-from mylib.env.gridtext import marks_of
-from mylib.env.minigrid import require_minigrid
+from mylib.env.grid.minigrid import require_minigrid
+from mylib.env.grid.text import marks_of
 from mylib.env.registry import make_env
 from mylib.tabular.mdp import MDP, Layout
 

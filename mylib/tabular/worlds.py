@@ -15,7 +15,7 @@ def mdp_of(env: gym.Env[Any, Any]) -> MDP:
 
     Wrappers are looked through, so what they change is not part of it. Nor is the step limit.
     """
-    from mylib.env.gridworld import GridWorldEnv
+    from mylib.env.grid.world import GridWorldEnv
 
     if env.has_wrapper_attr("mdp"):
         return env.get_wrapper_attr("mdp")

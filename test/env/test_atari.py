@@ -7,7 +7,9 @@ from ale_py.vector_env import AtariVectorEnv as NativeVectorEnv
 from toys import Fixed, assert_same, thorough
 
 from mylib.data import Collector, VectorReplayBuffer
-from mylib.env import DummyVectorEnv, atari_single, atari_vector, make_atari_env, wrap_deepmind
+from mylib.env import DummyVectorEnv, make_atari_env, wrap_deepmind
+from mylib.env.atari import native as atari_vector
+from mylib.env.atari import single as atari_single
 from mylib.env.registry import find_spec
 
 BREAKOUT = "BreakoutNoFrameskip-v4"

@@ -18,7 +18,7 @@ from mylib.data import Batch, Collector, Origin, ReplayBuffer, VectorReplayBuffe
 from mylib.data.intake import obs_rows
 from mylib.env import DummyVectorEnv, VectorEnvNormObs, WarpFrames, make_game_env
 from mylib.env.actions import choice_counts
-from mylib.env.vector import stack_obs
+from mylib.env.vector.envs import stack_obs
 from mylib.exploration import GaussianNoise
 from mylib.net.common import Net
 from mylib.net.continuous import Actor, ActorProb, Critic

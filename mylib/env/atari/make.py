@@ -8,9 +8,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from mylib.core.errors import UsageError
 from mylib.core.rng import derive_seeds
-from mylib.env.atari_single import DeepMindAtari
-from mylib.env.atari_vector import AtariVectorEnv
-from mylib.env.preprocessing import Preprocessing
+from mylib.env.atari.native import AtariVectorEnv
+from mylib.env.atari.preprocessing import Preprocessing
+from mylib.env.atari.single import DeepMindAtari
 from mylib.env.registry import find_spec, is_atari
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from mylib.core.arrays import common_dtype, object_array
 from mylib.env.backend import Info, Seed, seed_per_env
-from mylib.env.host import EnvHost
-from mylib.env.moves import Moves, require_distinct
-from mylib.env.worker import LocalWorker, ProcessWorker
+from mylib.env.vector.host import EnvHost
+from mylib.env.vector.moves import Moves, require_distinct
+from mylib.env.vector.worker import LocalWorker, ProcessWorker
 
 EnvFn = Callable[[], Any]
 Ids = int | Sequence[int] | np.ndarray | None

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from mylib.env.atari.preprocessing import FRAME_SKIP, NOOP_MAX, Preprocessing
 from mylib.env.backend import Info
-from mylib.env.preprocessing import FRAME_SKIP, NOOP_MAX, Preprocessing
 from mylib.env.scores import game_info
 
 _LUMA = np.array([2989, 5870, 1140], np.int32)  # the emulator's own weights, in ten-thousandths

@@ -15,8 +15,8 @@ from gymnasium.envs.registration import EnvSpec
 from mylib.core.errors import UsageError
 from mylib.core.resources import usable_cores
 from mylib.core.rng import derive_seeds
+from mylib.env.atari.preprocessing import FRAME_SKIP, NOOP_MAX, Preprocessing
 from mylib.env.backend import Backend, Info, Seed, Start, Step, seed_per_env, split_info
-from mylib.env.preprocessing import FRAME_SKIP, NOOP_MAX, Preprocessing
 from mylib.env.scores import game_info
 
 

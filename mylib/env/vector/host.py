@@ -7,10 +7,10 @@ from typing import Any
 from mylib.core.arrays import owned
 from mylib.core.rng import derive_seeds
 from mylib.env.backend import Info
-from mylib.env.journal import Journal, rewind_generator
-from mylib.env.moves import moves_of
 from mylib.env.scores import keep_raw_score, wrappers_of
-from mylib.env.streams import restore_streams, seed_streams, stream_states
+from mylib.env.vector.journal import Journal, rewind_generator
+from mylib.env.vector.moves import moves_of
+from mylib.env.vector.streams import restore_streams, seed_streams, stream_states
 
 
 class EnvHost:

@@ -8,9 +8,9 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from mylib.core.arrays import NUMERIC_KINDS, common_dtype, object_array, owned
 from mylib.env.backend import Info
-from mylib.env.moves import moves_of, require_distinct
 from mylib.env.scores import keep_raw_score
-from mylib.env.streams import part_streams
+from mylib.env.vector.moves import moves_of, require_distinct
+from mylib.env.vector.streams import part_streams
 
 _NAME = "mylib_hooks"
 

@@ -14,8 +14,8 @@ from minigrid.minigrid_env import MiniGridEnv
 
 from mylib.core.errors import UsageError
 from mylib.core.resources import require_memory
-from mylib.env.gridmap import FLOOR, GOAL, LAVA, MOVES, START, WALL, GridMap, read_map
-from mylib.env.gridtext import grid_as_text
+from mylib.env.grid.maps import FLOOR, GOAL, LAVA, MOVES, START, WALL, GridMap, read_map
+from mylib.env.grid.text import grid_as_text
 
 Position = tuple[int, int]
 _TILE_SIZE, _MOST_TILE_SIZE = 8, 64

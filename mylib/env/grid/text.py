@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mylib.env.gridmap import FLOOR, GOAL, LAVA, WALL
+from mylib.env.grid.maps import FLOOR, GOAL, LAVA, WALL
 
 _MARKS = {
     "wall": WALL,

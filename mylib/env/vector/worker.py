@@ -19,8 +19,8 @@ from typing import Any, NoReturn
 import cloudpickle
 
 from mylib.core.errors import WorkerError
-from mylib.env.host import EnvHost, WorkerHost
-from mylib.env.streams import Ticket
+from mylib.env.vector.host import EnvHost, WorkerHost
+from mylib.env.vector.streams import Ticket
 
 _POLL_SECONDS = 0.25
 CLOSE_SECONDS = 3.0

@@ -1,0 +1,1 @@
+"""Atari games, one at a time or on ALE's native vector env."""

@@ -1,0 +1,1 @@
+"""MiniGrid's tasks, and grid worlds that are made from maps."""

@@ -1,0 +1,1 @@
+"""Small tasks that the library registers with gymnasium."""
