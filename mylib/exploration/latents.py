@@ -19,9 +19,9 @@ from mylib.data import Batch, ReplayBuffer
 from mylib.data.windows import along_windows
 from mylib.losses import contrastive, whitened_mse
 from mylib.net.encoders import Encoder
-from mylib.net.gru import WindowGRU
-from mylib.net.heads import width_of
-from mylib.net.weights import load_checked, read_state_dict
+from mylib.net.layers.gru import WindowGRU
+from mylib.net.layers.heads import width_of
+from mylib.net.weights_file import load_checked, read_state_dict
 from mylib.optim import descend
 
 _IN_A_POLICY = "_bonus.encoder."

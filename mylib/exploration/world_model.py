@@ -18,7 +18,7 @@ from mylib.data.transitions import weighted_mean
 from mylib.exploration.bonus import Bonus
 from mylib.exploration.latents import LatentEncoder, action_count, with_actions
 from mylib.net.encoders import Encoder
-from mylib.net.gru import WindowGRU
+from mylib.net.layers.gru import WindowGRU
 from mylib.optim import descend
 
 _LEAST_STD = 1e-6  # of the mean error, as the latents' scale is free

@@ -15,9 +15,9 @@ from mylib.core.errors import UsageError
 from mylib.core.overrides import runs_as_written, stock
 from mylib.net.common import Shape
 from mylib.net.compact import CompactC51, CompactDQN, CompactFeatures, CompactQRDQN
-from mylib.net.heads import dueling
-from mylib.net.noisy import NoisyLinear
-from mylib.net.patches import NatureConv
+from mylib.net.layers.frame_convolutions import NatureConv
+from mylib.net.layers.heads import dueling
+from mylib.net.layers.noisy import NoisyLinear
 
 __all__ = [
     "C51",

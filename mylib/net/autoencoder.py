@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
-from mylib.net import convolutions
 from mylib.net.encoders import make_encoder
+from mylib.net.layers import convolutions
 
 _HIDDEN = 256
 _MOST_LOG_VARIANCE = 10

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.net.encoders import Encoder, Vector
-from mylib.net.heads import dueling
+from mylib.net.layers.heads import dueling
 
 __all__ = ["MLP", "ActorCritic", "Net", "Recurrent"]
 

@@ -10,10 +10,10 @@ from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import runs_as_written, stock
-from mylib.net import heads
 from mylib.net.common import Layer, Shape
-from mylib.net.foreground import PATCH, is_usual
-from mylib.net.patches import Patches
+from mylib.net.layers import heads
+from mylib.net.layers.foreground import PATCH, is_usual
+from mylib.net.layers.frame_convolutions import Patches
 
 _GREY_LEVELS_PER_UNIT = 64
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.net.common import MLP, Layer, Net, Shape
-from mylib.net.heads import width_of
+from mylib.net.layers.heads import width_of
 from mylib.net.reuse import call_once
 
 __all__ = ["Actor", "ActorProb", "Critic"]

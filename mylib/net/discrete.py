@@ -10,9 +10,9 @@ from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.net.common import MLP, Shape
 from mylib.net.curiosity import IntrinsicCuriosityModule
-from mylib.net.heads import width_of
 from mylib.net.implicit import ImplicitQuantileNetwork
-from mylib.net.noisy import NoisyLinear, sample_noise
+from mylib.net.layers.heads import width_of
+from mylib.net.layers.noisy import NoisyLinear, sample_noise
 from mylib.net.reuse import call_once
 
 __all__ = [

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from mylib.core.construction import note_call, recorded
 from mylib.core.devices import is_traced, sent
 from mylib.core.errors import UsageError
-from mylib.net import convolutions
+from mylib.net.layers import convolutions
 
 __all__ = ["Encoder", "Standardize", "make_encoder"]
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.losses import quantile_midpoints
-from mylib.net import heads
 from mylib.net.common import MLP, Layer, Shape
+from mylib.net.layers import heads
 
 
 @stock

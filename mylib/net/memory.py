@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mylib.core.construction import recorded
 from mylib.core.overrides import stock
-from mylib.net.heads import width_of
+from mylib.net.layers.heads import width_of
 
 __all__ = ["Memory"]
 

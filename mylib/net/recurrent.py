@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.overrides import stock
-from mylib.net.gru import WindowGRU
-from mylib.net.heads import dueling, width_of
+from mylib.net.layers.gru import WindowGRU
+from mylib.net.layers.heads import dueling, width_of
 
 __all__ = ["RecurrentQ"]
 

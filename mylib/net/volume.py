@@ -12,9 +12,9 @@ from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import runs_as_written, stock
 from mylib.net.common import Shape
-from mylib.net.convolutions import CHANNELS, KERNELS, STRIDES, unpadded
-from mylib.net.pack import load_pack, save_pack
-from mylib.net.voxels import convolve_filled
+from mylib.net.layers.convolutions import CHANNELS, KERNELS, STRIDES, unpadded
+from mylib.net.layers.voxels import convolve_filled
+from mylib.net.pack_file import load_pack, save_pack
 
 __all__ = ["VolumeDQN", "load_pack", "save_pack"]
 

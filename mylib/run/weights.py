@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
-from mylib.net.pack import load_pack
-from mylib.net.weights import load_checked, read_state_dict
+from mylib.net.pack_file import load_pack
+from mylib.net.weights_file import load_checked, read_state_dict
 
 WEIGHTS_NAME = "policy.pth"
 _NORMALIZER = "mylib.norm_obs"  # no module can have this name

@@ -4,7 +4,7 @@ import torch
 from gymnasium import spaces
 
 from mylib.net.encoders import make_encoder
-from mylib.net.gru import WindowGRU
+from mylib.net.layers.gru import WindowGRU
 from mylib.net.recurrent import RecurrentQ
 
 

@@ -135,7 +135,7 @@ def test_only_the_foreground_is_computed_when_there_is_little(monkeypatch):
     obs[1, 2, 5, 83] = 200
     dense = net(obs.astype(np.float32))[0]
     with monkeypatch.context() as patch:
-        patch.delattr("mylib.net.patches.conv2d")
+        patch.delattr("mylib.net.layers.frame_convolutions.conv2d")
         torch.testing.assert_close(net(obs)[0], dense)
     net.patches.background += 0.5  # which no byte equals
     torch.testing.assert_close(net(obs)[0], net(obs.astype(np.float32))[0])

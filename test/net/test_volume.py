@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mylib.core import UsageError
+from mylib.net.layers.voxels import convolve_filled
 from mylib.net.volume import VolumeDQN, load_pack, save_pack
-from mylib.net.voxels import convolve_filled
 
 # What msgpack-numpy 0.4.8 writes for {"w": float32 [1, 2]}.
 PACKED = bytes.fromhex(

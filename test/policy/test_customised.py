@@ -18,7 +18,7 @@ from mylib.env import DummyVectorEnv
 from mylib.net.atari import DQN, CompactDQN
 from mylib.net.common import MLP, ActorCritic, Net
 from mylib.net.discrete import Actor, Critic, NoisyLinear
-from mylib.net.gru import WindowGRU
+from mylib.net.layers.gru import WindowGRU
 from mylib.net.memory import Memory
 from mylib.policy import DQNPolicy, PPOPolicy
 

@@ -9,7 +9,7 @@ from mylib.core import MylibError
 from mylib.data import Collector, VectorReplayBuffer
 from mylib.env import DummyVectorEnv
 from mylib.net.common import Net
-from mylib.net.pack import save_pack
+from mylib.net.pack_file import save_pack
 from mylib.policy import DQNPolicy
 from mylib.run import Run, RunSettings
 from mylib.run.directory import make_run_directory

@@ -11,7 +11,7 @@ from mylib.core.torch_internals import has_hooks
 from mylib.data.transitions import Transitions
 from mylib.engine.by_hand.layers import Dense, activations, backpropagate, parts_of
 from mylib.engine.plans import QLearningForm
-from mylib.net.heads import dueling
+from mylib.net.layers.heads import dueling
 from mylib.optim import Loss, Objective, Report
 from mylib.optim.step import Stepper, step_if_finite
 

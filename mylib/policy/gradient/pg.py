@@ -19,9 +19,9 @@ from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.data.batch import wrap
 from mylib.data.transitions import Transitions
 from mylib.net.encoders import Encoder
+from mylib.net.layers.noisy import noisy_layers
 from mylib.net.masks import features_and_mask, masked
 from mylib.net.memory import Memory
-from mylib.net.noisy import noisy_layers
 from mylib.net.reuse import call_once
 from mylib.optim import Loss, Objective
 from mylib.policy.base import BasePolicy

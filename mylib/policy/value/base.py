@@ -16,8 +16,8 @@ from mylib.data import Batch, to_numpy
 from mylib.data.batch import wrap
 from mylib.data.transitions import Transitions
 from mylib.engine import FrozenTarget
+from mylib.net.layers.noisy import noisy_layers
 from mylib.net.masks import features_and_mask, features_of, masked
-from mylib.net.noisy import noisy_layers
 from mylib.net.reuse import call_once
 from mylib.policy.parts.alias import Alias
 from mylib.policy.parts.choices import EpsilonGreedy, info_of

@@ -14,7 +14,7 @@ from mylib.data.batch import wrap
 from mylib.env.actions import conform
 from mylib.env.space_json import space_from_json
 from mylib.env.vector.envs import stack_obs
-from mylib.net.weights import load_checked, read_state_dict
+from mylib.net.weights_file import load_checked, read_state_dict
 from mylib.policy import BasePolicy
 from mylib.run.shipping.blueprint import build
 from mylib.run.shipping.export import export

@@ -7,7 +7,7 @@ from torch.nn.functional import conv2d
 
 from mylib.core.devices import is_traced
 from mylib.core.overrides import is_from, stock
-from mylib.net.foreground import PATCH, Foreground, is_usual
+from mylib.net.layers.foreground import PATCH, Foreground, is_usual
 
 
 @stock
