@@ -16,8 +16,9 @@ import psutil
 import torch
 
 from mylib.core.resources import reuse_freed_memory
-from mylib.data import ReplayBuffer, columns
+from mylib.data import ReplayBuffer
 from mylib.data.files import load_buffer
+from mylib.data.store import columns
 from mylib.net.atari import CompactQRDQN
 from mylib.policy import DiscreteCQLPolicy
 from mylib.trainer import offline_trainer

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from mylib.data import ReplayBuffer, columns, tree
-from mylib.data.episodes import find_episodes
+from mylib.data import ReplayBuffer, tree
+from mylib.data.buffer.episodes import find_episodes
+from mylib.data.store import columns
 
 _MAX_ACTIONS_LISTED = 32
 

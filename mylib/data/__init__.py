@@ -2,10 +2,10 @@
 
 from mylib.core.overrides import stock
 from mylib.data.batch import Batch
-from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
-from mylib.data.collector import Collector
+from mylib.data.buffer.episodes import hold_out
+from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer
+from mylib.data.collect.collector import Collector
 from mylib.data.convert import to_numpy, to_torch, to_torch_as
-from mylib.data.episodes import hold_out
 from mylib.data.origin import Origin
 from mylib.data.prioritized import PrioritizedReplayBuffer, PrioritizedVectorReplayBuffer
 from mylib.data.readonly import Subset

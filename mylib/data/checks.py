@@ -10,7 +10,7 @@ from mylib.data import tree
 from mylib.data.origin import Origin, same_game
 
 if TYPE_CHECKING:
-    from mylib.data.buffer import ReplayBuffer
+    from mylib.data.buffer.replay import ReplayBuffer
 
 #: The fields that reach a loss.
 LEARNED_FROM = ("obs", "act", "rew", "obs_next")

@@ -9,8 +9,8 @@ from torch import Tensor
 from mylib.core.errors import UsageError
 from mylib.data import tree
 from mylib.data.batch import Batch
-from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
-from mylib.data.priorities import Priorities
+from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer
+from mylib.data.store.priorities import Priorities
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):

@@ -9,9 +9,9 @@ import numpy as np
 from mylib.core.errors import UsageError
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import new_generator
-from mylib.data import sampling
 from mylib.data.batch import Batch
-from mylib.data.buffer import ReplayBuffer, is_reserved
+from mylib.data.buffer.replay import ReplayBuffer, is_reserved
+from mylib.data.store import sampling
 
 
 class ReadOnlyBuffer(ReplayBuffer):

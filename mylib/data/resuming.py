@@ -11,10 +11,10 @@ from mylib.core import objects
 from mylib.core.errors import WorkerError
 from mylib.core.plain import from_plain, to_plain_leniently
 from mylib.data import tree
-from mylib.data.base_collector import BaseCollector
 from mylib.data.batch import Batch
-from mylib.data.buffer import ReplayBuffer
-from mylib.data.collector import Collector
+from mylib.data.buffer.replay import ReplayBuffer
+from mylib.data.collect.base import BaseCollector
+from mylib.data.collect.collector import Collector
 from mylib.env import VectorEnvWrapper
 
 _LARGE_TAG = "__large__"

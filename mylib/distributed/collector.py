@@ -13,8 +13,8 @@ from ray.exceptions import RayError, RayTaskError
 from mylib.core.errors import UsageError, WorkerError
 from mylib.core.rng import new_generator
 from mylib.data import Origin, ReplayBuffer
-from mylib.data.base_collector import BaseCollector
-from mylib.data.outcome import Outcome
+from mylib.data.collect.base import BaseCollector
+from mylib.data.collect.outcome import Outcome
 from mylib.distributed.cluster import connect, start_actor
 from mylib.distributed.parcels import unpack
 from mylib.distributed.player import Delivery, Player, acting_weights, pickled_for_workers

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mylib.data import Batch, Origin, columns
+from mylib.data import Batch, Origin
 from mylib.data.batch import wrap
+from mylib.data.store import columns
 
 
 class Outbox:

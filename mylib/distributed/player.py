@@ -16,7 +16,7 @@ import torch
 
 from mylib.core.rng import derive_seeds, new_generator
 from mylib.data import Collector, Origin
-from mylib.data.outcome import Outcome
+from mylib.data.collect.outcome import Outcome
 from mylib.distributed.parcels import Outbox
 from mylib.policy import BasePolicy
 

@@ -13,7 +13,8 @@ from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
-from mylib.data import Batch, ReplayBuffer, to_numpy, windows
+from mylib.data import Batch, ReplayBuffer, to_numpy
+from mylib.data.buffer import windows
 from mylib.data.transitions import weighted_mean
 from mylib.exploration.bonus import Bonus
 from mylib.exploration.latents import LatentEncoder, action_count, with_actions

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from mylib.core import LinearSchedule
 from mylib.data import PrioritizedVectorReplayBuffer, ReplayBuffer, VectorReplayBuffer
-from mylib.data.base_collector import BaseCollector
+from mylib.data.collect.base import BaseCollector
 from mylib.policy import DQNPolicy
 from mylib.run.roles import (
     TRAINING,

@@ -15,8 +15,8 @@ from mylib.core import MovAvg, UsageError
 from mylib.core.errors import NonFiniteError
 from mylib.core.plain import from_plain, to_plain
 from mylib.data import Collector
-from mylib.data.base_collector import BaseCollector
-from mylib.data.outcome import summarize
+from mylib.data.collect.base import BaseCollector
+from mylib.data.collect.outcome import summarize
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy

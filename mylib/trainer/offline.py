@@ -13,7 +13,7 @@ import numpy as np
 from mylib.core.errors import UsageError
 from mylib.core.plain import from_plain, to_plain
 from mylib.data import Collector, ReplayBuffer, resuming
-from mylib.data.priorities import Priorities
+from mylib.data.store.priorities import Priorities
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy

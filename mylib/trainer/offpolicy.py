@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mylib.data import Collector
-from mylib.data.base_collector import BaseCollector
+from mylib.data.collect.base import BaseCollector
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy

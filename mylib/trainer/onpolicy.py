@@ -8,7 +8,7 @@ import numpy as np
 
 from mylib.core import UsageError
 from mylib.data import Collector
-from mylib.data.base_collector import BaseCollector
+from mylib.data.collect.base import BaseCollector
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy

@@ -22,8 +22,8 @@ import torch
 from mylib.core.errors import UsageError
 from mylib.core.overrides import first_override
 from mylib.data import Collector
-from mylib.data.base_collector import BaseCollector
-from mylib.data.outcome import Outcome
+from mylib.data.collect.base import BaseCollector
+from mylib.data.collect.outcome import Outcome
 from mylib.policy import BasePolicy
 from mylib.trainer.helper import helper_thread
 from mylib.trainer.snapshot import Snapshot

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mylib.data import Collector
-from mylib.data.outcome import summarize
+from mylib.data.collect.outcome import summarize
 from mylib.logger import BaseLogger
 from mylib.policy import BasePolicy
 

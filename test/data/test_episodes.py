@@ -3,7 +3,7 @@ import pytest
 from toys import Fixed, assert_same, counters
 
 from mylib.data import Collector, ReplayBuffer, VectorReplayBuffer, hold_out
-from mylib.data.episodes import find_episodes
+from mylib.data.buffer.episodes import find_episodes
 
 
 def played(size, steps):

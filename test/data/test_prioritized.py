@@ -17,7 +17,7 @@ from mylib.data import (
     ReplayBuffer,
 )
 from mylib.data.files import AssumptionWarning, convert
-from mylib.data.sum_tree import SumTree
+from mylib.data.store.sum_tree import SumTree
 
 
 def with_priorities(*priorities, alpha=1.0, beta=1.0, **options):

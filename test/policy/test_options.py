@@ -8,8 +8,9 @@ from toys import Fixed, Table, row
 
 from mylib.core import UsageError
 from mylib.core.devices import sent
-from mylib.data import Batch, ReplayBuffer, intake
+from mylib.data import Batch, ReplayBuffer
 from mylib.data.batch import wrap
+from mylib.data.collect import intake
 from mylib.exploration import Counts
 from mylib.net import continuous, discrete
 from mylib.net.atari import DQN

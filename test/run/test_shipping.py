@@ -15,7 +15,7 @@ from toys import ROOT, load_example, thorough
 
 from mylib.core import NonFiniteError, UsageError
 from mylib.data import Batch, Collector, Origin, ReplayBuffer, VectorReplayBuffer, tree
-from mylib.data.intake import obs_rows
+from mylib.data.collect.intake import obs_rows
 from mylib.env import DummyVectorEnv, VectorEnvNormObs, WarpFrames, make_game_env
 from mylib.env.actions import choice_counts
 from mylib.env.vector.envs import stack_obs

@@ -11,11 +11,12 @@ import numpy as np
 
 from mylib.core.arrays import NUMERIC_KINDS, object_array
 from mylib.core.errors import UsageError
-from mylib.data import columns, tree
-from mylib.data.bulk import slices
+from mylib.data import tree
+from mylib.data.buffer.bulk import slices
 from mylib.data.files import text
 from mylib.data.files.guards import reading
 from mylib.data.files.inflate import Inflater
+from mylib.data.store import columns
 
 #: Numbers of at most this many bytes a row stay in memory, even in a lazy buffer.
 NARROW_BYTES = 16

@@ -8,14 +8,15 @@ import numpy as np
 
 from mylib.core.resources import require_memory
 from mylib.core.rng import new_generator
-from mylib.data import columns, sampling, tree
-from mylib.data.buffer import ReplayBuffer, is_reserved
-from mylib.data.episodes import find_episodes
+from mylib.data import tree
+from mylib.data.buffer.episodes import find_episodes
+from mylib.data.buffer.replay import ReplayBuffer, is_reserved
 from mylib.data.files import guards
 from mylib.data.files.column import FileColumn, blocks, is_narrow
 from mylib.data.origin import Origin
-from mylib.data.priorities import Priorities
 from mylib.data.prioritized import PrioritizedReplayBuffer
+from mylib.data.store import columns, sampling
+from mylib.data.store.priorities import Priorities
 
 OPTIONS = ("stack_num", "ignore_obs_next", "save_only_last_obs", "sample_avail")
 _FLAGS = ("terminated", "truncated", "done")

@@ -14,7 +14,7 @@ from mylib.core.errors import UsageError
 from mylib.core.files import require_writable
 from mylib.data.action_units import ActionUnits, settle_units
 from mylib.data.batch import Batch
-from mylib.data.buffer import ReplayBuffer
+from mylib.data.buffer.replay import ReplayBuffer
 from mylib.data.checks import require_fit, stored_actions
 from mylib.data.files import guards, minari, native
 from mylib.data.files.loading import is_pickle, open_buffer, report

@@ -11,15 +11,16 @@ import torch
 
 from mylib.core.errors import UsageError
 from mylib.core.resources import usable_memory
-from mylib.data import columns, tree
+from mylib.data import tree
 from mylib.data.action_units import ActionUnits, settle_units
-from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
+from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer
 from mylib.data.checks import stored_actions
 from mylib.data.files import flat, guards, minari, native, tianshou
 from mylib.data.files.column import FileColumn, chunk_rows
 from mylib.data.files.contents import Contents, fill
 from mylib.data.prioritized import PrioritizedReplayBuffer, PrioritizedVectorReplayBuffer
 from mylib.data.readonly import FileBuffer
+from mylib.data.store import columns
 
 _SHARE_OF_MEMORY = 0.75  # that a buffer may take before it is read lazily
 _CLASSES: dict[tuple[bool, bool], type[ReplayBuffer]] = {  # by: has rings, has priorities

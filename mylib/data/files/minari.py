@@ -16,8 +16,8 @@ from mylib.core.errors import UsageError
 from mylib.core.resources import require_memory
 from mylib.data import tree
 from mylib.data.batch import Batch, wrap
-from mylib.data.buffer import ReplayBuffer
-from mylib.data.bulk import slices
+from mylib.data.buffer.bulk import slices
+from mylib.data.buffer.replay import ReplayBuffer
 from mylib.data.checks import require_actions_in_range, require_finite
 from mylib.data.files import guards
 from mylib.data.files.contents import check_lengths

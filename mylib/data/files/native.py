@@ -14,13 +14,13 @@ from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path, require_writable
 from mylib.core.resources import require_memory
 from mylib.data import tree
-from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer, is_reserved
+from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer, is_reserved
 from mylib.data.files import guards, text
 from mylib.data.files.column import as_columns, blocks
 from mylib.data.files.contents import OPTIONS, Contents, check_lengths, check_rings
 from mylib.data.files.table import Table
 from mylib.data.origin import origin_from_json, origin_to_json
-from mylib.data.store import Store
+from mylib.data.store.store import Store
 
 VERSION = 1
 _VERSION_KEY = "mylib_buffer_version"

@@ -8,10 +8,11 @@ import numpy as np
 
 from mylib.core.arrays import holds_exactly, object_array
 from mylib.core.errors import UsageError
-from mylib.data import columns, tree
+from mylib.data import tree
 from mylib.data.files import text
 from mylib.data.files.column import as_columns, blocks, chunk_rows
 from mylib.data.files.guards import MAX_DEPTH
+from mylib.data.store import columns
 
 _OUTGROWN = "%outgrown"  # no key escapes to this
 

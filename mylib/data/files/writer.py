@@ -10,13 +10,13 @@ import numpy as np
 
 from mylib.core.errors import UsageError
 from mylib.core.files import writing
-from mylib.data import bulk
 from mylib.data.batch import Batch
-from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
+from mylib.data.buffer import bulk
+from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer
 from mylib.data.files import native
 from mylib.data.files.column import block_rows
 from mylib.data.origin import Origin
-from mylib.data.rows import as_rows
+from mylib.data.store.rows import as_rows
 
 _MAX_BLOCK_ROWS = 1024
 

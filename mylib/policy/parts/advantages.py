@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mylib.data import Batch, ReplayBuffer, columns, tree
+from mylib.data import Batch, ReplayBuffer, tree
+from mylib.data.store import columns
 from mylib.losses import gae
 
 

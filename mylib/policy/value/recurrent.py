@@ -13,8 +13,8 @@ from mylib.core.overrides import stock
 from mylib.core.torch_internals import device_of
 from mylib.data import Batch, ReplayBuffer, to_numpy, tree
 from mylib.data.batch import wrap
+from mylib.data.buffer.windows import flattened
 from mylib.data.transitions import Transitions
-from mylib.data.windows import flattened
 from mylib.exploration import WorldModel
 from mylib.losses import rescale, unscale, window_returns
 from mylib.net.masks import features_and_mask, features_of, mask_of, masked

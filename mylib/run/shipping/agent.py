@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from mylib.core.errors import UsageError
-from mylib.data import Batch, intake, to_numpy, tree
+from mylib.data import Batch, to_numpy, tree
 from mylib.data.batch import wrap
+from mylib.data.collect import intake
 from mylib.env.actions import conform
 from mylib.env.space_json import space_from_json
 from mylib.env.vector.envs import stack_obs

@@ -14,8 +14,9 @@ from mylib.core.errors import UsageError
 from mylib.core.overrides import first_override
 from mylib.core.statistics import RunningMeanStd
 from mylib.core.torch_internals import device_of
-from mylib.data import Batch, intake
+from mylib.data import Batch
 from mylib.data.batch import wrap
+from mylib.data.collect import intake
 from mylib.env.normalize import LeafMeanStd, Path, map_standardized
 from mylib.policy import BasePolicy, ICMPolicy
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from mylib.core.stopwatch import Stopwatch
-from mylib.data.buffer import ReplayBuffer
+from mylib.data.buffer.replay import ReplayBuffer
 
 
 class BaseCollector(ABC):

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from mylib.core.resources import require_memory
-from mylib.data import columns, tree
-from mylib.data.rings import Rings
-from mylib.data.sparse import SparseColumn
+from mylib.data import tree
+from mylib.data.store import columns
+from mylib.data.store.rings import Rings
+from mylib.data.store.sparse import SparseColumn
 
 #: A field that is not stored. It has `obs` as a stack, for rows whose history is not coming.
 WHOLE_STACK = "_whole_stack"

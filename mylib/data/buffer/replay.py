@@ -12,14 +12,16 @@ import torch
 from mylib.core.errors import UsageError
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import new_generator
-from mylib.data import bulk, indexing, sampling, tree, windows
+from mylib.data import tree
 from mylib.data.batch import Batch, wrap
+from mylib.data.buffer import bulk, windows
+from mylib.data.buffer.view import Relabel, View
 from mylib.data.origin import Origin, origin_from_json, origin_to_json
-from mylib.data.rows import as_rows
-from mylib.data.store import Store
-from mylib.data.tally import Tally
+from mylib.data.store import indexing, sampling
+from mylib.data.store.rows import as_rows
+from mylib.data.store.store import Store
+from mylib.data.store.tally import Tally
 from mylib.data.transitions import Reads, Transitions, read_transitions
-from mylib.data.view import Relabel, View
 
 _FORMAT = 1  # of pickles and states
 _FIELDS = ("obs", "act", "rew", "terminated", "truncated", "done", "obs_next", "info", "policy")

@@ -13,14 +13,16 @@ import torch
 
 from mylib.core.arrays import owned
 from mylib.core.errors import UsageError
-from mylib.data import columns, intake, tree
-from mylib.data.base_collector import BaseCollector
+from mylib.data import tree
 from mylib.data.batch import Batch, wrap
-from mylib.data.buffer import ReplayBuffer, VectorReplayBuffer
+from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer
+from mylib.data.collect import intake
+from mylib.data.collect.base import BaseCollector
+from mylib.data.collect.outcome import Outcome, summarize
 from mylib.data.convert import to_numpy
 from mylib.data.origin import Origin
-from mylib.data.outcome import Outcome, summarize
-from mylib.data.tally import Tally
+from mylib.data.store import columns
+from mylib.data.store.tally import Tally
 from mylib.env.actions import conform, sample_legal
 from mylib.env.adapt import as_vector_env, backend_of
 from mylib.env.backend import Start, Step

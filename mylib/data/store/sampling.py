@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mylib.core.errors import UsageError
-from mylib.data.store import Store
+from mylib.data.store.store import Store
 
 _REDRAWS = 4
 _MOST_REDRAWS = 200

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mylib.core.errors import UsageError
-from mylib.data import columns, tree
+from mylib.data import tree
 from mylib.data.batch import Batch
 from mylib.data.checks import require_finite
-from mylib.data.store import WHOLE_STACK
+from mylib.data.store import columns
+from mylib.data.store.store import WHOLE_STACK
 
 if TYPE_CHECKING:
-    from mylib.data.buffer import ReplayBuffer
+    from mylib.data.buffer.replay import ReplayBuffer
 
 _CHUNK_ROWS = 256  # so that no second copy of the data is ever in memory
 _FLAGS = ("terminated", "truncated", "done")

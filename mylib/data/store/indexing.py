@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from mylib.data import sampling, tree
-from mylib.data.store import Store
+from mylib.data import tree
+from mylib.data.store import sampling
+from mylib.data.store.store import Store
 
 
 def checked_rows(store: Store, index: Any) -> np.ndarray:

@@ -7,9 +7,9 @@ import numpy as np
 
 from mylib.core.errors import NonFiniteError, UsageError
 from mylib.core.resources import require_memory
-from mylib.data import sampling
-from mylib.data.store import Store
-from mylib.data.sum_tree import SumTree
+from mylib.data.store import sampling
+from mylib.data.store.store import Store
+from mylib.data.store.sum_tree import SumTree
 
 _LEAST = float(np.finfo(np.float32).eps)  # added to a priority, so that no row is shut out
 _MOST = float(np.finfo(np.float32).max)

@@ -10,10 +10,10 @@ from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.data import tree
 from mylib.data.batch import Batch, wrap
-from mylib.data.store import Store
+from mylib.data.store.store import Store
 
 if TYPE_CHECKING:
-    from mylib.data.buffer import ReplayBuffer
+    from mylib.data.buffer.replay import ReplayBuffer
 
 
 def draw(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mylib.core.errors import UsageError
-from mylib.data.buffer import ReplayBuffer
+from mylib.data.buffer.replay import ReplayBuffer
 from mylib.data.readonly import Subset
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from mylib.data import columns, tree
+from mylib.data import tree
+from mylib.data.store import columns
 
 
 class SparseColumn:

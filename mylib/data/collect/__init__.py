@@ -1,0 +1,1 @@
+"""Letting a policy play, and storing what happens."""

@@ -1,0 +1,1 @@
+"""Rows in preallocated rings: writing them once, drawing them and reading them back."""
