@@ -1,6 +1,6 @@
 """Training loops. A class iterates over epochs, and its `*_trainer` function runs them all."""
 
-from mylib.trainer.checkpoints import Checkpoints
+from mylib.trainer.checkpoint.checkpoints import Checkpoints
 from mylib.trainer.offline import OfflineTrainer, offline_trainer, offline_trainer_iter
 from mylib.trainer.offpolicy import OffpolicyTrainer, offpolicy_trainer, offpolicy_trainer_iter
 from mylib.trainer.onpolicy import OnpolicyTrainer, onpolicy_trainer, onpolicy_trainer_iter

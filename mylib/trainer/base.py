@@ -20,7 +20,7 @@ from mylib.data.collect.outcome import summarize
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
-from mylib.trainer.checkpoints import Checkpoints
+from mylib.trainer.checkpoint.checkpoints import Checkpoints
 from mylib.trainer.progress import Progress
 from mylib.trainer.summary import summary
 from mylib.trainer.testing import RewardMetric, Score, pooled, test_episode, with_metric

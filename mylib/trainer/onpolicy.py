@@ -13,7 +13,7 @@ from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
 from mylib.trainer.base import Trainer, require_not_negative, require_positive
-from mylib.trainer.checkpoints import Checkpoints
+from mylib.trainer.checkpoint.checkpoints import Checkpoints
 from mylib.trainer.spellings import accepts_older_keywords
 from mylib.trainer.testing import RewardMetric
 

@@ -13,7 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toys import ROOT, load_example, thorough
 
 from mylib.run import Run, parse_settings
-from mylib.trainer import Checkpoints, checkpoint_files
+from mylib.trainer import Checkpoints
+from mylib.trainer.checkpoint import files as checkpoint_files
 
 STEPS = "--epoch 2 --step-per-epoch 60 --test-num 2 --training-num 2 --max-test-steps 20"
 OFF_POLICY = f"{STEPS} --warmup-steps 20 --step-per-collect 4 --update-per-step 0.25 --batch-size 8"

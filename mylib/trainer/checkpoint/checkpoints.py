@@ -19,8 +19,7 @@ from mylib.core.plain import from_plain, to_plain
 from mylib.core.torch_internals import device_of
 from mylib.data import resuming
 from mylib.policy import BasePolicy
-from mylib.trainer import blocks
-from mylib.trainer import checkpoint_files as files
+from mylib.trainer.checkpoint import blocks, files
 from mylib.trainer.interrupts import Interrupts
 from mylib.trainer.testing import Score
 

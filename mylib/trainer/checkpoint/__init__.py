@@ -1,0 +1,1 @@
+"""Saving the whole of training, and resuming from it."""
