@@ -74,7 +74,7 @@ def _inspect(args: argparse.Namespace) -> None:
     from mylib.cli import pictures
     from mylib.cli.summary import Summary
     from mylib.data.files.loading import open_buffer
-    from mylib.run.film import check_film_path
+    from mylib.run.outputs.video import check_film_path
 
     if args.plot:
         pictures.check_plot_path(args.plot)

@@ -14,7 +14,7 @@ from mylib.core.files import atomic_path, require_writable
 from mylib.core.resources import require_memory
 from mylib.data import ReplayBuffer, tree
 from mylib.data.buffer.episodes import Episodes
-from mylib.run.film import as_image, extremes, write_gif
+from mylib.run.outputs.video import as_image, extremes, write_gif
 
 _COLOUR = "#4477aa"
 _FIELDS_DRAWN = 8

@@ -1,15 +1,17 @@
 """What training scripts share: settings, and a `Run` that owns everything around the training."""
 
-from mylib.run.atari import AtariDQNSettings
-from mylib.run.bonuses import BonusSettings
 from mylib.run.checks import check_picture_path
 from mylib.run.directory import make_run_directory
-from mylib.run.grids import MiniGridSettings
-from mylib.run.offpolicy import DQNSettings, OffPolicySettings
-from mylib.run.onpolicy import OnPolicySettings
-from mylib.run.parsing import parse_settings, run_script
-from mylib.run.recurrent import RecurrentSettings
-from mylib.run.roles import (
+from mylib.run.run import Run
+from mylib.run.settings.atari import AtariDQNSettings
+from mylib.run.settings.base import GymSettings, OfflineSettings, RunSettings
+from mylib.run.settings.bonuses import BonusSettings
+from mylib.run.settings.grids import MiniGridSettings
+from mylib.run.settings.offpolicy import DQNSettings, OffPolicySettings
+from mylib.run.settings.onpolicy import OnPolicySettings
+from mylib.run.settings.parsing import parse_settings, run_script
+from mylib.run.settings.recurrent import RecurrentSettings
+from mylib.run.settings.roles import (
     Fraction,
     Goal,
     Incidental,
@@ -21,10 +23,8 @@ from mylib.run.roles import (
     Training,
     needs,
 )
-from mylib.run.run import Run
-from mylib.run.settings import GymSettings, OfflineSettings, RunSettings
+from mylib.run.settings.worlds import WorldSettings
 from mylib.run.shipping.agent import Agent, load_agent
-from mylib.run.worlds import WorldSettings
 
 __all__ = [
     "Agent",

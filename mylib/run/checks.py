@@ -7,9 +7,9 @@ import torch
 from mylib.core.errors import UsageError
 from mylib.core.files import require_writable
 from mylib.logger.wandb import require_login
-from mylib.run.film import check_film_path
-from mylib.run.grids import MiniGridSettings
-from mylib.run.settings import OfflineSettings, RunSettings
+from mylib.run.outputs.video import check_film_path
+from mylib.run.settings.base import OfflineSettings, RunSettings
+from mylib.run.settings.grids import MiniGridSettings
 from mylib.run.weights import WEIGHTS_NAME, weights_file
 
 

@@ -10,16 +10,16 @@ import torch
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
 from mylib.run.clock import Clock
-from mylib.run.config_file import (
+from mylib.run.outputs.episodes import EPISODES_NAME, EpisodeLogger, best_test_mean
+from mylib.run.settings.base import RunSettings
+from mylib.run.settings.config_file import (
     CONFIG_NAME,
     RESULT_NAME,
     learning_changes,
     read_json,
     saved_settings,
 )
-from mylib.run.episodes import EPISODES_NAME, EpisodeLogger, best_test_mean
-from mylib.run.roles import flag
-from mylib.run.settings import RunSettings
+from mylib.run.settings.roles import flag
 from mylib.run.weights import WEIGHTS_NAME
 from mylib.trainer import Checkpoints
 from mylib.trainer.testing import Score

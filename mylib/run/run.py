@@ -27,17 +27,18 @@ from mylib.logger import BaseLogger, LazyLogger
 from mylib.policy import BasePolicy
 from mylib.run.checks import check_before_starting
 from mylib.run.clock import Clock
-from mylib.run.config_file import FORMAT, RESULT_NAME, write_config, write_json
 from mylib.run.continuing import RunState, check_can_go_on, open_checkpoints
-from mylib.run.curve import draw_curve, draw_losses
 from mylib.run.datasets import load_for
 from mylib.run.directory import make_run_directory
-from mylib.run.episodes import EPISODES_NAME, EpisodeLogger
-from mylib.run.film import EnvFn, film, twin
-from mylib.run.grids import MiniGridSettings
-from mylib.run.logs import open_logger
-from mylib.run.recording import Recording
-from mylib.run.settings import OfflineSettings, RunSettings
+from mylib.run.outputs.curve import draw_curve, draw_losses
+from mylib.run.outputs.episodes import EPISODES_NAME, EpisodeLogger
+from mylib.run.outputs.logs import open_logger
+from mylib.run.outputs.recording import Recording
+from mylib.run.outputs.video import EnvFn, film, twin
+from mylib.run.outputs.visits import draw_visits
+from mylib.run.settings.base import OfflineSettings, RunSettings
+from mylib.run.settings.config_file import FORMAT, RESULT_NAME, write_config, write_json
+from mylib.run.settings.grids import MiniGridSettings
 from mylib.run.shipping.manifest import (
     AGENT_NAME,
     describe_noise,
@@ -46,7 +47,6 @@ from mylib.run.shipping.manifest import (
     write_manifest,
 )
 from mylib.run.shipping.normalizer import describe_normalizer, normalizer_of, restore_normalizer
-from mylib.run.visits import draw_visits
 from mylib.run.weights import WEIGHTS_NAME, load_weights, save_weights
 from mylib.trainer import Checkpoints, test_episode
 from mylib.trainer.base import Trainer

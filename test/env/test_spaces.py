@@ -22,7 +22,7 @@ from mylib.env import (
 from mylib.env.actions import conform, sample_legal
 from mylib.env.space_json import space_from_json, space_to_json
 from mylib.net.encoders import make_encoder
-from mylib.run.film import film
+from mylib.run.outputs.video import film
 
 PAIR = [spaces.Discrete(2), spaces.Discrete(3, start=5)]
 

@@ -17,7 +17,7 @@ from toys import ROOT, load_example
 
 from mylib.data import Collector
 from mylib.run import Role, RunSettings, parse_settings, run_script
-from mylib.run.roles import role_of, unmet_need
+from mylib.run.settings.roles import role_of, unmet_need
 
 EXAMPLES = {file.stem: file for file in sorted(ROOT.glob("examples/*/*.py"))}
 # fmt: off

@@ -114,7 +114,7 @@ def no_room(*_, **__):
 @pytest.mark.parametrize(
     ("writer", "kept"),
     [
-        ("mylib.run.episodes.EpisodeLogger.note", "policy.pth"),
+        ("mylib.run.outputs.episodes.EpisodeLogger.note", "policy.pth"),
         ("mylib.run.run.write_json", "policy.pth"),
         ("mylib.run.run.save_weights", "result.json"),
         ("matplotlib.figure.Figure.savefig", "result.json"),

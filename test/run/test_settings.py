@@ -15,8 +15,13 @@ from mylib.run import (
     needs,
     parse_settings,
 )
-from mylib.run.config_file import learning_changes, learning_settings, read_json, write_config
-from mylib.run.roles import role_of
+from mylib.run.settings.config_file import (
+    learning_changes,
+    learning_settings,
+    read_json,
+    write_config,
+)
+from mylib.run.settings.roles import role_of
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mylib.core.errors import UsageError
-from mylib.run.config_file import CONFIG_NAME, RESULT_NAME, learning_settings, read_json
-from mylib.run.curve import trailing_mean
-from mylib.run.episodes import EPISODES_NAME
+from mylib.run.outputs.curve import trailing_mean
+from mylib.run.outputs.episodes import EPISODES_NAME
+from mylib.run.settings.config_file import CONFIG_NAME, RESULT_NAME, learning_settings, read_json
 
 TRAINING_WINDOW = 10  # episodes
 

@@ -12,7 +12,7 @@ from mylib.data import Collector, Origin
 from mylib.env import VectorEnvNormObs, VectorEnvWrapper, is_atari
 from mylib.env.space_json import space_from_json, space_to_json
 from mylib.policy import BasePolicy, DQNPolicy
-from mylib.run.config_file import read_json, write_json
+from mylib.run.settings.config_file import read_json, write_json
 from mylib.run.shipping.blueprint import NotDescribable, describe
 from mylib.run.shipping.normalizer import describe_normalizer, normalizer_of
 from mylib.run.shipping.stalls import describe_fire

@@ -9,8 +9,8 @@ import numpy as np
 from mylib.core.files import atomic_path
 from mylib.data import Collector
 from mylib.env import DummyVectorEnv
-from mylib.run.film import twin
-from mylib.run.grids import MiniGridSettings
+from mylib.run.outputs.video import twin
+from mylib.run.settings.grids import MiniGridSettings
 
 _EPISODES = 50
 _TILE = 32

@@ -7,7 +7,9 @@ from mylib.core import LinearSchedule
 from mylib.data import PrioritizedVectorReplayBuffer, ReplayBuffer, VectorReplayBuffer
 from mylib.data.collect.base import BaseCollector
 from mylib.policy import DQNPolicy
-from mylib.run.roles import (
+from mylib.run.run import Run
+from mylib.run.settings.base import RunSettings, stop_fn_for
+from mylib.run.settings.roles import (
     TRAINING,
     Fraction,
     Goal,
@@ -18,8 +20,6 @@ from mylib.run.roles import (
     Training,
     needs,
 )
-from mylib.run.run import Run
-from mylib.run.settings import RunSettings, stop_fn_for
 
 _HAS_TARGET = Needs("--target-update-freq above 0", lambda s: s.target_update_freq)
 _FILLS_A_BUFFER = Needs(

@@ -9,9 +9,9 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from mylib.core.errors import MylibError
-from mylib.run.roles import check_needs, check_ranges, flag
-from mylib.run.settings import RunSettings
-from mylib.run.sources import Choices, Recipes, Sources
+from mylib.run.settings.base import RunSettings
+from mylib.run.settings.roles import check_needs, check_ranges, flag
+from mylib.run.settings.sources import Choices, Recipes, Sources
 
 _Settings = TypeVar("_Settings", bound=RunSettings)
 _Plain = TypeVar("_Plain")

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from mylib.core.errors import UsageError
 from mylib.data.files.loading import is_pickle
-from mylib.run.config_file import CONFIG_NAME, read_settings
-from mylib.run.roles import Role, flag, listed, role_of
-from mylib.run.settings import RunSettings
+from mylib.run.settings.base import RunSettings
+from mylib.run.settings.config_file import CONFIG_NAME, read_settings
+from mylib.run.settings.roles import Role, flag, listed, role_of
 from mylib.run.weights import weights_file
 
 Recipes = Mapping[Any, Any]  # each value maps the names of settings to their values

@@ -10,7 +10,7 @@ import torch
 
 from mylib.core.errors import UsageError
 from mylib.env import MaskFromInfo, make_env
-from mylib.run.roles import (
+from mylib.run.settings.roles import (
     Fraction,
     Incidental,
     Needs,

@@ -13,8 +13,8 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import mylib
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
-from mylib.run.roles import Role, role_of
-from mylib.run.settings import RunSettings
+from mylib.run.settings.base import RunSettings
+from mylib.run.settings.roles import Role, role_of
 
 CONFIG_NAME = "config.json"
 RESULT_NAME = "result.json"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mylib.core.errors import WriteError
 from mylib.core.files import writing
 from mylib.logger import TensorboardLogger, WandbLogger
-from mylib.run.settings import RunSettings
+from mylib.run.settings.base import RunSettings
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter

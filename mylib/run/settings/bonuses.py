@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from gymnasium import spaces
 
 from mylib.exploration import E3B, ICM, RND, VAE, Bonus, Counts
-from mylib.run.roles import Fraction, Needs, NonNegative, Positive, Training, needs
-from mylib.run.settings import RunSettings
+from mylib.run.settings.base import RunSettings
+from mylib.run.settings.roles import Fraction, Needs, NonNegative, Positive, Training, needs
 
 _Type = TypeVar("_Type")
 _LEARNED = needs("bonus", "icm", "rnd", "vae", "e3b")

@@ -9,9 +9,9 @@ from mylib.data import Collector, PrioritizedVectorReplayBuffer, ReplayBuffer, V
 from mylib.exploration import WorldModel
 from mylib.net.recurrent import RecurrentQ
 from mylib.policy import RecurrentDQNPolicy
-from mylib.run.roles import Fraction, Goal, Needs, NonNegative, Positive, Role, Training
 from mylib.run.run import Run
-from mylib.run.settings import RunSettings, stop_fn_for
+from mylib.run.settings.base import RunSettings, stop_fn_for
+from mylib.run.settings.roles import Fraction, Goal, Needs, NonNegative, Positive, Role, Training
 
 _WORLD_MODEL = Needs("an agent with a world model", lambda s: s.has_world_model())
 _NOT_COMPILED = Needs("another algorithm than recurrent DQN", lambda s: not s.compile)

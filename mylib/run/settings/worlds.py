@@ -10,7 +10,7 @@ from mylib.core.errors import UsageError
 from mylib.env import make_env, read_map
 from mylib.env.grid.maps import FLOOR, GOAL, NAMED_MAPS
 from mylib.env.registry import GRID_WORLDS
-from mylib.run.roles import Fraction, Needs, NonNegative, Positive, no_effect
+from mylib.run.settings.roles import Fraction, Needs, NonNegative, Positive, no_effect
 
 _ONLY_FOR_MAPS = ("goal", "start", "stochasticity", "episodic", "custom_rewards")
 _ON_A_MAP = Needs("a run on a grid world", lambda s: s.uses_map())

@@ -7,8 +7,8 @@ import gymnasium as gym
 
 from mylib.env import make_minigrid_env
 from mylib.env.grid.minigrid import View
-from mylib.run.roles import Fraction, NonNegative, Output, Positive, needs
-from mylib.run.settings import RunSettings
+from mylib.run.settings.base import RunSettings
+from mylib.run.settings.roles import Fraction, NonNegative, Output, Positive, needs
 
 
 @dataclass(frozen=True)

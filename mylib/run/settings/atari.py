@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 import gymnasium as gym
 
 from mylib.env import make_atari_env, wrap_deepmind
-from mylib.run.bonuses import BonusSettings
-from mylib.run.offpolicy import DQNSettings
-from mylib.run.roles import (
+from mylib.run.settings.bonuses import BonusSettings
+from mylib.run.settings.offpolicy import DQNSettings
+from mylib.run.settings.roles import (
     Fraction,
     Incidental,
     Needs,

@@ -9,8 +9,16 @@ from torch import nn
 from mylib.core import LinearSchedule
 from mylib.net.memory import Memory
 from mylib.policy import A2CPolicy, PPOPolicy
-from mylib.run.roles import Fraction, Goal, NonNegative, Positive, Stopping, Training, needs
-from mylib.run.settings import RunSettings, stop_fn_for
+from mylib.run.settings.base import RunSettings, stop_fn_for
+from mylib.run.settings.roles import (
+    Fraction,
+    Goal,
+    NonNegative,
+    Positive,
+    Stopping,
+    Training,
+    needs,
+)
 
 _Type = TypeVar("_Type")
 _ForPPO = Annotated[Training[_Type], needs("algo", "ppo")]
