@@ -24,5 +24,5 @@ __all__ = [
     "to_torch_as",
 ]
 
-for _kind in (ReplayBuffer, PrioritizedReplayBuffer, Subset, Collector):
+for _kind in (ReplayBuffer, PrioritizedReplayBuffer, Subset):
     stock(_kind)

@@ -1,88 +1,25 @@
-"""What a checkpoint keeps of a collector's open episodes, and of a buffer."""
+"""What a checkpoint keeps of a buffer."""
 
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 from zlib_ng import zlib_ng
 
 from mylib.core import objects
-from mylib.core.errors import WorkerError
-from mylib.core.plain import from_plain, to_plain_leniently
+from mylib.core.plain import to_plain_leniently
 from mylib.data import tree
 from mylib.data.batch import Batch
 from mylib.data.buffer.replay import ReplayBuffer
-from mylib.data.collect.base import BaseCollector
-from mylib.data.collect.collector import Collector
-from mylib.env import VectorEnvWrapper
 
 _LARGE_TAG = "__large__"
 _INLINE_BYTES = 2**16
 _FINGERPRINT_BYTES = 2**26  # of each field; a larger one is sampled
 _FINGERPRINT_SAMPLE = 512
-_SHOWN = ("_obs", "_info", "_last_step", "_fresh")
 
 
 class LargeArray(NamedTuple):
     values: np.ndarray
     held: np.ndarray  # which rows matter
-
-
-def wrapper_state(collector: BaseCollector | None) -> Any:
-    """That of a wrapper around the envs, such as a normaliser, or None."""
-    env = collector.env if isinstance(collector, Collector) else None
-    has_own = isinstance(env, VectorEnvWrapper) and hasattr(env, "get_state")
-    return env.get_state() if env is not None and has_own else None
-
-
-def episodes_state(collector: BaseCollector) -> dict[str, Any]:
-    if not isinstance(collector, Collector):  # its envs are elsewhere, and are some steps ahead
-        return collector.get_state()
-    backend, tally = collector._backend, collector._tally
-    state = {
-        "action_spaces": [space.np_random.bit_generator.state for space in backend.action_spaces],
-        "wrapper": wrapper_state(collector),
-        "open": None,
-    }
-    if collector._moves_seen != backend.moves:  # its next collect would start new episodes anyway
-        return state
-    with suppress(WorkerError):  # a dead worker's episodes are gone, but the rest is worth saving
-        parts = {
-            "journals": backend.journals(),
-            "shown": {name: _as_dicts(getattr(collector, name)) for name in _SHOWN},
-            "tally": [tally.returns, tally.lengths],
-            "memory": _as_dicts(collector._state),
-        }
-        state["open"] = to_plain_leniently(parts)
-    return state
-
-
-def restore_episodes(collector: BaseCollector, state: dict[str, Any], device: Any) -> int:
-    """Call it once the buffer is restored. Returns how many envs had to start a new episode."""
-    if not isinstance(collector, Collector):
-        collector.set_state(state)
-        collector.reset_stat()
-        return collector.env_num
-    backend, lost = collector._backend, collector._ids
-    if state["wrapper"] is not None:
-        collector.env.set_state(state["wrapper"])
-    if parts := from_plain(state["open"]):
-        lost = lost[~backend.replay(parts["journals"])]
-    if len(lost) == collector.env_num:
-        collector.reset_env()
-    else:
-        vars(collector).update(parts["shown"])
-        collector._tally.returns, collector._tally.lengths = parts["tally"]
-        collector._state = parts["memory"] and Batch(
-            tree.map_leaves(lambda x: _owned(x, device), parts["memory"])
-        )
-        collector._moves_seen = backend.moves
-        if len(lost):
-            collector._restart(lost, {})
-    for space, saved in zip(backend.action_spaces, state["action_spaces"]):
-        space.np_random.bit_generator.state = saved
-    return len(lost)
 
 
 def rows_state(buffer: ReplayBuffer) -> tuple[dict[str, Any], dict[str, LargeArray]]:
@@ -144,12 +81,3 @@ def fingerprint(buffer: ReplayBuffer) -> int:
 def _fingerprint_cost(row: np.ndarray) -> int:
     """An object takes about as long as a few hundred bytes of an array."""
     return 256 * row.size if row.dtype.hasobject else row.nbytes
-
-
-def _owned(leaf: Any, device: Any) -> Any:
-    """A loaded tensor is backed by the checkpoint's file, which will be pruned."""
-    return leaf.to(device, copy=True) if isinstance(leaf, Tensor) else leaf
-
-
-def _as_dicts(value: Any) -> Any:
-    return tree.map_leaves(lambda leaf: leaf, value)

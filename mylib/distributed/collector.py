@@ -254,5 +254,5 @@ class RayCollector(BaseCollector):
             raise
         outcome.include(delivery.outcome)
         self._stored += delivery.outcome.steps
-        self._acting.seconds += delivery.acting_seconds
-        self._emulating.seconds += delivery.emulating_seconds
+        self.times.acting.seconds += delivery.acting_seconds
+        self.times.emulating.seconds += delivery.emulating_seconds

@@ -66,10 +66,9 @@ class Player:
         if eps is not None:
             policy.set_eps(eps)
         collector.reset_stat()
-        with torch.no_grad():
-            outcome = collector._play(policy, steps, random=at_random)
-        seconds = collector._acting.seconds, collector._emulating.seconds
-        return Delivery(self._outbox.take(), outcome, *seconds)
+        outcome = collector.play_steps(steps, policy, at_random)
+        acting, emulating = collector.times
+        return Delivery(self._outbox.take(), outcome, acting.seconds, emulating.seconds)
 
     def close(self) -> None:
         if self._collector is not None:

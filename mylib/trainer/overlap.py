@@ -17,8 +17,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import torch
-
 from mylib.core.errors import UsageError
 from mylib.core.overrides import first_override
 from mylib.data import Collector
@@ -64,12 +62,11 @@ class Overlap:
         prepare = self._policy.plan_ahead(collector.buffer, len(self._updates))
         held: list[Callable[[], Any]] = []
         # Updates that were not prepared read the buffer as they run.
-        if self._updates and self._reads_buffer:
-            prepare, collector._held_writes = None, held
+        if holds_writes := bool(self._updates) and self._reads_buffer:
+            prepare = None
 
         def collect(actor: BasePolicy) -> tuple[Outcome, list[Callable[[], dict[str, Any]]]]:
-            with torch.no_grad():
-                outcome = collector._play(actor, n_step)
+            outcome = collector.play_steps(n_step, actor, held=held if holds_writes else None)
             count = updates_for(outcome.steps)
             if not prepare:
                 return outcome, self._plain_updates(count)
@@ -84,7 +81,6 @@ class Overlap:
                 learning = time.perf_counter() - began
             finally:
                 wait([job])
-                collector._held_writes = None
                 for write in held:
                     write()
 

@@ -27,8 +27,8 @@ def summary(trainer: "Trainer") -> dict[str, Any]:
             "train_step": player.collect_step,
             "train_episode": player.collect_episode,
             "train_time/collector": f"{player.collect_time:.2f}s",
-            "train_time/emulator": f"{player._emulating.seconds:.2f}s",
-            "train_time/acting": f"{player._acting.seconds:.2f}s",
+            "train_time/emulator": f"{player.times.emulating.seconds:.2f}s",
+            "train_time/acting": f"{player.times.acting.seconds:.2f}s",
             "train_speed": _speed(player.collect_step, training),
         }
     if trainer.checkpoints:

@@ -33,7 +33,7 @@ def test_episode(
     reward_metric: RewardMetric | None = None,
 ) -> dict[str, Any]:
     """Play `n_episode` whole games in eval mode. The result holds their raw scores."""
-    collector._refresh()
+    collector.start_episodes()
     collector.reset_buffer()
     policy.eval()
     if test_fn:

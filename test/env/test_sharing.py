@@ -19,7 +19,6 @@ from toys import Counter, Fixed, Scripted, thorough, through_a_file
 
 from mylib.core import UsageError, WorkerError
 from mylib.data import Collector, VectorReplayBuffer
-from mylib.data.resuming import episodes_state, restore_episodes
 from mylib.env import DummyVectorEnv, SubprocVectorEnv, VectorEnvWrapper
 
 
@@ -127,7 +126,7 @@ def test_a_resumed_worker_continues_its_global_streams(tmp_path):
     with closing(SubprocVectorEnv([dice()])) as envs, closing(SubprocVectorEnv([dice()])) as later:
         first, second = (Collector(Fixed(), one, VectorReplayBuffer(9, 1)) for one in (envs, later))
         first.collect(n_step=2)
-        assert restore_episodes(second, through_a_file(episodes_state(first), tmp_path), "cpu") == 0
+        assert second.set_episodes(through_a_file(first.get_episodes(), tmp_path), "cpu") == 0
         for collector in (first, second):
             collector.collect(n_step=4)
     assert np.array_equal(first.buffer[:].obs_next[2:], second.buffer[:].obs_next)

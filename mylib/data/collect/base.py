@@ -1,10 +1,15 @@
 """What a trainer needs of a collector, wherever its envs are."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 from mylib.core.stopwatch import Stopwatch
 from mylib.data.buffer.replay import ReplayBuffer
+
+
+class CollectTimes(NamedTuple):
+    acting: Stopwatch
+    emulating: Stopwatch
 
 
 class BaseCollector(ABC):
@@ -27,7 +32,7 @@ class BaseCollector(ABC):
 
     def reset_stat(self) -> None:
         self.collect_step, self.collect_episode, self.collect_time = 0, 0, 0.0
-        self._acting, self._emulating = Stopwatch(), Stopwatch()
+        self.times = CollectTimes(acting=Stopwatch(), emulating=Stopwatch())
 
     def get_state(self) -> dict[str, Any]:
         """The counters. The envs' own state is not included."""
@@ -42,6 +47,20 @@ class BaseCollector(ABC):
         self.collect_step, self.collect_episode = state["step"], state["episode"]
         self.collect_time = state["time"]
         self.reset_env()
+
+    def get_episodes(self) -> dict[str, Any]:
+        """What a checkpoint needs to resume the open episodes, as plain data."""
+        return self.get_state()  # envs that are elsewhere are some steps ahead
+
+    def set_episodes(self, state: dict[str, Any], device: Any) -> int:
+        """Call it once the buffer is restored. Returns how many envs had to start a new episode."""
+        self.set_state(state)
+        self.reset_stat()
+        return self.env_num
+
+    def wrapper_state(self) -> Any:
+        """That of a wrapper around the envs, such as a normaliser, or None."""
+        return None
 
     def _count(self, steps: int, episodes: int, seconds: float) -> None:
         self.collect_step += steps

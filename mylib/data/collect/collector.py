@@ -4,7 +4,7 @@ import copy
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -12,7 +12,9 @@ import numpy as np
 import torch
 
 from mylib.core.arrays import owned
-from mylib.core.errors import UsageError
+from mylib.core.errors import UsageError, WorkerError
+from mylib.core.overrides import stock
+from mylib.core.plain import from_plain, to_plain_leniently
 from mylib.data import tree
 from mylib.data.batch import Batch, wrap
 from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer
@@ -23,6 +25,7 @@ from mylib.data.convert import to_numpy
 from mylib.data.origin import Origin
 from mylib.data.store import columns
 from mylib.data.store.tally import Tally
+from mylib.env import VectorEnvWrapper
 from mylib.env.actions import conform, sample_legal
 from mylib.env.adapt import as_vector_env, backend_of
 from mylib.env.backend import Start, Step
@@ -40,6 +43,7 @@ class Actor(Protocol):
     def map_action_inverse(self, act: Any) -> Any: ...
 
 
+@stock
 class Collector(BaseCollector):
     """Plays `policy` in `env` and adds each transition to `buffer`.
 
@@ -85,7 +89,7 @@ class Collector(BaseCollector):
         self._moves_seen: int | None = None  # None while a step or reset is unfinished
         self.reset(reset_buffer=False)
         if buffer is not None and not len(buffer) and buffer.origin == Origin():
-            buffer.origin = self._origin()
+            buffer.origin = self.origin()
 
     @property
     def env(self) -> Any:
@@ -151,7 +155,8 @@ class Collector(BaseCollector):
             self._counts_games = False
         return result | summarize(result["game_rews"], result["game_lens"])
 
-    def _origin(self) -> Origin:
+    def origin(self) -> Origin:
+        """The task, spaces and preprocessing of the rows that it collects."""
         task, preprocessing = self._backend.describe()
         seen = None if self.preprocess_fn else self._backend.observation_space
         actions = self._backend.action_spaces[0]
@@ -160,6 +165,77 @@ class Collector(BaseCollector):
         return Origin(
             task, seen, actions, preprocessing, env_action_space=self._backend.action_spaces[0]
         )
+
+    def play_steps(
+        self,
+        n_step: int,
+        policy: Actor,
+        random: bool = False,
+        held: list[Callable[[], Any]] | None = None,
+    ) -> Outcome:
+        """`collect` with a stand-in for the policy, for a caller that is learning meanwhile.
+
+        With `held`, the buffer is left alone, and the list gains the writes for the caller to make.
+        """
+        self._held_writes = held
+        try:
+            with torch.no_grad():
+                return self._play(policy, n_step, random=random)
+        finally:
+            self._held_writes = None
+
+    def start_episodes(self, gym_reset_kwargs: dict[str, Any] | None = None) -> None:
+        """Have every env at the start of an episode, resetting only those that are not."""
+        if self._moves_seen != self._backend.moves:
+            self.reset_env(gym_reset_kwargs)
+        elif not self._fresh.all():
+            self._restart(self._ids[~self._fresh], gym_reset_kwargs or {})
+        self._state = None
+
+    def wrapper_state(self) -> Any:
+        has_own = isinstance(self.env, VectorEnvWrapper) and hasattr(self.env, "get_state")
+        return self.env.get_state() if has_own else None
+
+    def get_episodes(self) -> dict[str, Any]:
+        streams = [space.np_random.bit_generator.state for space in self._backend.action_spaces]
+        state = {"action_spaces": streams, "wrapper": self.wrapper_state(), "open": None}
+        if self._moves_seen != self._backend.moves:  # the next collect starts new episodes anyway
+            return state
+        shown = {"_obs": self._obs, "_info": self._info, "_fresh": self._fresh}
+        with suppress(
+            WorkerError
+        ):  # a dead worker's episodes are gone, but not the rest
+            parts = {
+                "journals": self._backend.journals(),
+                "shown": _as_dicts(shown | {"_last_step": self._last_step}),
+                "tally": [self._tally.returns, self._tally.lengths],
+                "memory": _as_dicts(self._state),
+            }
+            state["open"] = to_plain_leniently(parts)
+        return state
+
+    def set_episodes(self, state: dict[str, Any], device: Any) -> int:
+        lost = self._ids
+        if state["wrapper"] is not None:
+            self.env.set_state(state["wrapper"])
+        if parts := from_plain(state["open"]):
+            lost = lost[~self._backend.replay(parts["journals"])]
+        if len(lost) == self.env_num:
+            self.reset_env()
+        else:
+            shown = parts["shown"]
+            self._obs, self._info, self._fresh = shown["_obs"], shown["_info"], shown["_fresh"]
+            self._last_step = shown["_last_step"]
+            self._state = parts["memory"] and Batch(
+                tree.map_leaves(partial(_owned, device), parts["memory"])
+            )
+            self._tally.returns, self._tally.lengths = parts["tally"]
+            self._moves_seen = self._backend.moves
+            if len(lost):
+                self._restart(lost, {})
+        for space, saved in zip(self._backend.action_spaces, state["action_spaces"]):
+            space.np_random.bit_generator.state = saved
+        return len(lost)
 
     def _play(
         self,
@@ -183,9 +259,9 @@ class Collector(BaseCollector):
             while outcome.steps < (n_step or np.inf) and np.count_nonzero(owed):
                 ids = self._ids if self._backend.lockstep or n_step else np.flatnonzero(owed)
                 self._moves_seen = None
-                with self._acting:
+                with self.times.acting:
                     chosen, env_actions = self._choose(policy, ids, random)
-                with self._emulating:
+                with self.times.emulating:
                     step = self._backend.advance(env_actions, ids, reset_kwargs)
                 self._fresh[ids] = False
                 finished = ids[:0]
@@ -203,7 +279,7 @@ class Collector(BaseCollector):
                     self._backend.render()
                     time.sleep(render)
         if n_episode:
-            self._refresh(reset_kwargs)
+            self.start_episodes(reset_kwargs)
         self._count(outcome.steps, len(outcome.lengths), time.perf_counter() - began)
         return outcome
 
@@ -333,14 +409,6 @@ class Collector(BaseCollector):
         else:
             self._held_writes.append(write)
 
-    def _refresh(self, reset_kwargs: dict[str, Any] | None = None) -> None:
-        """Have every env at the start of an episode, resetting only those that are not."""
-        if self._moves_seen != self._backend.moves:
-            self.reset_env(reset_kwargs)
-        elif not self._fresh.all():
-            self._restart(self._ids[~self._fresh], reset_kwargs or {})
-        self._state = None
-
     def _restart(self, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> None:
         self._moves_seen = None
         start = self._backend.begin(ids, reset_kwargs)
@@ -387,6 +455,15 @@ class Collector(BaseCollector):
         if n_step and n_step % self.env_num:
             message = f"n_step={n_step} is rounded up to a multiple of the {self.env_num} envs."
             warnings.warn(message, stacklevel=3)
+
+
+def _owned(device: Any, leaf: Any) -> Any:
+    """A loaded tensor is backed by the checkpoint's file, which will be pruned."""
+    return leaf.to(device, copy=True) if isinstance(leaf, torch.Tensor) else leaf
+
+
+def _as_dicts(value: Any) -> Any:
+    return tree.map_leaves(lambda leaf: leaf, value)
 
 
 def _checked_buffer(buffer: Any, env_num: int) -> ReplayBuffer:

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from mylib.core.errors import UsageError
 from mylib.data import Collector, Origin
 from mylib.env import VectorEnvNormObs, VectorEnvWrapper, is_atari
+from mylib.env.adapt import backend_of
 from mylib.env.space_json import space_from_json, space_to_json
 from mylib.policy import BasePolicy, DQNPolicy
 from mylib.run.settings.config_file import read_json, write_json
@@ -78,8 +79,8 @@ def write_manifest(
         origin, steps = source, {}
         observations, actions = origin.observation_space, origin.action_space
     else:
-        origin, steps = source._origin(), _steps_of(source)
-        observations, actions = source._backend.observation_space, source._backend.action_spaces[0]
+        origin, steps = source.origin(), _steps_of(source)
+        observations, actions = backend_of(source.env).observation_space, origin.env_action_space
         if normalizer := normalizer_of(source.env):
             observations = normalizer.venv.observation_space[0]
     done_before = origin.preprocessing

@@ -141,7 +141,7 @@ class Checkpoints:
         """Surrounds `save_best_fn`, so that the score and the hook's files agree after any kill."""
         unsaved = {
             "weights": trainer.policy.state_dict(),
-            "wrapper": resuming.wrapper_state(trainer.test_collector),
+            "wrapper": tester.wrapper_state() if (tester := trainer.test_collector) else None,
         }
         self._record_best(score, unsaved)
         yield
@@ -212,9 +212,7 @@ class Checkpoints:
             "kind": _kind(trainer),
             "weights": trainer.policy.state_dict(),
             "parts": {name: part.get_state() for name, part in _parts(trainer).items()},
-            "episodes": {
-                n: resuming.episodes_state(one) for n, one in _collectors(trainer).items()
-            },
+            "episodes": {n: one.get_episodes() for n, one in _collectors(trainer).items()},
             "extras": to_plain({name: part.get_state() for name, part in self._extras.items()}),
             "random": _random_states(),
         }
@@ -295,9 +293,7 @@ class Checkpoints:
         self._files_used[file] = blocks.files_used(content["blocks"])
         trainer.logger._continue()
         lost = {
-            name: resuming.restore_episodes(
-                one, content["episodes"][name], device_of(trainer.policy)
-            )
+            name: one.set_episodes(content["episodes"][name], device_of(trainer.policy))
             for name, one in _collectors(trainer).items()
         }
         _set_random_states(content["random"])
