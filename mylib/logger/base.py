@@ -79,10 +79,10 @@ class BaseLogger(ABC):
     def set_state(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
-    def _continue(self) -> None:  # noqa: B027 (optional)
+    def skip_logged_steps(self) -> None:  # noqa: B027 (optional)
         """Training goes on from a checkpoint, which the log may already have passed."""
 
-    def _best_test_reward(self) -> float | None:
+    def best_test_reward(self) -> float | None:
         """The best mean among the tests of a restored run, if the log tells."""
         return None
 

@@ -76,7 +76,7 @@ class TensorboardLogger(BaseLogger):
         self.last_save_step = epoch
         return epoch, env_step, gradient_step
 
-    def _continue(self) -> None:
+    def skip_logged_steps(self) -> None:
         self._logged_before = {tag: events[-1].step for tag, events in self._series().items()}
 
     def _unlogged(self, step_type: str, step: int, data: Any) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class TensorboardLogger(BaseLogger):
     ) -> None:
         hook(epoch, env_step, gradient_step)
 
-    def _best_test_reward(self) -> float | None:
+    def best_test_reward(self) -> float | None:
         return max((event.value for event in self._series().get("test/reward", [])), default=None)
 
     def _series(self) -> dict[str, list[Any]]:

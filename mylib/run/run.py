@@ -204,13 +204,13 @@ class Run:
         name = "__".join(map(str, (*parts, folder.name)))
         logger = open_logger(folder, settings, name, self._cleanup)
         if settings.run_dir and not self.resumes:  # an earlier try may have logged its warm-up
-            logger._continue()
+            logger.skip_logged_steps()
         file = folder / EPISODES_NAME
         self._episodes = EpisodeLogger(logger, file, self._clock.total, append=self.resumes)
         self._cleanup.callback(self._episodes.close)
         self.logger = self._episodes  # type: ignore[assignment]
         self._state = RunState(folder, self._episodes, self._clock, describe)
-        checkpoints._extras["run"] = self._state
+        checkpoints.extras["run"] = self._state
         self._cleanup.enter_context(self._interrupts.deferred())
 
     def save_best(self, policy: BasePolicy) -> None:
@@ -293,7 +293,7 @@ class Run:
         checkpoints = self._cleanup.enter_context(open_checkpoints(folder, self._settings))
         check_can_go_on(checkpoints, self._settings, self._algorithm)
         checkpoints.save_weights = self._save_weights
-        checkpoints._interrupts = self._interrupts
+        checkpoints.interrupts = self._interrupts
         self._checkpoints, self.resumes = checkpoints, checkpoints.resumes
         return checkpoints
 
@@ -365,7 +365,7 @@ class Run:
     def _write_results(self, error: BaseException | None) -> None:
         trainer, final = self._trainer, self._final
         tested = trainer is not None and math.isfinite(trainer.best_reward)
-        epochs = trainer._history if trainer else []
+        epochs = trainer.history if trainer else []
         latest = {key: value for stats in epochs for key, value in stats.items()}
         self.result = {
             "format": FORMAT,
@@ -416,8 +416,7 @@ class Run:
             return "error"
         if error or self._interrupts.received:
             return "interrupt"
-        reached = trainer and trainer.stop_fn and trainer.stop_fn(trainer.best_reward)
-        if trainer and reached and max(1, trainer._tests_passed) >= trainer.stop_count:
+        if trainer and trainer.reached_goal():
             return "goal"
         return "time" if self._out_of_time else "epochs"
 

@@ -79,7 +79,7 @@ class Trainer(ABC):
         self._steps_in_epoch: int | None = None  # None between epochs
         self._untested_stats: dict[str, Any] | None = None  # from an epoch's last step to its test
         self._unlearned_steps = 0  # during a test between a collect and its updates
-        self._history: list[dict[str, Any]] = []  # each epoch's stats
+        self.history: list[dict[str, Any]] = []  # each epoch's stats
         self._began = time.perf_counter()
         self._progress = Progress(self.show_progress, self._describe)
 
@@ -94,6 +94,11 @@ class Trainer(ABC):
     @property
     def best_epoch(self) -> int:
         return self._best.epoch
+
+    def reached_goal(self) -> bool:
+        """Whether the best reward satisfies `stop_fn`, and enough tests have."""
+        is_enough = max(1, self._tests_passed) >= self.stop_count
+        return bool(is_enough and self.stop_fn and self.stop_fn(self.best_reward))
 
     def run(self) -> dict[str, Any]:
         """Train to the end, and return the counts, times and best reward."""
@@ -129,7 +134,7 @@ class Trainer(ABC):
             "losses": {key: average.get_state() for key, average in self._losses.items()},
             "recent_reward": self._recent_reward.get_state(),
             "latest": to_plain(self._latest),
-            "history": to_plain(self._history),
+            "history": to_plain(self.history),
             "started": self._started,
             "tests_passed": self._tests_passed,
             "steps_in_epoch": self._steps_in_epoch,
@@ -145,7 +150,7 @@ class Trainer(ABC):
         for key, average in state["losses"].items():
             self._losses[key].set_state(average)
         self._recent_reward.set_state(state["recent_reward"])
-        self._latest, self._history = from_plain(state["latest"]), from_plain(state["history"])
+        self._latest, self.history = from_plain(state["latest"]), from_plain(state["history"])
         self._started = state["started"]
         self._tests_passed, self._steps_in_epoch = state["tests_passed"], state["steps_in_epoch"]
         self._untested_stats = from_plain(state["untested_stats"])
@@ -205,7 +210,7 @@ class Trainer(ABC):
         self._began = time.perf_counter()
         if self.resume_from_log:
             self.epoch, self.env_step, self.gradient_step = self.logger.restore_data()
-        earlier_best = self.logger._best_test_reward() if self.resume_from_log else None
+        earlier_best = self.logger.best_test_reward() if self.resume_from_log else None
         if earlier_best is not None and not math.isnan(earlier_best):
             self._best = Score(earlier_best, 0.0, self.epoch)
         for collector in (self.train_collector, self.test_collector):
@@ -242,7 +247,7 @@ class Trainer(ABC):
         if not self._finished and self._test_is_due(last_chance=is_last):
             stats = stats | self._test_after_epoch()
         self._untested_stats = None
-        self._history.append(stats)
+        self.history.append(stats)
         if self.checkpoints and not self._halted:  # or else it has saved the place to resume from
             self._halted = self.checkpoints._after_epoch(self)
         self._finished = self._finished or self._halted

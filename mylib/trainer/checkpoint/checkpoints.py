@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -57,7 +57,7 @@ class Checkpoints:
     def __init__(
         self,
         folder: str | os.PathLike[str],
-        seconds: float | None = 60.0,
+        seconds: float | Literal["auto"] | None = "auto",
         keep: int = 2,
         *,
         always_save_buffer: bool = False,
@@ -65,13 +65,14 @@ class Checkpoints:
         snapshot_epochs: int = 0,
         extras: Mapping[str, Any] | None = None,
     ) -> None:
+        seconds = 60.0 if seconds == "auto" else seconds
         if keep < 1 or not all(n >= 0 for n in (seconds or 0, refill_steps, snapshot_epochs)):
             raise UsageError("keep must be 1 or more, and a checkpoint's other counts 0 or more")
-        self.folder, self._extras = Path(folder), dict(extras or {})
+        self.folder, self.extras = Path(folder), dict(extras or {})
         self.save_weights: Callable[[BasePolicy, Path], None] = _save_weights
         self._seconds, self._keep, self._always_save_buffer = seconds, keep, always_save_buffer
         self._refill_steps, self._snapshot_epochs = refill_steps, snapshot_epochs
-        self._interrupts, self._listening = Interrupts(), ExitStack()
+        self.interrupts, self._listening = Interrupts(), ExitStack()
         self._paused: Trainer | None = None  # between two of its epochs
         self._saved_at, self._seconds_saving = time.monotonic(), 0.0
         self._rows_failed_at = -math.inf
@@ -101,7 +102,7 @@ class Checkpoints:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, Exception) and (trainer := self._paused):
-            self._interrupts.answer = None
+            self.interrupts.answer = None
             self.rescue(trainer)
         self.close()
 
@@ -109,11 +110,11 @@ class Checkpoints:
     def serving(self, trainer: "Trainer") -> Iterator[None]:
         """Surrounds each epoch. Until the next begins, a signal is answered as it arrives."""
 
-        with self._interrupts.deferred():
+        with self.interrupts.deferred():
             self._stop_listening()
             yield
             if trainer._has_work():
-                self._listening.enter_context(self._interrupts.deferred())
+                self._listening.enter_context(self.interrupts.deferred())
                 self._paused = trainer
                 self._answer_at_once(trainer, None)
             elif not trainer._halted:
@@ -130,11 +131,11 @@ class Checkpoints:
             self._answer_at_once(trainer, content)
             yield
         except Exception:
-            self._interrupts.answer = None
+            self.interrupts.answer = None
             self.rescue(trainer, content)
             raise
         finally:
-            self._interrupts.answer = None
+            self.interrupts.answer = None
 
     @contextmanager
     def saving_best(self, trainer: "Trainer", score: Score) -> Iterator[None]:
@@ -156,17 +157,17 @@ class Checkpoints:
 
     def _answer_at_once(self, trainer: "Trainer", content: dict[str, Any] | None) -> None:
         def answer() -> None:
-            self._interrupts.answer = None
+            self.interrupts.answer = None
             self._save(trainer, content)
             self._obey(trainer)
 
-        self._interrupts.answer = answer
-        if self._interrupts.received and self._interrupts.answer is not None:  # it came earlier
+        self.interrupts.answer = answer
+        if self.interrupts.received and self.interrupts.answer is not None:  # it came earlier
             answer()
 
     def _obey(self, trainer: "Trainer") -> None:
         """After a save, end the program for a signal that no `halt_fn` answers."""
-        interrupts = self._interrupts
+        interrupts = self.interrupts
         if interrupts.received and (
             interrupts.echoed or not (trainer.halt_fn and trainer.halt_fn())
         ):
@@ -174,18 +175,18 @@ class Checkpoints:
             interrupts.end_program()
 
     def _stop_listening(self) -> None:
-        self._interrupts.answer = self._paused = None
+        self.interrupts.answer = self._paused = None
         self._listening.close()
 
     def _after_step(self, trainer: "Trainer") -> bool:
         """Says if training is halted. A signal that no `halt_fn` answers ends the program."""
-        received = self._interrupts.received
+        received = self.interrupts.received
         halted = bool(trainer.halt_fn and trainer.halt_fn())
         is_due = self._seconds is not None and time.monotonic() - self._saved_at >= self._seconds
         if is_due or halted or received:
             self._save(trainer)
-        if (received and not halted) or (halted and self._interrupts.echoed):
-            self._interrupts.end_program()
+        if (received and not halted) or (halted and self.interrupts.echoed):
+            self.interrupts.end_program()
         return halted
 
     def _after_epoch(self, trainer: "Trainer") -> bool:
@@ -193,7 +194,7 @@ class Checkpoints:
         if self._snapshot_epochs and trainer.epoch % self._snapshot_epochs == 0:
             with trainer._saving_on_error():
                 self.save_weights(trainer.policy, self.folder / f"policy-{trainer.epoch:04}.pth")
-        halted = bool(self._interrupts.received and trainer.halt_fn and trainer.halt_fn())
+        halted = bool(self.interrupts.received and trainer.halt_fn and trainer.halt_fn())
         if halted or not trainer._has_work():
             self._save(trainer)
         return halted
@@ -213,7 +214,7 @@ class Checkpoints:
             "weights": trainer.policy.state_dict(),
             "parts": {name: part.get_state() for name, part in _parts(trainer).items()},
             "episodes": {n: one.get_episodes() for n, one in _collectors(trainer).items()},
-            "extras": to_plain({name: part.get_state() for name, part in self._extras.items()}),
+            "extras": to_plain({name: part.get_state() for name, part in self.extras.items()}),
             "random": _random_states(),
         }
 
@@ -221,7 +222,7 @@ class Checkpoints:
         began = time.monotonic()
         content = (content or self._content(trainer)) | {"data": trainer._data_state()}
         collector = trainer.train_collector
-        is_last = self._interrupts.received or not trainer._has_work()
+        is_last = self.interrupts.received or not trainer._has_work()
         if collector is None or (
             not is_last and began - self._rows_failed_at < _SECONDS_WITHOUT_ROWS
         ):
@@ -283,7 +284,7 @@ class Checkpoints:
             for name, part in _parts(trainer).items():
                 part.set_state(content["parts"][name])
             self._restore_best(trainer, content["weights"])
-            for name, part in self._extras.items():
+            for name, part in self.extras.items():
                 part.set_state(from_plain(content["extras"][name]))
         except WriteError:
             raise
@@ -291,7 +292,7 @@ class Checkpoints:
             cause = " ".join(str(error).split())[:400]
             raise UsageError(f"{file} does not fit this trainer: {cause}") from error
         self._files_used[file] = blocks.files_used(content["blocks"])
-        trainer.logger._continue()
+        trainer.logger.skip_logged_steps()
         lost = {
             name: one.set_episodes(content["episodes"][name], device_of(trainer.policy))
             for name, one in _collectors(trainer).items()
