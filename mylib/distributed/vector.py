@@ -12,7 +12,7 @@ from mylib.core.errors import WorkerError
 from mylib.distributed.cluster import start_actor
 from mylib.env.vector.envs import BaseVectorEnv, EnvFn
 from mylib.env.vector.streams import Ticket
-from mylib.env.vector.worker import CLOSE_SECONDS, START_SECONDS, MessageHost, result_of
+from mylib.env.vector.worker import START_SECONDS, MessageHost, Worker, result_of
 
 
 class RayVectorEnv(BaseVectorEnv):
@@ -40,7 +40,7 @@ class RayVectorEnv(BaseVectorEnv):
         super().__init__(env_fns, worker_fn, wait_num, timeout)
 
 
-class _RayWorker:
+class _RayWorker(Worker):
     def __init__(self, actor: Any, index: int, max_silence: float | None, ticket: Ticket) -> None:
         self._ticket = ticket
         self._actor, self._index, self.max_silence = actor, index, max_silence
@@ -64,12 +64,12 @@ class _RayWorker:
     def poll(self) -> bool:
         return bool(ray.wait([self._answer], timeout=0)[0])
 
-    @staticmethod
-    def close_all(workers: Sequence["_RayWorker"]) -> None:
-        for worker in workers:
-            worker._ticket.release()
+    def ask_to_close(self) -> None:
+        self._ticket.release()
         if ray.is_initialized():
-            closing = [worker._actor.close.remote() for worker in workers]
-            ray.wait(closing, num_returns=len(closing), timeout=CLOSE_SECONDS)
-            for worker in workers:
-                ray.kill(worker._actor)
+            self._answer = self._actor.close.remote()
+
+    def end(self, patience: float) -> None:
+        if ray.is_initialized():
+            ray.wait([self._answer], timeout=patience)
+            ray.kill(self._actor)

@@ -53,7 +53,7 @@ class Backend(ABC):
     moves: int
     #: One per env, seeded along with it.
     action_spaces: list[gym.Space[Any]]
-    observation_space: gym.Space[Any] | None
+    single_observation_space: gym.Space[Any] | None
 
     @abstractmethod
     def begin(self, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Start:

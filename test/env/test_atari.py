@@ -1,4 +1,5 @@
 import gc
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -98,10 +99,12 @@ def test_a_seed_repeats_and_training_and_test_games_differ():
 
 
 @pytest.mark.parametrize(("task", "sticky"), [("ALE/Pong-v5", True), ("PongNoFrameskip-v4", False)])
-def test_only_v5_has_sticky_actions(task, sticky):
+def test_only_v5_has_sticky_actions(task, sticky, monkeypatch):
+    monkeypatch.setattr("ale_py.vector_env.AtariVectorEnv", made := Mock(wraps=NativeVectorEnv))
     env, envs, _ = make_atari_env(task, 0, 1, 1)
+    envs.reset()
     assert env.unwrapped.ale.getFloat("repeat_action_probability") == 0.25 * sticky
-    assert envs._backend._ale_arguments["repeat_action_probability"] == 0.25 * sticky
+    assert made.call_args.kwargs["repeat_action_probability"] == 0.25 * sticky
 
 
 @pytest.mark.parametrize(

@@ -158,7 +158,7 @@ class Collector(BaseCollector):
     def origin(self) -> Origin:
         """The task, spaces and preprocessing of the rows that it collects."""
         task, preprocessing = self._backend.describe()
-        seen = None if self.preprocess_fn else self._backend.observation_space
+        seen = None if self.preprocess_fn else self._backend.single_observation_space
         actions = self._backend.action_spaces[0]
         if hasattr(self.policy, "get_action_map"):
             actions = self.policy.get_action_map().stored_space(actions)
@@ -202,9 +202,7 @@ class Collector(BaseCollector):
         if self._moves_seen != self._backend.moves:  # the next collect starts new episodes anyway
             return state
         shown = {"_obs": self._obs, "_info": self._info, "_fresh": self._fresh}
-        with suppress(
-            WorkerError
-        ):  # a dead worker's episodes are gone, but not the rest
+        with suppress(WorkerError):  # a dead worker's episodes are gone, but not the rest
             parts = {
                 "journals": self._backend.journals(),
                 "shown": _as_dicts(shown | {"_last_step": self._last_step}),
@@ -315,7 +313,7 @@ class Collector(BaseCollector):
         if len(step.ids) < len(ids):
             chosen = vars(wrap(chosen)[ids.searchsorted(step.ids)])
         fields = {
-            "obs_next": intake.obs_rows(step.obs_next, self._backend.observation_space),
+            "obs_next": intake.obs_rows(step.obs_next, self._backend.single_observation_space),
             "rew": np.asarray(step.rew, float),
             "terminated": np.asarray(step.terminated, bool),
             "truncated": np.asarray(step.truncated, bool),
@@ -417,7 +415,7 @@ class Collector(BaseCollector):
         self._moves_seen = self._backend.moves
 
     def _begin(self, start: Start) -> None:
-        obs = intake.obs_rows(start.obs, self._backend.observation_space)
+        obs = intake.obs_rows(start.obs, self._backend.single_observation_space)
         info = intake.info_rows(start.info)
         if self.preprocess_fn:
             changed = Batch(self.preprocess_fn(obs=wrap(obs), info=wrap(info), env_id=start.ids))

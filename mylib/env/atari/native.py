@@ -20,13 +20,13 @@ from mylib.env.backend import Backend, Info, Seed, Start, Step, seed_per_env, sp
 from mylib.env.scores import game_info
 
 
-class AtariVectorEnv:
+class AtariVectorEnv(Backend):
     """The vector envs that `make_atari_env` returns. A `Collector` steps them.
 
     Spaces and `spec` are lists with one entry per env, as on the other vector envs.
     """
 
-    is_async = False
+    lockstep, is_async = True, False
 
     def __init__(
         self,
@@ -36,47 +36,11 @@ class AtariVectorEnv:
         action_space: gym.Space[Any],
         threads: int | None = None,
     ) -> None:
-        self._backend = _AleBackend(spec, count, options, action_space, threads or usable_cores())
-        self.action_space = self._backend.action_spaces
-        self.observation_space = [self._backend.observation_space] * count
-        self.spec = [spec] * count
-
-    def __len__(self) -> int:
-        return len(self.spec)
-
-    def seed(self, seed: Seed = None) -> list[int]:
-        """Seed the next games: with `seed + k` for env k, or with entry k of a list."""
-        return self._backend.seed(seed)
-
-    def reset(self, id: Any = None, **kwargs: Any) -> tuple[np.ndarray, list[Info]]:
-        """Start new games, and return their observations and infos."""
-        start = self._backend.begin(np.arange(len(self)) if id is None else np.ravel(id), kwargs)
-        return np.asarray(start.obs), start.info
-
-    def render(self) -> list[np.ndarray]:
-        """Each env's newest preprocessed frame. For the screen itself, use `wrap_deepmind`."""
-        return self._backend.render()
-
-    def close(self) -> None:
-        self._backend.close()
-
-
-class _AleBackend(Backend):
-    lockstep = True
-
-    def __init__(
-        self,
-        spec: EnvSpec,
-        count: int,
-        options: Preprocessing,
-        action_space: gym.Space[Any],
-        threads: int,
-    ) -> None:
-        self._task, self._options = spec.id, options
+        self.spec, self._options = [spec] * count, options
         self._ale_arguments = {
             "game": spec.kwargs["game"],
             "num_envs": count,
-            "num_threads": min(threads, count),
+            "num_threads": min(threads or usable_cores(), count),
             "repeat_action_probability": spec.kwargs["repeat_action_probability"],
             "max_num_frames_per_episode": spec.kwargs["max_num_frames_per_episode"],
             "full_action_space": spec.kwargs["full_action_space"],
@@ -97,10 +61,20 @@ class _AleBackend(Backend):
         self._scores = np.zeros(count)
         self._steps = np.zeros(count, int)
         self.moves = 0
-        self.observation_space = options.observation_space()
-        self.action_spaces = [copy.deepcopy(action_space) for _ in range(count)]
+        self.single_observation_space = options.observation_space()
+        self.observation_space = [self.single_observation_space] * count
+        self.action_space = self.action_spaces = [copy.deepcopy(action_space) for _ in self._ids]
 
-    def seed(self, seed: Seed) -> list[int]:
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def reset(self, id: Any = None, **kwargs: Any) -> tuple[np.ndarray, list[Info]]:
+        """Start new games, and return their observations and infos."""
+        start = self.begin(self._ids if id is None else np.ravel(id), kwargs)
+        return np.asarray(start.obs), start.info
+
+    def seed(self, seed: Seed = None) -> list[int]:
+        """Seed the next games: with `seed + k` for env k, or with entry k of a list."""
         self.moves += 1
         seeds = [
             derive_seeds(None, "unseeded", 1)[0] if one is None else one % 2**31
@@ -116,9 +90,7 @@ class _AleBackend(Backend):
             raise UsageError(f"ALE's vector env can be reset with a seed, but not with {unknown}")
         self.moves += 1
         if reset_kwargs.get("seed") is not None:
-            self._next_seeds[ids] = np.array(seed_per_env(reset_kwargs["seed"], len(self._ids)))[
-                ids
-            ]
+            self._next_seeds[ids] = np.take(seed_per_env(reset_kwargs["seed"], len(self)), ids)
         # ALE takes a mask only after one full reset.
         chosen = np.isin(self._ids, self._ids if self._ale is None else ids)
         options = None if chosen.all() else {"reset_mask": chosen}
@@ -141,8 +113,8 @@ class _AleBackend(Backend):
         lost_life = (lives > 0) & (lives < self._lives) & self._options.episode_life
         self._lives = lives.copy()
         rows = split_info(info, len(ids))
-        for row, *game in zip(rows, over.tolist(), self._scores.tolist(), self._steps.tolist()):
-            row.update(game_info(*game))
+        for k, row in enumerate(rows):
+            row.update(game_info(over[k], self._scores[k], self._steps[k]))
         obs = self._options.observe(self._stacks)
         rew = np.sign(rew) if self._options.clip_rewards else rew
         started = None
@@ -151,12 +123,13 @@ class _AleBackend(Backend):
         return Step(ids, obs, rew, terminated | lost_life, truncated, rows, started)
 
     def render(self) -> list[np.ndarray]:
+        """Each env's newest preprocessed frame. For the screen itself, use `wrap_deepmind`."""
         return list(self._stacks[:, -1].copy())
 
     def describe(self) -> tuple[str | None, dict[str, Any]]:
         options = asdict(self._options)
         del options["frame_size"], options["screen_height"]  # which the observation space tells
-        return self._task, {**options, "frame_skip": FRAME_SKIP, "noop_max": NOOP_MAX}
+        return self.spec[0].id, {**options, "frame_skip": FRAME_SKIP, "noop_max": NOOP_MAX}
 
     def close(self) -> None:
         self._ale, self._closed = None, True  # ALE's threads end when it is deleted

@@ -11,8 +11,8 @@ import numpy as np
 from mylib.core.arrays import common_dtype, object_array
 from mylib.env.backend import Info, Seed, seed_per_env
 from mylib.env.vector.host import EnvHost
-from mylib.env.vector.moves import Moves, require_distinct
-from mylib.env.vector.worker import LocalWorker, ProcessWorker
+from mylib.env.vector.moves import Moves
+from mylib.env.vector.worker import CLOSE_SECONDS, LocalWorker, ProcessWorker, Worker
 
 EnvFn = Callable[[], Any]
 Ids = int | Sequence[int] | np.ndarray | None
@@ -35,7 +35,7 @@ class BaseVectorEnv:
     def __init__(
         self,
         env_fns: Sequence[EnvFn],
-        worker_fn: Callable[[EnvFn, int], Any],
+        worker_fn: Callable[[EnvFn, int], Worker],
         wait_num: int | None = None,
         timeout: float | None = None,
     ) -> None:
@@ -48,17 +48,15 @@ class BaseVectorEnv:
             raise ValueError(f"wait_num must be from 1 to {self.env_num} and timeout positive")
         self.is_async = self.wait_num < self.env_num or timeout is not None
         self.is_closed = False
-        self._own_moves = 0
-        self._local_moves: list[Moves] = []
+        self.moves = Moves([])
         self._stepping: list[int] = []
-        self._workers: list[Any] = []
+        self._workers: list[Worker] = []
         try:
             for index, env_fn in enumerate(env_fns):
                 self._workers.append(worker_fn(env_fn, index))
             for worker in self._workers:
                 worker.receive()
-            self._local_moves = [one.moves for one in self._workers if isinstance(one, LocalWorker)]
-            require_distinct(self._local_moves)
+            self.moves = Moves([w.host.env for w in self._workers if isinstance(w, LocalWorker)])
             # Kept here, not fetched on use, so that `seed` governs what is sampled from them.
             self.action_space = self.get_env_attr("action_space")
         except BaseException:
@@ -67,11 +65,6 @@ class BaseVectorEnv:
 
     def __len__(self) -> int:
         return self.env_num
-
-    @property
-    def moves(self) -> int:
-        """Rises with every step and reset of the envs, also through another vector env."""
-        return self._own_moves + sum([moves.count for moves in self._local_moves])
 
     @property
     def observation_space(self) -> list[Any]:
@@ -87,8 +80,8 @@ class BaseVectorEnv:
 
     def reset(self, id: Ids = None, **kwargs: Any) -> tuple[np.ndarray, list[Info]]:
         """Reset the envs, passing each the same `kwargs`. Returns observations and infos."""
-        self._own_moves += 1
-        obs, info = zip(*self._call(id, "reset", kwargs))
+        self.moves.add()
+        obs, info = zip(*self.command(id, "reset", kwargs))
         return stack_obs(obs), list(info)
 
     def step(self, action: Any, id: Ids = None) -> StepResult:
@@ -96,7 +89,7 @@ class BaseVectorEnv:
 
         Returns observations, rewards, terminated, truncated, and infos with `env_id` added.
         """
-        self._own_moves += 1
+        self.moves.add()
         ids = [] if action is None and self.is_async else self._idle(id)
         if ids and len(action) != len(ids):
             raise ValueError(f"got {len(action)} actions for {len(ids)} envs")
@@ -119,7 +112,7 @@ class BaseVectorEnv:
 
     def seed(self, seed: Seed = None) -> list[Any]:
         """Seed each env and its action space: with `seed + k`, or with entry k of a list."""
-        self._own_moves += 1
+        self.moves.add()
         ids = self._idle(None)
         for k, env_seed in zip(ids, seed_per_env(seed, len(self))):
             self.action_space[k].seed(env_seed)
@@ -128,26 +121,30 @@ class BaseVectorEnv:
 
     def get_env_attr(self, key: str, id: Ids = None) -> list[Any]:
         """An attribute of each env, looked up through its wrappers."""
-        return self._call(id, "get_attr", key)
+        return self.command(id, "get_attr", key)
 
     def set_env_attr(self, key: str, value: Any, id: Ids = None) -> None:
         """Set an attribute on each env and on those of its wrappers that have it."""
-        self._call(id, "set_attr", key, value)
+        self.command(id, "set_attr", key, value)
 
     def render(self, **kwargs: Any) -> list[Any]:
-        return self._call(None, "render", kwargs)
+        return self.command(None, "render", kwargs)
 
     def close(self) -> None:
         """Close the envs and end their workers. Safe to repeat, and after a failure."""
         workers, self._workers, self.is_closed = self._workers, [], True
-        self._own_moves, self._local_moves = self.moves, []  # lets go of the envs
-        if workers:
-            workers[0].close_all(workers)
+        self.moves.release()
+        for worker in workers:
+            worker.ask_to_close()
+        deadline = time.monotonic() + CLOSE_SECONDS
+        for worker in workers:
+            worker.end(max(0.0, deadline - time.monotonic()))
 
-    def _call(self, id: Ids, command: str, *args: Any) -> list[Any]:
+    def command(self, id: Ids, name: str, *args: Any) -> list[Any]:
+        """What a method of `EnvHost` gives for each of these envs."""
         workers = [self._workers[k] for k in self._idle(id)]
         for worker in workers:
-            worker.send(command, *args)
+            worker.send(name, *args)
         return [worker.receive() for worker in workers]
 
     def _idle(self, id: Ids) -> list[int]:
@@ -157,7 +154,7 @@ class BaseVectorEnv:
         ids = list(range(self.env_num)) if id is None else np.asarray(id).ravel().tolist()
         if not ids or min(ids) < 0 or max(ids) >= self.env_num or len(set(ids)) < len(ids):
             raise IndexError(f"expected distinct env ids from 0 to {len(self) - 1}, got {id}")
-        if busy := self._stepping and set(ids) & set(self._stepping):
+        if self._stepping and (busy := set(ids) & set(self._stepping)):
             raise RuntimeError(f"envs {busy} are still stepping; step(None) fetches their results")
         return ids
 
@@ -165,7 +162,7 @@ class BaseVectorEnv:
         if not self._stepping:
             raise RuntimeError("step(None) has nothing to fetch: no env is stepping")
         began = time.monotonic()
-        limit = getattr(self._workers[0], "max_silence", None) or float("inf")
+        limit = self._workers[0].max_silence or float("inf")
         while True:
             ready = [k for k in self._stepping if self._workers[k].poll()]
             waited = time.monotonic() - began

@@ -49,14 +49,14 @@ class GymnasiumBackend(Backend):
         self._shown: Any = None
         self._keeps_score = any(isinstance(one, _RESCALING) for one in wrappers_of(env))
         self._scores, self._steps = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
-        self.observation_space = env.single_observation_space
+        self.single_observation_space = env.single_observation_space
         self.action_spaces = [copy.deepcopy(env.single_action_space) for _ in self._ids]
         for space, seed in zip(self.action_spaces, self._env_seeds()):
             space.seed(seed)
 
     @property
     def moves(self) -> int:  # type: ignore[override]
-        return self._hooks.moves
+        return self._hooks.moves.count
 
     def begin(self, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Start:
         if self._resets_apart and len(ids) < len(self._ids):

@@ -9,7 +9,6 @@ from mylib.core.rng import derive_seeds
 from mylib.env.backend import Info
 from mylib.env.scores import keep_raw_score, wrappers_of
 from mylib.env.vector.journal import Journal, rewind_generator
-from mylib.env.vector.moves import moves_of
 from mylib.env.vector.streams import restore_streams, seed_streams, stream_states
 
 
@@ -19,11 +18,9 @@ class EnvHost:
     def __init__(self, env_fn: Callable[[], Any]) -> None:
         self.env = env_fn()
         keep_raw_score(self.env)
-        self.moves = moves_of(self.env)
         self._journal: Journal | None = None
 
     def reset(self, kwargs: dict[str, Any]) -> tuple[Any, Info]:
-        self.moves.count += 1
         self._journal = Journal(self.env, kwargs)
         result = self.env.reset(**kwargs)
         obs, info = result if self._has_info(result) else (result, {})
@@ -31,7 +28,6 @@ class EnvHost:
         return obs, owned(info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, Info]:
-        self.moves.count += 1
         if journal := self._journal:
             journal.add(action)
         result = self.env.step(action)
@@ -46,7 +42,7 @@ class EnvHost:
         return *outcome, owned(info)
 
     def journal(self) -> dict[str, Any] | None:
-        return self._journal and self._journal.entry()  # type: ignore[return-value]
+        return None if self._journal is None else self._journal.entry()
 
     def replay(self, entry: dict[str, Any] | None) -> bool:
         """Play the episode that `journal` gave again, and say if it has come to the same point."""
@@ -60,7 +56,6 @@ class EnvHost:
         return self._journal is not None and self._journal.digest() == entry["digest"]
 
     def seed(self, seed: int | None) -> Any:
-        self.moves.count += 1
         self._journal = None
         self.env.action_space.seed(seed)
         if callable(getattr(self.env, "seed", None)):
@@ -91,9 +86,8 @@ class EnvHost:
 
     def _holders(self, key: str) -> list[Any]:
         """The wrappers and the env that have this attribute, outermost first."""
-        layers = [*(wrappers_of(self.env) or [self.env]), getattr(self.env, "unwrapped", self.env)]
-        distinct = {id(layer): layer for layer in layers}.values()
-        return [layer for layer in distinct if hasattr(layer, key)]
+        layers = [self.env, *wrappers_of(self.env), getattr(self.env, "unwrapped", self.env)]
+        return [one for one in {id(one): one for one in layers}.values() if hasattr(one, key)]
 
     def _has_info(self, result: Any) -> bool:
         """Gym before 0.26 returned the observation alone, which may itself be a pair."""

@@ -8,15 +8,16 @@ import pickle
 import signal
 import sys
 import threading
-import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from functools import partial
 from multiprocessing import resource_tracker, util
 from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn
 
 import cloudpickle
+from gymnasium.vector.utils import CloudpickleWrapper
 
 from mylib.core.errors import WorkerError
 from mylib.env.vector.host import EnvHost, WorkerHost
@@ -28,30 +29,47 @@ START_SECONDS = 60.0  # a spawned worker imports the user's script first
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
-class LocalWorker:
+class Worker(ABC):
+    """Has an `EnvHost` run commands. Its first answer says that the env was made."""
+
+    #: The seconds that it may take to answer, or None for no limit.
+    max_silence: float | None = None
+
+    @abstractmethod
+    def send(self, command: str, *args: Any) -> None: ...
+
+    @abstractmethod
+    def receive(self) -> Any: ...
+
+    def poll(self) -> bool:
+        """Whether `receive` would return at once."""
+        return True
+
+    @abstractmethod
+    def ask_to_close(self) -> None: ...
+
+    def end(self, patience: float) -> None:  # noqa: B027
+        """Give it this many seconds to close its env, and then stop it."""
+
+
+class LocalWorker(Worker):
     """Runs each command as it is sent."""
 
     def __init__(self, env_fn: Callable[[], Any]) -> None:
-        self._host = EnvHost(env_fn)
-        self.moves = self._host.moves
+        self.host = EnvHost(env_fn)
         self._result: Any = None
 
     def send(self, command: str, *args: Any) -> None:
-        self._result = getattr(self._host, command)(*args)
+        self._result = getattr(self.host, command)(*args)
 
     def receive(self) -> Any:
         return self._result
 
-    def poll(self) -> bool:
-        return True
-
-    @staticmethod
-    def close_all(workers: Sequence["LocalWorker"]) -> None:
-        for worker in workers:
-            worker._host.close()
+    def ask_to_close(self) -> None:
+        self.host.close()
 
 
-class ProcessWorker:
+class ProcessWorker(Worker):
     """Runs commands in a process that cannot outlive this one.
 
     It lives through a SIGINT or SIGTERM sent to the whole job, so that this one can still save.
@@ -74,7 +92,7 @@ class ProcessWorker:
         self._arena = context.RawArray(ctypes.c_uint8, shared_bytes) if shared_bytes else None
         self._pipe, far_end = context.Pipe()
         self._ticket = Ticket()
-        make_host = _ByValue(partial(WorkerHost, env_fn, index, self._ticket.seeds))
+        make_host = CloudpickleWrapper(partial(WorkerHost, env_fn, index, self._ticket.seeds))
         self._process = context.Process(
             target=_serve, args=(far_end, make_host, self._arena), daemon=True
         )
@@ -103,19 +121,17 @@ class ProcessWorker:
     def poll(self) -> bool:
         return self._can_read() or not self._process.is_alive()
 
-    @staticmethod
-    def close_all(workers: Sequence["ProcessWorker"]) -> None:
-        for worker in workers:
-            with contextlib.suppress(OSError):
-                worker._pipe.send_bytes(pickle.dumps(("close", ())))
-        deadline = time.monotonic() + CLOSE_SECONDS
-        for worker in workers:
-            worker._process.join(max(0.0, deadline - time.monotonic()))
-            worker._kill()
-            worker._process.join()
-            worker._pipe.close()
-            worker._arena = None
-            worker._ticket.release()
+    def ask_to_close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._pipe.send_bytes(pickle.dumps(("close", ())))
+
+    def end(self, patience: float) -> None:
+        self._process.join(patience)
+        self._kill()
+        self._process.join()
+        self._pipe.close()
+        self._arena = None
+        self._ticket.release()
 
     def _can_read(self, seconds: float = 0.0) -> bool:
         try:
@@ -174,19 +190,6 @@ def result_of(index: int, error: str | None, result: Any) -> Any:
     raise kind(f"env {index} raised in its worker:\n{result}")
 
 
-class _ByValue:
-    """Lets a lambda or a closure reach a spawned process."""
-
-    def __init__(self, function: Callable[[], Any]) -> None:
-        self.function = function
-
-    def __getstate__(self) -> bytes:
-        return cloudpickle.dumps(self.function)
-
-    def __setstate__(self, state: bytes) -> None:
-        self.function = pickle.loads(state)
-
-
 @contextlib.contextmanager
 def _stop_signals_held(start_method: str) -> Iterator[None]:
     """A process started within is deaf to them until it has set its own handlers."""
@@ -202,27 +205,17 @@ def _stop_signals_held(start_method: str) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _ignore_in(worker_id: int) -> Callable[[int, Any], None]:
-    """A handler that spares the worker, but not a process that its env forks."""
-
-    def handle(number: int, _frame: Any) -> None:
-        if os.getpid() != worker_id:
-            os._exit(128 + number)
-
-    return handle
-
-
-def _serve(pipe: Connection, make_host: _ByValue, arena: Any) -> None:
+def _serve(pipe: Connection, make_host: Callable[[], EnvHost], arena: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Not SIG_IGN: a simulator that the env starts would inherit it, and could not be terminated.
-    signal.signal(signal.SIGTERM, _ignore_in(os.getpid()))
+    signal.signal(signal.SIGTERM, partial(_exit_unless_in, os.getpid()))
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     _exit_with_parent()
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(1)  # OpenMP's pool does not survive a fork
     try:
-        host = make_host.function()
+        host = make_host()
     except Exception:
         pipe.send(_pack(("error", traceback.format_exc()), arena))
         return
@@ -230,6 +223,12 @@ def _serve(pipe: Connection, make_host: _ByValue, arena: Any) -> None:
         pipe.send(_pack((None, None), arena))
         while (request := pipe.recv())[0] != "close":
             pipe.send(_answer(host, request, arena))
+
+
+def _exit_unless_in(worker_id: int, number: int, _frame: Any) -> None:
+    """A signal handler that spares the worker, but not a process that its env forks."""
+    if os.getpid() != worker_id:
+        os._exit(128 + number)
 
 
 def _answer(host: EnvHost, request: tuple[str, tuple[Any, ...]], arena: Any) -> Any:

@@ -80,7 +80,10 @@ def write_manifest(
         observations, actions = origin.observation_space, origin.action_space
     else:
         origin, steps = source.origin(), _steps_of(source)
-        observations, actions = backend_of(source.env).observation_space, origin.env_action_space
+        observations, actions = (
+            backend_of(source.env).single_observation_space,
+            origin.env_action_space,
+        )
         if normalizer := normalizer_of(source.env):
             observations = normalizer.venv.observation_space[0]
     done_before = origin.preprocessing
