@@ -1,7 +1,9 @@
 """Small worlds whose true values are known: MDPs, solvers, and estimators of their subspaces."""
 
 from mylib.tabular.estimators import Estimator, learn_subspace
+from mylib.tabular.grid_mdp import mdp_of
 from mylib.tabular.mdp import MDP, Layout
+from mylib.tabular.numbered_minigrid import NumberedMiniGrid
 from mylib.tabular.pictures import draw_convergence, draw_features, heat_map
 from mylib.tabular.random_mdps import random_mdp, sparse_random_mdp
 from mylib.tabular.solvers import (
@@ -11,15 +13,13 @@ from mylib.tabular.solvers import (
     policy_iteration,
     value_iteration,
 )
-from mylib.tabular.stock import NumberedMiniGrid
 from mylib.tabular.subspace import PrincipalSubspace
-from mylib.tabular.tasks import (
+from mylib.tabular.task_matrices import (
     random_policy_tasks,
     random_reward_tasks,
     successor_representation,
     synthetic_tasks,
 )
-from mylib.tabular.worlds import mdp_of
 
 __all__ = [
     "MDP",

@@ -9,8 +9,8 @@ import pytest
 from toys import ROOT
 
 from mylib.cli import main
+from mylib.cli.report.atari_scores import random_and_human
 from mylib.cli.report.comparison import across_games, compare
-from mylib.cli.report.human import random_and_human
 from mylib.cli.report.intervals import estimate, interquartile_mean
 from mylib.cli.report.records import find_runs, read_run
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mylib.cli.report.human import random_and_human
+from mylib.cli.report.atari_scores import random_and_human
 from mylib.cli.report.intervals import Estimate, estimate, interquartile_mean
 from mylib.cli.report.records import Record
 

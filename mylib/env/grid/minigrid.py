@@ -68,7 +68,7 @@ def make_minigrid_env(
 
     from minigrid import wrappers
 
-    from mylib.env.grid import minigrid_wrappers as own
+    from mylib.env.grid import wrappers as own
 
     env: Any = make_env(task, **kwargs)
     if layout_seed is not None:

@@ -14,7 +14,7 @@ from mylib.core.errors import UsageError
 from mylib.core.rng import new_generator
 from mylib.env.backend import Backend, Info, Observations, Start, Step, describe_spec, split_info
 from mylib.env.scores import GAME_KEYS, game_info, wrappers_of
-from mylib.env.vector.gymnasium_hooks import hooks_of
+from mylib.env.vector.hooks import hooks_of
 
 _RESCALING = (ClipReward, NormalizeReward)
 
