@@ -28,9 +28,9 @@ def is_installed(peer: str) -> bool:
     return (HOME / peer).is_dir()
 
 
-def environment(peer: str | None) -> dict[str, str]:
+def environment(peer: str) -> dict[str, str]:
     """The variables under which `PYTHON` imports `peer`."""
-    return {**os.environ, "PYTHONPATH": str(HOME / peer)} if peer else dict(os.environ)
+    return {**os.environ, "PYTHONPATH": str(HOME / peer)}
 
 
 def install() -> None:

@@ -1,6 +1,7 @@
 """Timing contenders in turns, each in a process of its own."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 import peers
 
 ROUNDS = 3
-SERVE = Path(__file__).with_name("contenders") / "serve.py"
+ROOT, SERVE = Path(__file__).parent.parent, "benchmark/contenders/serve.py"
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,21 @@ class Contender:
     module: str  # in contenders/
     peer: str | None = None
     arguments: tuple[int, ...] = ()
+    checkout: Path | None = None  # another version of mylib, with its own contenders
 
     def start(self, job: str, *arguments: int) -> subprocess.Popen:
         python = peers.PYTHON if peers.PYTHON.exists() else sys.executable
-        command = [python, SERVE, self.module, job, *arguments, *self.arguments]
+        root = self.checkout or ROOT
+        variables = (
+            peers.environment(self.peer) if self.peer else os.environ | {"PYTHONPATH": str(root)}
+        )
+        command = [python, root / SERVE, self.module, job, *arguments, *self.arguments]
         return subprocess.Popen(
             list(map(str, command)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={**peers.environment(self.peer), "PACKAGE": "tianshou" if self.peer else "mylib"},
+            env={**variables, "PACKAGE": "tianshou" if self.peer else "mylib"},
         )
 
 
@@ -52,12 +58,12 @@ class Standing:
         return statistics.median(self.rates)
 
 
-def race(contenders, job, *arguments, fit_together=True) -> list[Standing]:
+def race(contenders, job, *arguments, fit_together=True, rounds=ROUNDS) -> list[Standing]:
     """Unless they `fit_together` in memory, each is set up anew for each of its rounds."""
     figures = {contender: [] for contender in contenders}
     processes = {}
     with ExitStack() as running:
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             for contender in contenders:
                 if contender not in processes:
                     processes[contender] = running.enter_context(contender.start(job, *arguments))

@@ -64,11 +64,11 @@ class Engine:
         compiling = "" if self.compile_options is None else " and compiled"
         if not steps:
             return f"plain{compiling}, as {type(policy).__name__} has its own update"
-        if reason := self._objection(policy) or (plan and direct.objection(policy, plan)):
-            return f"plain{compiling}, as {reason}"
-        kits = (q_learning, clipped) if self.compile_options is None else ()
-        by_hand = any(kit.networks_of(policy, steps[0].form) for kit in kits)
-        return "by hand" if by_hand else f"direct{compiling}"
+        kits = (q_learning, clipped) if self._may_skip_autograd(steps[0]) else ()
+        if any(kit.networks_of(policy, steps[0].form) for kit in kits):
+            return "by hand"
+        reason = self._objection(policy) or (direct.objection(policy, plan) if plan else None)
+        return f"plain{compiling}, as {reason}" if reason else f"direct{compiling}"
 
     def draw(
         self, policy: nn.Module, plan: UpdatePlan, buffer: ReplayBuffer, size: int
@@ -118,7 +118,7 @@ class Engine:
     def step(self, policy: nn.Module, objective: Objective, t: Transitions) -> tuple[Loss, Report]:
         """One step down an objective. Of its loss, use only the priority and what is passed."""
         stepper = TORCHS_OWN if self.name == "plain" else adam_kernel.STEPPER
-        if self._may_skip_autograd(policy, objective):
+        if self._may_skip_autograd(objective):
             layers = q_learning.networks_of(policy, objective.form)
             if layers and q_learning.suits(t):
                 return q_learning.step(objective, layers, t, stepper)
@@ -130,7 +130,7 @@ class Engine:
     ) -> list[dict[str, float]]:
         """A step on each of a rollout's minibatches, and the figures of each step."""
         stepper: Stepper = TORCHS_OWN if self.name == "plain" else adam_kernel.STEPPER
-        if self._may_skip_autograd(policy, objective) and (
+        if self._may_skip_autograd(objective) and (
             nets := clipped.networks_of(policy, objective.form)
         ):
             return clipped.steps(objective, nets, parts, stepper)
@@ -153,7 +153,7 @@ class Engine:
             return f"{type(policy).__name__} has its own {name}"
         return "the policy has a hook" if has_hooks(policy) else None
 
-    def _may_skip_autograd(self, policy: nn.Module, objective: Objective) -> bool:
+    def _may_skip_autograd(self, objective: Objective) -> bool:
         is_free = self.name != "plain" and self.compile_options is None
         return is_free and objective.form is not None and not torch.is_autocast_enabled("cpu")
 

@@ -41,15 +41,15 @@ class BaseNoise(ABC):
 class GaussianNoise(Stateful, BaseNoise):
     """Independent normal numbers."""
 
-    _stored_keys = {"rng": "_rng"}
+    _stored_keys = {"rng": "rng"}
 
     def __init__(self, mu: float = 0.0, sigma: float = 1.0) -> None:
         if not np.all(np.isfinite(mu) & np.isfinite(sigma) & (np.asarray(sigma) >= 0)):
             raise UsageError(f"noise needs a finite mu and a sigma of 0 or more, got {mu}, {sigma}")
-        self._mu, self._sigma, self._rng = mu, sigma, new_generator()
+        self._mu, self._sigma, self.rng = mu, sigma, new_generator()
 
     def __call__(self, size: Sequence[int]) -> np.ndarray:
-        return self._rng.normal(self._mu, self._sigma, size)
+        return self.rng.normal(self._mu, self._sigma, size)
 
     def log_density(self, drawn: np.ndarray) -> np.ndarray:
         return _log_normal(drawn - self._mu, self._sigma)
@@ -60,7 +60,7 @@ class GaussianNoise(Stateful, BaseNoise):
 
     def copy_apart(self) -> Self:
         twin = copy.copy(self)
-        twin._rng = new_generator()
+        twin.rng = new_generator()
         twin.reset()
         return twin
 
@@ -95,7 +95,7 @@ class OUNoise(GaussianNoise):
         self._x: Any = 0.0 if self._x0 is None else np.array(self._x0, float)
 
     def __call__(self, size: Sequence[int], mu: float | None = None) -> np.ndarray:
-        self._kick = kick = self._sigma * math.sqrt(self._dt) * self._rng.standard_normal(size)
+        self._kick = kick = self._sigma * math.sqrt(self._dt) * self.rng.standard_normal(size)
         x = self._x if np.shape(self._x) in ((), kick.shape) else 0.0
         self._x = x + self._theta * self._dt * ((self._mu if mu is None else mu) - x) + kick
         return np.array(self._x)

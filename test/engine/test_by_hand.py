@@ -157,7 +157,8 @@ def test_packed_steps_equal_autograds_and_step_aside_for_a_hook(options, watched
             policy.update(0, rows, batch_size=8, repeat=2)
     torch.testing.assert_close(ours.state_dict(), plain.state_dict())
     torch.testing.assert_close(*([w.grad for w in one.parameters()] for one in (ours, plain)))
-    assert all(weight.grad._base is not None for weight in ours.parameters()) != watched
+    storages = {weight.grad.untyped_storage().data_ptr() for weight in ours.parameters()}
+    assert (len(storages) <= 2) != watched
 
 
 @pytest.mark.parametrize(

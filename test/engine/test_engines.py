@@ -51,7 +51,7 @@ def test_each_engine_equals_the_plain_path(kind):
         ("ppo", "by hand"),
         ("qrdqn", "direct"),
         ("sac", "direct"),
-        ("counts", "plain, as it has a bonus"),
+        ("counts", "by hand"),
         ("recurrent-prioritized", "plain, as RecurrentDQNPolicy has its own _draw_batch"),
         ("random", "plain, as RandomPolicy has its own update"),
     ],

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from toys import Fixed, Table, cartpole_parts, counters, row, same_weights, thorough, through_a_file
 
 from mylib.core import NonFiniteError, UsageError
+from mylib.core.plain import from_plain
 from mylib.data import Batch, Collector, ReplayBuffer, VectorReplayBuffer
 from mylib.exploration import E3B, ICM, RND, VAE, Bonus, Counts
 from mylib.exploration.visits import fingerprints
@@ -96,11 +97,13 @@ def test_e3b_keeps_the_inverse_of_each_episodes_ellipse():
     for t in range(5):
         raw = steps(bonus, obs[t], obs[t + 1], first=[t == 0, t in (0, 3)])
     for env, began in enumerate([0, 3]):
-        *earlier, last = bonus._features(obs[began:, env]).detach().double().numpy()
+        *earlier, last = bonus.embed(obs[began:, env]).detach().double().numpy()
         before = 0.1 * np.eye(4) + sum(np.outer(one, one) for one in earlier)
         assert raw[env] == pytest.approx(last @ np.linalg.inv(before) @ last, 1e-4)
         expected = np.linalg.inv(before + np.outer(last, last))
-        np.testing.assert_allclose(bonus._inverses[env], expected, atol=1e-4)
+        np.testing.assert_allclose(
+            from_plain(bonus.get_state())["inverses"][env], expected, atol=1e-4
+        )
 
 
 def test_the_discounted_sums_run_along_time_and_all_are_counted():
@@ -196,7 +199,7 @@ def test_tests_are_not_counted_and_episodes_outlast_a_rollout():
     policy, on_step = Fixed(bonus=bonus), bonus.on_step
     Collector(policy, counters([3])).collect(n_episode=1)
     Collector(policy.eval(), counters([3]), ReplayBuffer(9)).collect(n_episode=1)
-    assert not bonus._visits
+    assert not bonus.get_state()["visits"]["keys"]
     bonus.on_step = lambda rows, ids, first: firsts.extend(first) or on_step(rows, ids, first)
     collector = Collector(policy.train(), counters([3]), ReplayBuffer(2))
     for _ in range(3):

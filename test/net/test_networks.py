@@ -120,14 +120,15 @@ def test_the_compact_convolutions_equal_the_plain_formula(shape, white, moving):
     net.set_background(given)
     x = obs.float()
     background = x.flatten(0, 1).median(0).values
-    conv = net.patches.conv
+    conv, features = net.patches.conv, []
     first = conv2d((x - background) / 64, conv.weight, conv.bias, stride=4).relu()
-    ours, plain = net._features(given), net.convolutions(first)
+    net.head[0].register_forward_pre_hook(lambda _, inputs: features.append(inputs[0]))
+    assert net(given)[0].shape == (9, 3, 5)
+    ours, plain = features[0], net.convolutions(first).permute(0, 2, 3, 1).flatten(1)
     torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
     weights = [*conv.parameters(), *net.convolutions.parameters()]
     gradients = [torch.autograd.grad(out.square().mean(), weights) for out in (ours, plain)]
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
-    assert net(given)[0].shape == (9, 3, 5)
 
 
 def test_only_the_foreground_is_computed_when_there_is_little(monkeypatch):

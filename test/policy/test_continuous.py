@@ -102,7 +102,7 @@ def test_td3_takes_the_lower_target_and_the_mean_error_as_priority():
     buffer.update_weight(0, 2.0)  # for an importance weight of a half
     losses = {"loss/actor": -2, "loss/critic1": 2.5**2 / 2, "loss/critic2": 3.5**2 / 2}
     assert policy.update(1, buffer) == pytest.approx(losses)
-    assert buffer._priorities.masses == pytest.approx([3])
+    assert buffer.get_weight(0) == pytest.approx(1 / 3)  # of a priority of 3
 
 
 def test_td3s_target_noise_is_clipped():

@@ -19,6 +19,7 @@ from mylib.data import (
     ReplayBuffer,
     VectorReplayBuffer,
 )
+from mylib.data.transitions import Transitions
 from mylib.env import DummyVectorEnv, MaskFromInfo
 from mylib.net.common import Net
 from mylib.net.discrete import ImplicitQuantileNetwork, NoisyLinear
@@ -82,8 +83,8 @@ def test_c51_loss_by_hand():
     batch = policy.process_fn(buffer[:], buffer, np.arange(1))
     assert batch.returns.tolist() == [[-0.25, 0.5, 1.25]]
     assert policy._target_dist(batch)[0].tolist() == pytest.approx([0.05, 0.3, 0.65])
+    assert policy.loss_of(Transitions.of(batch)).priority.item() == pytest.approx(0.89221, abs=1e-5)
     assert policy.update(1, buffer)["loss"] == pytest.approx(0.89221, abs=1e-5)
-    assert buffer._priorities.masses == pytest.approx([0.89221], abs=1e-5)
 
 
 def test_c51_takes_the_distribution_where_the_n_steps_end():

@@ -15,7 +15,7 @@ from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.core.statistics import RunningMeanStd
 from mylib.core.torch_internals import device_of
-from mylib.data import Batch, ReplayBuffer, to_numpy
+from mylib.data import Batch, ReplayBuffer, to_numpy, tree
 from mylib.data.batch import wrap
 from mylib.data.transitions import Transitions
 from mylib.net.encoders import Encoder
@@ -181,7 +181,9 @@ class PGPolicy(BasePolicy):
         device, placed = device_of(self), self._engine.place(self, Transitions.of(batch))
         rows |= {"obs": placed.obs, "act": sent(placed.act, device)}
         rows |= {name: sent(batch[name], device, torch.float32) for name in numbers}
-        return wrap({name: value for name, value in rows.items() if _has_rows(value)})
+        return wrap(
+            {name: value for name, value in rows.items() if _has_rows(value, len(rows["act"]))}
+        )
 
     def _distribution(self, output: Any, mask: Any) -> Any:
         if self.dist_fn is None:
@@ -221,5 +223,7 @@ class PGPolicy(BasePolicy):
             raise UsageError(f"The policy was made for {self.action_space}, not for {space}.")
 
 
-def _has_rows(value: Any) -> bool:
-    return bool(value) if isinstance(value, Batch) else bool(getattr(value, "ndim", 0))
+def _has_rows(value: Any, count: int) -> bool:
+    """A `process_fn` of one's own may have added anything to the batch."""
+    leaves = [leaf for _, leaf in tree.leaves(value)]
+    return bool(leaves) and all(getattr(leaf, "shape", ())[:1] == (count,) for leaf in leaves)
