@@ -288,9 +288,9 @@ def test_statistics_count_training_observations_and_travel_with_the_weights():
 
 
 def test_rewards_are_scaled_by_each_envs_own_discounted_sums():
-    policy, sums = parts(scale_rewards=True, discount_factor=0.5)[0], []
+    options = dict(scale_rewards=True, discount_factor=0.5, action_space=spaces.Discrete(2))
+    policy, sums = PGPolicy(Net(3, 2), None, **options), []
     collector = Collector(policy, counters([3], [4, 2]), VectorReplayBuffer(10, 2))
-    policy.forward = lambda batch, state: Batch(act=np.zeros(len(batch.obs), int))
     running = [0.0, 0.0]
     for _ in range(3):
         collector.collect(n_step=10)
