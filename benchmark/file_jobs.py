@@ -53,7 +53,7 @@ def load_and_save(path: Path) -> dict:
     with measured(figures, "save"):
         buffer.save_hdf5(copy)
     copy.unlink()
-    own = buffer.maxsize * columns.row_bytes(buffer._store.columns)
+    own = buffer.maxsize * columns.row_bytes(buffer.row_store.columns)
     return {
         **figures,
         "buffer_mb": round(own / 1e6),

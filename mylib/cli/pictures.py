@@ -13,7 +13,7 @@ from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path, require_writable
 from mylib.core.resources import require_memory
 from mylib.data import ReplayBuffer, tree
-from mylib.data.buffer.episodes import Episodes
+from mylib.data.store.episodes import Episodes
 from mylib.run.outputs.video import as_image, extremes, write_gif
 
 _COLOUR = "#4477aa"
@@ -63,7 +63,7 @@ def film(buffer: ReplayBuffer, episodes: Episodes, number: int, max_steps: int, 
         raise UsageError(f"--film-steps must be above 0, got {max_steps}.")
     start = episodes.starts[number]
     rows = episodes.rows[start : start + min(episodes.lengths[number], max_steps)]
-    leaves = [leaf for _, leaf in tree.leaves(buffer._store.columns["obs"]) if _is_picture(leaf)]
+    leaves = [leaf for _, leaf in tree.leaves(buffer.row_store.columns["obs"]) if _is_picture(leaf)]
     if not leaves:
         raise UsageError("Its observations are not pictures, so they make no video.")
     column, low, high = leaves[0], 0.0, 0.0

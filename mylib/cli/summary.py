@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from mylib.data import ReplayBuffer, tree
-from mylib.data.buffer.episodes import find_episodes
 from mylib.data.store import columns
+from mylib.data.store.episodes import find_episodes
 
 _MAX_ACTIONS_LISTED = 32
 
@@ -26,14 +26,14 @@ class Field:
 class Summary:
     def __init__(self, buffer: ReplayBuffer, source: str) -> None:
         self.source, self._buffer = source, buffer
-        self.episodes = find_episodes(buffer)
+        self.episodes = find_episodes(buffer.row_store)
         returns = self.episodes.returns[self.episodes.whole]
         self.returns = returns.sum(tuple(range(1, returns.ndim)))  # of vector rewards, the total
         self.lengths = self.episodes.lengths[self.episodes.whole]
         self.action_shares = _action_shares(buffer, self.episodes.rows)
         self.fields = [
             Field(".".join(path), str(x.dtype), x.shape[1:], len(x) * columns.row_bytes(x))
-            for path, x in tree.leaves(buffer._store.columns)
+            for path, x in tree.leaves(buffer.row_store.columns)
             if len(buffer)
         ]
 
@@ -76,7 +76,7 @@ def printable(value: Any) -> str:
 
 def _action_shares(buffer: ReplayBuffer, rows: np.ndarray) -> dict[str, float]:
     """Of discrete actions only. Where there are many, the rarest are pooled."""
-    column = buffer._store.columns.get("act", {})
+    column = buffer.row_store.columns.get("act", {})
     if isinstance(column, dict) or column.dtype.kind not in "biu" or np.prod(column.shape[1:]) != 1:
         return {}
     actions, counts = np.unique(column[rows], return_counts=True)

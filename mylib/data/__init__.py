@@ -1,14 +1,13 @@
 """Batches, replay buffers and the collector that fills them."""
 
-from mylib.core.overrides import stock
+from mylib.data import readonly  # noqa: F401  # so that files can load as lazy buffers
 from mylib.data.batch import Batch
-from mylib.data.buffer.episodes import hold_out
 from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer
+from mylib.data.buffer.splitting import hold_out
 from mylib.data.collect.collector import Collector
 from mylib.data.convert import to_numpy, to_torch, to_torch_as
 from mylib.data.origin import Origin
 from mylib.data.prioritized import PrioritizedReplayBuffer, PrioritizedVectorReplayBuffer
-from mylib.data.readonly import Subset
 
 __all__ = [
     "Batch",
@@ -23,6 +22,3 @@ __all__ = [
     "to_torch",
     "to_torch_as",
 ]
-
-for _kind in (ReplayBuffer, PrioritizedReplayBuffer, Subset):
-    stock(_kind)

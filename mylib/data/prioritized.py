@@ -7,13 +7,15 @@ import numpy as np
 from torch import Tensor
 
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.data import tree
 from mylib.data.batch import Batch
 from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer
 from mylib.data.store.priorities import Priorities
 
 
-class PrioritizedReplayBuffer(ReplayBuffer):
+@stock
+class PrioritizedReplayBuffer(ReplayBuffer, loads="prioritized ring"):
     """Draws rows in proportion to priority ** alpha. A new row gets the highest priority so far.
 
     What is read has a `weight` for each row, by which a loss can undo that bias. Other options
@@ -25,33 +27,25 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         weight_norm: divide the weights of a batch by the largest of them.
     """
 
+    __module__ = "mylib.data"
+    _has_priorities = True
+
     def __init__(
         self, size: int, alpha: float, beta: float, weight_norm: bool = True, **kwargs: Any
     ) -> None:
         ReplayBuffer.__init__(self, size, **kwargs)
-        self._prioritize(alpha, beta, weight_norm)
-
-    def add(
-        self, batch: Any, buffer_ids: Any = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        result = super().add(batch, buffer_ids)
-        self._priorities.admit(result[0])
-        return result
-
-    def reset(self, keep_statistics: bool = False) -> None:
-        super().reset(keep_statistics)
-        self._priorities.clear()
+        self.row_store.priorities = Priorities(self.row_store.data, alpha, beta, weight_norm)
 
     def __getitem__(self, index: Any) -> Batch:
         index = self._checked_index(index)
-        batch = self._read(index, self._keys(), self.stack_num)
-        batch.weight = self._batch_weights(index)
+        batch = self.row_store.read(index, self.row_store.keys())
+        batch.weight = self._priorities.batch_weights(index)
         return batch
 
     def read_fields(self, indices: np.ndarray, keys: Iterable[str]) -> Batch:
         batch = super().read_fields(indices, keys)
         if "weight" in keys:
-            batch.weight = self._batch_weights(indices)
+            batch.weight = self._priorities.batch_weights(indices)
         return batch
 
     def get_weight(self, index: Any) -> np.ndarray:
@@ -75,47 +69,28 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._priorities.set_beta(beta)
 
     def _draw(self, count: int) -> np.ndarray:
-        return self._priorities.draw(count, self._rng)
+        return self._priorities.draw(count, self.row_store.rng)
 
-    def _prioritize(self, alpha: float, beta: float, weight_norm: bool) -> None:
-        full_stacks = self.options["sample_avail"]
-        self._priorities = Priorities(self._store, full_stacks, alpha, beta, weight_norm)
+    @property
+    def _priorities(self) -> Priorities:
+        assert self.row_store.priorities
+        return self.row_store.priorities
 
     def _checked_index(self, index: Any) -> np.ndarray:
         if type(index) is np.ndarray and index.dtype == np.int64 and self._priorities.holds(index):
             return index
         return super()._checked_index(index)
 
-    def _batch_weights(self, index: np.ndarray) -> np.ndarray:
-        weights = self._priorities.weights(index)
-        return weights / weights.max() if self._priorities.weight_norm and index.size else weights
-
-    def _append(self, chunk: Batch, new_episode: bool = False) -> np.ndarray:
-        index = super()._append(chunk, new_episode)
-        self._priorities.admit(index)
-        return index
-
-    def _snapshot(self) -> dict[str, Any]:
-        masses = self._priorities.masses[self._stored_rows()]
-        return {**super()._snapshot(), "priorities": [self._priorities.settings(), masses]}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        if "priorities" not in state:
-            raise UsageError("this state is that of a buffer without priorities")
-        super()._restore(state)
-        full_stacks = self.options["sample_avail"]
-        self._priorities = Priorities.restored(self._store, full_stacks, *state["priorities"])
-
-    def _as_uniform(self) -> ReplayBuffer:
-        """A buffer without priorities that takes over these rows."""
-        kind = VectorReplayBuffer if isinstance(self, VectorReplayBuffer) else ReplayBuffer
-        vars(uniform := object.__new__(kind)).update(vars(self))
-        del vars(uniform)["_priorities"]
-        return uniform
+    def _without_priorities(self) -> type[ReplayBuffer]:
+        return VectorReplayBuffer if isinstance(self, VectorReplayBuffer) else ReplayBuffer
 
 
-class PrioritizedVectorReplayBuffer(PrioritizedReplayBuffer, VectorReplayBuffer):
+class PrioritizedVectorReplayBuffer(
+    PrioritizedReplayBuffer, VectorReplayBuffer, loads="prioritized rings"
+):
     """`VectorReplayBuffer` with the priorities of `PrioritizedReplayBuffer`, over all its rings."""
+
+    __module__ = "mylib.data"
 
     def __init__(
         self,
@@ -127,4 +102,4 @@ class PrioritizedVectorReplayBuffer(PrioritizedReplayBuffer, VectorReplayBuffer)
         **kwargs: Any,
     ) -> None:
         VectorReplayBuffer.__init__(self, total_size, buffer_num, **kwargs)
-        self._prioritize(alpha, beta, weight_norm)
+        self.row_store.priorities = Priorities(self.row_store.data, alpha, beta, weight_norm)

@@ -163,7 +163,7 @@ class RayCollector(BaseCollector):
 
     def _start(self, worker: _Worker) -> None:
         self._requests = [one for one in self._requests if one.worker is not worker]
-        self.buffer._truncate(worker.rings)
+        self.buffer.row_store.truncate(worker.rings)
         self._is_first[worker.rings], worker.asked = True, 0
         # Calls fail for as long as Ray takes to restart an actor, which may be minutes.
         start = worker.actor.start.options(max_task_retries=-1 if worker.failures else 0)

@@ -17,6 +17,7 @@ class Outbox:
 
     def __init__(self, buffer_num: int) -> None:
         self.buffer_num, self.origin = buffer_num, Origin()
+        self.row_store = self  # which a collector asks only to truncate
         self._steps: list[tuple[np.ndarray, dict[str, Any], Any]] = []
         self._latest: Any = None  # the last step's next observations
 
@@ -41,7 +42,7 @@ class Outbox:
         steps, self._steps, self._latest = self._steps, [], None
         return pickle.dumps(steps, protocol=5)
 
-    def _truncate(self, rings: np.ndarray) -> None:
+    def truncate(self, rings: np.ndarray) -> None:
         """A worker resets its envs only as it starts, and the learner closes their episodes."""
 
 

@@ -77,7 +77,7 @@ class Bonus(Stateful, nn.Module, ABC):
 
     def on_draw(self, buffer: ReplayBuffer, indices: np.ndarray) -> np.ndarray:
         """The raw bonus [B] of rows that are about to be learned from: the stored one."""
-        if "bonus" not in buffer._keys():
+        if "bonus" not in buffer.row_store.columns:
             raise UsageError(
                 "the buffer's rows have no bonus: collect them with this policy, in training mode"
             )

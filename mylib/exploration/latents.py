@@ -16,7 +16,7 @@ from mylib.core.errors import UsageError
 from mylib.core.rng import new_generator
 from mylib.core.state import Stateful
 from mylib.data import Batch, ReplayBuffer
-from mylib.data.buffer.windows import along_windows
+from mylib.data.store.windows import along_windows
 from mylib.losses import contrastive, whitened_mse
 from mylib.net.encoders import Encoder
 from mylib.net.layers.gru import WindowGRU

@@ -14,7 +14,7 @@ from mylib.core.errors import UsageError
 from mylib.core.rng import new_generator
 from mylib.data import Batch, tree
 from mylib.data.batch import wrap
-from mylib.data.buffer.windows import flattened
+from mylib.data.store.windows import flattened
 from mylib.exploration.bonus import Bonus
 from mylib.optim import descend
 

@@ -14,7 +14,7 @@ from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.data import Batch, ReplayBuffer, to_numpy
-from mylib.data.buffer import windows
+from mylib.data.store import windows
 from mylib.data.transitions import weighted_mean
 from mylib.exploration.bonus import Bonus
 from mylib.exploration.latents import LatentEncoder, action_count, with_actions
@@ -171,7 +171,7 @@ class WorldModel(Bonus):
         return to_numpy((self.predict(state) - after).square().mean(1)).astype(float), state
 
     def _window_errors(self, buffer: ReplayBuffer, indices: np.ndarray) -> Tensor:
-        rows = windows.read(buffer, indices, ("obs", "act", "obs_next", "done"))
+        rows = windows.read(buffer.row_store, indices, ("obs", "act", "obs_next", "done"))
         before, after = windows.along_windows(self._latents, rows)
         inputs = self.embed(with_actions(before, rows.act, self._actions))
         states = self.gru.unroll(inputs, self._resets(rows.starts))
@@ -187,8 +187,8 @@ class WorldModel(Bonus):
             self.std.lerp_(std.maximum(_LEAST_STD * mean), share)
 
     def _learn_alone(self, buffer: ReplayBuffer) -> dict[str, float]:
-        length = max(1, min(self._window, windows.longest(buffer._store)))
-        indices = windows.draw(buffer, self._batch_size, length, uniform=True)
+        length = max(1, min(self._window, windows.longest(buffer.row_store)))
+        indices = windows.draw(buffer.row_store, self._batch_size, length)
         return self._descend(self._window_errors(buffer, indices), Batch())
 
     def _descend(self, errors: Tensor, batch: Batch) -> dict[str, float]:

@@ -4,17 +4,19 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from mylib.core.errors import UsageError
-from mylib.data import Origin, PrioritizedReplayBuffer, ReplayBuffer
-from mylib.data.action_units import ActionUnits, scale_actions, settle_units
-from mylib.data.checks import require_actions_in_range, require_fit, stored_actions
+from mylib.data import Origin, PrioritizedReplayBuffer, ReplayBuffer, tree
 from mylib.data.files import AssumptionWarning, load_buffer
-from mylib.data.files.guards import reading
+from mylib.data.files.action_units import ActionUnits, scale_actions, settle_units
+from mylib.data.files.fit import require_fit, stored_actions
+from mylib.data.formats.guards import reading
+from mylib.data.store.checks import require_actions_in_range
 
 _MAX_ACTIONS = 2**16  # when only the file tells how many there are
 
@@ -39,7 +41,7 @@ def load_for(
         buffer = load_buffer(path, lazy)
     if isinstance(buffer, PrioritizedReplayBuffer):
         _note("its priorities are not used")
-        buffer = buffer._as_uniform()
+        buffer = buffer.view(uniform=True)
     with reading(path):
         if not len(buffer.sample_indices(0)):
             raise UsageError("it has no rows to learn from")
@@ -52,7 +54,9 @@ def load_for(
             actions = _discrete_space_of(act)
         if is_stated or actions is None or isinstance(actions, spaces.Box):
             known = settle_units(known, act, wanted.action_space, action_units, action_bounds)
-            actions = _scale_actions(buffer, known, has_task=wanted.action_space is not None)
+            buffer, actions = _with_scaled_actions(
+                buffer, known, has_task=wanted.action_space is not None
+            )
         else:
             require_actions_in_range(act, actions)
         buffer.origin = Origin(known.task, observations, actions, known.preprocessing)
@@ -80,7 +84,9 @@ def _note(text: str) -> None:
     print(f"note: {text}.", file=sys.stderr, flush=True)
 
 
-def _scale_actions(buffer: ReplayBuffer, settled: Origin, has_task: bool) -> spaces.Box:
+def _with_scaled_actions(
+    buffer: ReplayBuffer, settled: Origin, has_task: bool
+) -> tuple[ReplayBuffer, spaces.Box]:
     scaled, space = scale_actions(settled, stored_actions(buffer))
     if space is not settled.env_action_space:
         if has_task:
@@ -89,14 +95,19 @@ def _scale_actions(buffer: ReplayBuffer, settled: Origin, has_task: bool) -> spa
                 "bounds from the data"
             )
         _note(f"the agent will act within the range of the data, {space}")
-    buffer.replace_actions(scaled)
-    return space
+    column = tree.blank_like(scaled, buffer.maxsize)
+    column[buffer.row_store.stored()] = scaled
+    return buffer.view(relabel={"act": partial(_looked_up, column)}), space
+
+
+def _looked_up(column: np.ndarray, index: np.ndarray, _: Any) -> np.ndarray:
+    return column.take(index, 0)
 
 
 def _observations_of(buffer: ReplayBuffer, stated: spaces.Space[Any] | None) -> spaces.Space[Any]:
     if stated is not None and not isinstance(stated, spaces.Box):
         return stated
-    obs = buffer.get(buffer._stored_rows()[-1:], "obs")
+    obs = buffer.get(buffer.row_store.stored()[-1:], "obs")
     if not isinstance(obs, np.ndarray) or obs.dtype == object:
         raise UsageError("its observations are not arrays of numbers, which this script needs")
     if obs.dtype == np.uint8:

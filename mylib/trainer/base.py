@@ -181,11 +181,11 @@ class Trainer(ABC):
         """What a checkpoint keeps of the buffer, besides its rows."""
         assert self.train_collector is not None
         buffer = self.train_collector.buffer
-        return {"length": len(buffer), "generator": buffer._rng.bit_generator.state}
+        return {"length": len(buffer), "generator": buffer.row_store.rng.bit_generator.state}
 
     def _set_data_state(self, state: dict[str, Any]) -> None:
         assert self.train_collector is not None
-        self.train_collector.buffer._rng.bit_generator.state = state["generator"]
+        self.train_collector.buffer.row_store.rng.bit_generator.state = state["generator"]
 
     @contextmanager
     def _saving_on_error(self) -> Iterator[None]:

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from mylib.core.errors import UsageError
-from mylib.core.plain import from_plain, to_plain
-from mylib.data import Collector, ReplayBuffer, resuming
-from mylib.data.store.priorities import Priorities
+from mylib.data import Collector, ReplayBuffer
+from mylib.data.buffer import checkpointing
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
@@ -101,19 +100,16 @@ class OfflineTrainer(Trainer):
 
     @cached_property
     def _fingerprint(self) -> int:
-        return resuming.fingerprint(self.buffer)
+        return checkpointing.fingerprint(self.buffer)
 
     def _data_state(self) -> dict[str, Any]:
         """The rows never change, and so are not saved. Prepared batches will be drawn again."""
-        generator, priorities = (
-            self.buffer._rng.bit_generator.state,
-            vars(self.buffer).get("_priorities"),
-        )
+        generator = self.buffer.row_store.rng.bit_generator.state
         return {
             "length": len(self.buffer),
             "fingerprint": self._fingerprint,
             "generator": self._generator_before_drawing if self._prepared else generator,
-            "priorities": priorities and to_plain([priorities.settings(), priorities.masses]),
+            "priorities": self.buffer.row_store.priorities_state(),
         }
 
     def _set_data_state(self, state: dict[str, Any]) -> None:
@@ -121,12 +117,8 @@ class OfflineTrainer(Trainer):
             raise UsageError(f"it learned from {state['length']:,} rows, and not {len(buffer):,}")
         if state["fingerprint"] not in (None, self._fingerprint):
             raise UsageError("it learned from other rows. Give the same data, or a new folder.")
-        buffer._rng.bit_generator.state = state["generator"]
-        if state["priorities"]:
-            settings, masses = from_plain(state["priorities"])
-            full_stacks, masses = buffer.options["sample_avail"], masses[buffer._stored_rows()]
-            restored = Priorities.restored(buffer._store, full_stacks, settings, masses)
-            vars(buffer)["_priorities"] = restored
+        buffer.row_store.rng.bit_generator.state = state["generator"]
+        buffer.row_store.set_priorities_state(state["priorities"])
 
     def _step(self) -> int:
         """Make the updates that are prepared, while the helper prepares the next ones."""
@@ -135,7 +127,7 @@ class OfflineTrainer(Trainer):
         if self._helper and prepare:
             count = min(_UPDATES_PER_ROUND, self._undrawn)
             self._undrawn -= count
-            self._generator_before_drawing = self.buffer._rng.bit_generator.state
+            self._generator_before_drawing = self.buffer.row_store.rng.bit_generator.state
             job = self._helper.submit(prepare, count, self.batch_size, awaited := Event())
             try:
                 results = [update() for update in updates]

@@ -70,7 +70,7 @@ class Overlap:
             count = updates_for(outcome.steps)
             if not prepare:
                 return outcome, self._plain_updates(count)
-            self._generator_before_drawing = collector.buffer._rng.bit_generator.state
+            self._generator_before_drawing = collector.buffer.row_store.rng.bit_generator.state
             return outcome, prepare(count, self._batch_size)
 
         collected_before, began = collector.collect_time, time.perf_counter()

@@ -186,7 +186,7 @@ def test_so_does_one_that_is_saved_and_loaded_along_the_way(world, capacity, scr
 @given(world=worlds, block=st.sampled_from([1, 2, 8]), script=scripts, lazy=st.booleans())
 def test_so_does_a_file_that_was_streamed_to(world, block, script, lazy):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mylib.data.files.writer._MAX_BLOCK_ROWS", block)
+        patch.setattr("mylib.data.formats.writer._MAX_BLOCK_ROWS", block)
         with HDF5Writer(Path(folder, "buffer.hdf5"), world.env_num, **world.options) as writer:
             list(world.play(script, writer))
         world.check(ReplayBuffer.load_hdf5(Path(folder, "buffer.hdf5"), lazy=lazy))

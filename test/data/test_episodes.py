@@ -3,7 +3,7 @@ import pytest
 from toys import Fixed, assert_same, counters
 
 from mylib.data import Collector, ReplayBuffer, VectorReplayBuffer, hold_out
-from mylib.data.buffer.episodes import find_episodes
+from mylib.data.store.episodes import find_episodes
 
 
 def played(size, steps):
@@ -13,7 +13,7 @@ def played(size, steps):
 
 
 def test_an_episode_is_whole_only_with_its_first_row_and_its_last():
-    episodes = find_episodes(played(size=16, steps=20))
+    episodes = find_episodes(played(size=16, steps=20).row_store)
     assert episodes.lengths.tolist() == [1, 3, 3, 1, 2, 4, 2]
     assert episodes.returns.tolist() == [3, 6, 6, 1, 7, 10, 3]
     assert episodes.whole.tolist() == [False, True, True, False, False, True, False]

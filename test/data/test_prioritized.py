@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from toys import COMPACT, ROOT, Fixed, assert_same, counters, row, through_a_file, tiny_buffer
 
 from mylib.core import NonFiniteError, UsageError
+from mylib.core.plain import to_plain
 from mylib.data import (
     Collector,
     PrioritizedReplayBuffer,
@@ -38,8 +39,8 @@ def tiny_prioritized():
     buffer = PrioritizedVectorReplayBuffer(
         10, 2, alpha=0.5, beta=0.25, weight_norm=False, **COMPACT
     )
-    settings_, masses = buffer._priorities.settings(), np.ones(10)
-    buffer._restore({**plain._snapshot(), "priorities": [settings_, masses]})
+    settings_, masses = buffer.row_store.priorities.settings(), np.ones(10)
+    buffer.set_state({**plain.get_state(), "priorities": to_plain([settings_, masses])})
     buffer.update_weight(np.arange(10), np.arange(10) / 4 + 0.5)
     return buffer
 
@@ -149,7 +150,7 @@ def test_exactly_the_rows_with_their_history_can_be_drawn(data, capacity, depth,
     )
     for ring, done in data.draw(st.lists(st.tuples(st.integers(0, 1), st.booleans()), max_size=25)):
         buffer.add(row([0], [0], [done], [False], [0]), [ring])
-        buffer.update_weight(buffer._stored_rows(), 2.0)
+        buffer.update_weight(buffer.row_store.stored(), 2.0)
         if usable := set(buffer.sample_indices(0)):
             assert set(buffer.sample_indices(500)) == usable
         else:
@@ -196,7 +197,7 @@ def by_state(buffer, folder):
 )
 def test_a_saved_buffer_draws_and_grows_as_the_original_does(tmp_path, copied):
     def go_on(buffer):
-        buffer._rng = np.random.default_rng(0)
+        buffer.row_store.rng = np.random.default_rng(0)
         batches = [buffer.sample(50)[0]]
         obs = np.ones((2, 3), int)
         buffer.add(row(obs, [0, 0], [False] * 2, [False] * 2, [0, 0], obs_next=obs))
@@ -210,7 +211,7 @@ def test_a_saved_buffer_draws_and_grows_as_the_original_does(tmp_path, copied):
 
 def test_an_empty_one_is_saved_with_its_settings(tmp_path):
     twin = by_hdf5(PrioritizedReplayBuffer(3, 0.5, 0.25), tmp_path)
-    assert type(twin) is PrioritizedReplayBuffer and twin._priorities.beta == 0.25
+    assert type(twin) is PrioritizedReplayBuffer and twin.row_store.priorities.beta == 0.25
 
 
 def test_a_file_or_state_without_priorities_is_refused(tmp_path):

@@ -140,9 +140,8 @@ def test_a_shallow_copy_has_rows_of_its_own(buffer):
 def test_a_copy_of_a_lazy_buffer_reads_the_same_rows(without_next_observations, duplicate):
     with load_buffer(without_next_observations, lazy=True) as buffer:
         buffer.origin = Origin("Maze-v0")
-        buffer.replace_actions(np.arange(6))
         with duplicate(buffer) as twin:
-            assert twin[:].act.tolist() == list(range(6)) and twin.origin.task == "Maze-v0"
+            assert twin[:].obs.tolist() == buffer[:].obs.tolist() and twin.origin.task == "Maze-v0"
     convert([without_next_observations] * 2, without_next_observations)
     with pytest.raises(UsageError, match="has changed"):
         duplicate(buffer)

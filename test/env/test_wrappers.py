@@ -5,7 +5,7 @@ from toys import Counter, Fixed, Scripted, counters
 
 from mylib.core import NonFiniteError, RunningMeanStd, UsageError
 from mylib.data import Collector, Origin, ReplayBuffer
-from mylib.data.checks import require_fit
+from mylib.data.files.fit import require_fit
 from mylib.env import DummyVectorEnv, MaskFromInfo, VectorEnvNormObs
 
 

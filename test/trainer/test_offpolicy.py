@@ -110,7 +110,7 @@ def test_time_is_put_down_to_the_part_that_spent_it(monkeypatch, slow, overlap):
     owner, name = {
         "emulator": (collector.env, "step"),
         "acting": (policy, "exploration_noise"),
-        "sampling": (collector.buffer._store.rings, "nth"),
+        "sampling": (collector.buffer.row_store.rings, "nth"),
         "learning": (policy.optim, "zero_grad"),
     }[slow]
     clock, method = threading.local(), getattr(owner, name)

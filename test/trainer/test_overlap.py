@@ -94,7 +94,7 @@ def test_the_buffer_and_the_hooks_never_run_together(plain, monkeypatch):
 
         return guarded
 
-    store = collector.buffer._store
+    store = collector.buffer.row_store.data
     for name in ("read", "write"):
         monkeypatch.setattr(store, name, alone(getattr(store, name)))
     lengths = []

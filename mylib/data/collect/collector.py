@@ -252,7 +252,7 @@ class Collector(BaseCollector):
         if n_episode:
             owed = (n_episode + self._ids[::-1]) // self.env_num
             # Envs without a share may still have to step, and those steps are not stored.
-            self._write(partial(self.buffer._truncate, self._ids[owed == 0]))
+            self._write(partial(self.buffer.row_store.truncate, self._ids[owed == 0]))
         with getattr(policy, "acting", nullcontext)():  # any callable may stand for a policy
             while outcome.steps < (n_step or np.inf) and np.count_nonzero(owed):
                 ids = self._ids if self._backend.lockstep or n_step else np.flatnonzero(owed)
@@ -410,7 +410,7 @@ class Collector(BaseCollector):
     def _restart(self, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> None:
         self._moves_seen = None
         start = self._backend.begin(ids, reset_kwargs)
-        self._write(partial(self.buffer._truncate, start.ids))
+        self._write(partial(self.buffer.row_store.truncate, start.ids))
         self._begin(start)
         self._moves_seen = self._backend.moves
 

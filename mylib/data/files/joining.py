@@ -12,13 +12,14 @@ from gymnasium.vector.utils import batch_space
 
 from mylib.core.errors import UsageError
 from mylib.core.files import require_writable
-from mylib.data.action_units import ActionUnits, settle_units
 from mylib.data.batch import Batch
-from mylib.data.buffer.replay import ReplayBuffer
-from mylib.data.checks import require_fit, stored_actions
-from mylib.data.files import guards, minari, native
-from mylib.data.files.loading import is_pickle, open_buffer, report
-from mylib.data.files.writer import HDF5Writer
+from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer, own_attributes
+from mylib.data.files.action_units import ActionUnits, settle_units
+from mylib.data.files.fit import require_fit, stored_actions
+from mylib.data.files.loading import is_pickle, open_buffer
+from mylib.data.formats import guards, minari, native
+from mylib.data.formats.opening import report
+from mylib.data.formats.writer import HDF5Writer
 from mylib.data.origin import Origin, same_game
 from mylib.data.readonly import FileBuffer
 from mylib.env.registry import is_atari
@@ -55,9 +56,9 @@ def convert(
         # The sources are closed before the destination is replaced: it may be one of them, and
         # Windows does not replace an open file.
         if len(parts) == 1 and isinstance(first, ReplayBuffer):
-            first.origin = merged
+            first.origin, is_vector = merged, isinstance(first, VectorReplayBuffer)
             with native.create(destination, "gzip") as output, opened:
-                return native.save(first, output)
+                return native.save(first.row_store, output, is_vector, own_attributes(first))
         compact = any(part.options["ignore_obs_next"] for _, part in parts)
         options = {**first.options, "ignore_obs_next": compact}
         with HDF5Writer(destination, **options) as writer, opened:
@@ -67,7 +68,7 @@ def convert(
                     if isinstance(part, ReplayBuffer):
                         writer.update(part)
                     else:
-                        writer._extend(part.chunks())
+                        writer.extend(part.chunks())
                         report(source, part.assumptions)
 
 
@@ -77,6 +78,15 @@ def _open(source: str | Path, opened: ExitStack) -> _Part:
             return minari.Dataset.open(folder)
     buffer = open_buffer(source)
     return opened.enter_context(buffer) if isinstance(buffer, FileBuffer) else buffer
+
+
+def _first_rows(dataset: minari.Dataset) -> ReplayBuffer:
+    """A few transitions, by which to tell whether the rest would fit a task."""
+    rows = next(dataset.chunks())
+    buffer = ReplayBuffer(len(rows.rew))
+    buffer.origin = dataset.origin
+    buffer.row_store.extend([rows])
+    return buffer
 
 
 def _common_origin(
@@ -97,7 +107,7 @@ def _common_origin(
     for source, part in parts:
         with guards.reading(source):
             _require_same_stacking(part, parts[0][1])
-            rows, known = part if isinstance(part, ReplayBuffer) else part.first_rows(), part.origin
+            rows, known = part if isinstance(part, ReplayBuffer) else _first_rows(part), part.origin
             if needs_units and len(rows):
                 known = settle_units(known, stored_actions(rows), own, units, bounds)
             merged = _merged(merged, known)

@@ -13,6 +13,9 @@ from mylib.core.arrays import IMMUTABLE, common_dtype, holds_exactly, object_arr
 from mylib.core.resources import require_memory
 from mylib.data import tree
 
+#: The field whose blank is NaN, for unknown. A log probability of 0 would mean certain.
+LOG_PROB = "act_log_prob"
+
 
 def fit(columns: Any, rows: Any, size: int, path: tree.Path) -> Any:
     """Columns of `size` rows that hold both what `columns` do and `rows`, sharing where they can.
@@ -101,6 +104,8 @@ def _is_like(column: Any, rows: Any) -> bool:
 def _allocate(rows: np.ndarray, dtype: np.dtype, size: int, path: tree.Path) -> np.ndarray:
     shape = (size, *rows.shape[1:])
     require_memory(math.prod(shape) * dtype.itemsize, f"Storing {size:,} rows of {'.'.join(path)}")
+    if path == (LOG_PROB,) and dtype.kind == "f":
+        return np.full(shape, np.nan, dtype)
     return np.empty(shape, object) if dtype.kind == "O" else np.zeros(shape, dtype)
 
 

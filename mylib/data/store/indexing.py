@@ -1,5 +1,6 @@
 """From the indices that a user gives a buffer to rows and rings that it has."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,10 @@ import torch
 
 from mylib.data import tree
 from mylib.data.store import sampling
-from mylib.data.store.store import Store
+from mylib.data.store.compact import RingColumns
 
 
-def checked_rows(store: Store, index: Any) -> np.ndarray:
+def checked_rows(store: RingColumns, index: Any) -> np.ndarray:
     """Slices and negative numbers count through the stored rows."""
     if isinstance(index, slice):
         return np.sort(sampling.stored(store))[index]
@@ -28,7 +29,7 @@ def checked_rows(store: Store, index: Any) -> np.ndarray:
     return index
 
 
-def checked_rings(store: Store, buffer_ids: Any) -> np.ndarray:
+def checked_rings(store: RingColumns, buffer_ids: Any) -> np.ndarray:
     rings, count = np.asarray(buffer_ids).ravel(), store.rings.count
     ids = rings.tolist()
     if not ids or min(ids) < 0 or max(ids) >= count or len(set(ids)) < len(ids):
@@ -36,8 +37,12 @@ def checked_rings(store: Store, buffer_ids: Any) -> np.ndarray:
     return rings
 
 
-def neighbour(store: Store, index: Any, later: bool) -> np.ndarray:
+def neighbour(store: RingColumns, index: Any, later: bool) -> np.ndarray:
     """The next or the previous row of each one's episode, or that row itself if it has none."""
     flat, rings = np.ravel(index).astype(int) % store.size, store.rings
     steps = rings.ahead(flat, 1, store.done) if later else -rings.behind(flat, 1, store.done)
     return rings.shift(flat, steps).reshape(np.shape(index))[()]
+
+
+def slices(count: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))

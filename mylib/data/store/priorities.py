@@ -8,7 +8,7 @@ import numpy as np
 from mylib.core.errors import NonFiniteError, UsageError
 from mylib.core.resources import require_memory
 from mylib.data.store import sampling
-from mylib.data.store.store import Store
+from mylib.data.store.compact import RingColumns
 from mylib.data.store.sum_tree import SumTree
 
 _LEAST = float(np.finfo(np.float32).eps)  # added to a priority, so that no row is shut out
@@ -20,13 +20,11 @@ _BYTES_PER_ROW = 17
 class Priorities:
     """A row's priority to the power `alpha` is its mass. Rows that lack history have no chance."""
 
-    def __init__(
-        self, store: Store, full_stacks: bool, alpha: float, beta: float, weight_norm: bool
-    ) -> None:
+    def __init__(self, store: RingColumns, alpha: float, beta: float, weight_norm: bool) -> None:
         if not 0 <= alpha <= _MOST_ALPHA:
             raise UsageError(f"alpha must be from 0 to {_MOST_ALPHA}, got {alpha}")
         require_memory(store.size * _BYTES_PER_ROW, f"Giving priorities to {store.size:,} rows")
-        self._store, self._full_stacks = store, full_stacks
+        self._store = store
         self.alpha, self.weight_norm = float(alpha), bool(weight_norm)
         self.set_beta(beta)
         self.clear()
@@ -86,23 +84,27 @@ class Priorities:
         """Importance weights, up to a common factor."""
         return (self.masses[index] / self.lowest) ** -self.beta
 
+    def batch_weights(self, index: np.ndarray) -> np.ndarray:
+        weights = self.weights(index)
+        return weights / weights.max() if self.weight_norm and index.size else weights
+
     def settings(self) -> dict[str, Any]:
         keys = ("alpha", "beta", "weight_norm", "highest", "lowest")
         return {key: getattr(self, key) for key in keys}
 
     @classmethod
     def restored(
-        cls, store: Store, full_stacks: bool, settings: dict[str, Any], masses: np.ndarray
+        cls, store: RingColumns, settings: dict[str, Any], masses: np.ndarray
     ) -> "Priorities":
         """From `settings` and the masses of the stored rows, oldest first and ring after ring."""
-        self = cls(store, full_stacks, *(settings[key] for key in ("alpha", "beta", "weight_norm")))
+        self = cls(store, settings["alpha"], settings["beta"], settings["weight_norm"])
         self.highest, self.lowest = float(settings["highest"]), float(settings["lowest"])
         if not (
             _LEAST <= self.lowest <= self.highest <= _MOST
             and ((masses > 0) & (masses <= 2 * _MOST**self.alpha)).all()
         ):
             raise ValueError("its priorities are not all positive and finite")
-        for index, part in zip(*map(sampling.chunks, (sampling.stored(store), masses))):
+        for index, part in zip(sampling.chunks(sampling.stored(store)), sampling.chunks(masses)):
             self.masses[index] = part
             self._enter(index)
         return self
@@ -110,5 +112,5 @@ class Priorities:
     def _enter(self, index: np.ndarray) -> None:
         masses = self.masses[index]
         if self._store.stack_num > 1:
-            masses *= self._store.has_history(index, self._full_stacks)
+            masses *= self._store.has_history(index, self._store.sample_avail)
         self._chances.set(index, masses)

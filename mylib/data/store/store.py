@@ -1,263 +1,273 @@
-"""The rows of a buffer: how they are written once and read back whole."""
+"""All that a buffer holds: its rows, their open episodes, and how they are drawn."""
 
+import copy
+import operator
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
-from mylib.core.resources import require_memory
+from mylib.core.errors import UsageError
+from mylib.core.plain import from_plain, to_plain
+from mylib.core.rng import new_generator
 from mylib.data import tree
-from mylib.data.store import columns
-from mylib.data.store.rings import Rings
-from mylib.data.store.sparse import SparseColumn
+from mylib.data.batch import Batch, wrap
+from mylib.data.origin import Origin, origin_from_json, origin_to_json
+from mylib.data.store import indexing, sampling
+from mylib.data.store.compact import RingColumns
+from mylib.data.store.priorities import Priorities
+from mylib.data.store.rows import as_rows
+from mylib.data.store.tally import Tally
 
-#: A field that is not stored. It has `obs` as a stack, for rows whose history is not coming.
-WHOLE_STACK = "_whole_stack"
+FIELDS = ("obs", "act", "rew", "terminated", "truncated", "done", "obs_next", "info", "policy")
 
-_BOOKKEEPING_BYTES = 9  # per row: two slots and a flag
+#: Given the indices [B] of some rows and their stored values [B, ...], the values to show.
+Relabel = Callable[[np.ndarray, Any], Any]
+#: For each row: its index, its episode's return and length if that just ended, and its start.
+Added = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+_FORMAT = 1  # of snapshots
+_STACKED = ("obs", "obs_next", "info", "policy")
 
 
 class Store:
-    """Columns in rings, with whatever the memory-saving options would lose kept on the side.
+    """What the rest of the library works with, as a buffer's `row_store`.
 
-    With `ignore_obs_next`, a next observation is kept only until a following row repeats it.
-    With `save_only_last_obs`, the older frames of an episode's first observation are kept only
-    if they are not its last frame repeated.
+    The options are those of `ReplayBuffer`.
     """
 
     def __init__(
         self,
-        count: int,
-        capacity: int,
-        stack_num: int,
-        ignore_obs_next: bool,
-        save_only_last_obs: bool,
+        rng: np.random.Generator,
+        buffer_num: int,
+        total_size: float,
+        stack_num: int = 1,
+        ignore_obs_next: bool = False,
+        save_only_last_obs: bool = False,
+        sample_avail: bool = False,
     ) -> None:
-        self.size = count * capacity
-        require_memory(
-            self.size * _BOOKKEEPING_BYTES, f"Even empty, a buffer of {self.size:,} rows"
-        )
-        self.stack_num = stack_num
-        self.ignore_obs_next = ignore_obs_next
-        self.save_only_last_obs = save_only_last_obs
-        self.rings = Rings(count, capacity)
-        self.columns: dict[str, Any] = {"done": np.zeros(self.size, bool)}
-        self._next_obs = SparseColumn(self.size, "obs_next")
-        self._lead_in = SparseColumn(self.size, "obs")
-        self.may_lack_next = False  # while it is not set, nobody need ask `lacks_next`
+        sizes = {"size": total_size, "buffer_num": buffer_num, "stack_num": stack_num}
+        for name, value in sizes.items():
+            if not value >= 1:
+                raise UsageError(f"a buffer's {name} must be at least 1, got {value}")
+        self.options: dict[str, Any] = {
+            "stack_num": int(stack_num),
+            "ignore_obs_next": bool(ignore_obs_next),
+            "save_only_last_obs": bool(save_only_last_obs),
+            "sample_avail": bool(sample_avail),
+        }
+        count = operator.index(buffer_num)
+        self.data = RingColumns(count, -(-int(total_size) // count), **self.options)
+        self.rings, self.rng, self.origin = self.data.rings, rng, Origin()
+        self.tensor_paths: set[tree.Path] = set()
+        self.tally, self.episode_start = Tally(count), self.rings.first_row.copy()
+        self.priorities: Priorities | None = None
+        self.grows = False  # whether a full ring doubles, and so overwrites nothing
+        self.read_only: str | None = None  # the reason
+        self.relabel: dict[str, tuple[Relabel, ...]] = {}
+        self._selection: sampling.Selection | None = None
 
     @property
-    def done(self) -> np.ndarray:
-        return self.columns["done"]
+    def columns(self) -> dict[str, Any]:
+        return self.data.columns
 
-    @property
-    def side_columns(self) -> dict[str, SparseColumn]:
-        return {"obs_next": self._next_obs, "lead_in": self._lead_in}
+    def __len__(self) -> int:
+        return len(self._selection.rows) if self._selection else int(self.rings.length.sum())
 
-    def write(self, rings: np.ndarray, rows: dict[str, Any]) -> np.ndarray:
-        """Append an equal number of `rows` to each of `rings`, or raise and change nothing."""
-        upcoming = self.rings.upcoming(rings, len(rows["done"]) // len(rings))
-        if self.ignore_obs_next or self.save_only_last_obs or self.stack_num > 1:
-            return self._write_compactly(rings, rows, upcoming)
-        rows = {key: value for key, value in rows.items() if key != WHOLE_STACK}
-        return self._commit(rings, rows, upcoming, self._fitted(rows))
+    def view(
+        self, rows: sampling.Selection | None, relabel: Mapping[str, Relabel], uniform: bool
+    ) -> "Store":
+        """A read-only store over the same rows. A selection has a generator of its own."""
+        view = copy.copy(self)
+        view.read_only = "it is a view of another"
+        view.relabel = self.relabel | {
+            key: (*self.relabel.get(key, ()), function) for key, function in relabel.items()
+        }
+        view.priorities = None if uniform else self.priorities
+        if rows:
+            view._selection, view.rng = rows, new_generator()
+        return view
 
-    def breaks_off(self, row: dict[str, Any]) -> bool:
-        """Whether one more row of the first ring would not continue that ring's open episode."""
-        newest = (int(self.rings.cursor[0]) - 1) % self.rings.capacity
-        if "obs_next" not in row or not self.rings.length[0] or self.done[newest]:
-            return False
-        obs, at = row["obs"], np.array([newest])
-        if self.save_only_last_obs:
-            shapes = tree.row_shapes(obs)
-            if shapes != tree.row_shapes(row["obs_next"]) or not all(shapes.values()):
-                return False
-            obs = tree.take(obs, np.s_[:, -1])
-        if self.ignore_obs_next:
-            promised = self._next_obs.read(at) if self._next_obs.has(at)[0] else None
+    def add(self, batch: Any, buffer_ids: Any) -> Added:
+        """See `ReplayBuffer.add`."""
+        self._require_writable()
+        rings = indexing.checked_rings(self.data, [0] if buffer_ids is None else buffer_ids)
+        rows, tensor_paths = as_rows(batch, None if buffer_ids is None else len(rings))
+        if self.grows and self.rings.capacity in self.rings.length[rings].tolist():
+            self._double()
+        if buffer_ids is None and self.data.breaks_off(rows):
+            index = self.data.write_after_break(rows)
+            self.tally.clear(rings)
+            self.episode_start[rings] = index
         else:
-            promised = (
-                tree.take(self.columns["obs_next"], at) if "obs_next" in self.columns else None
-            )
-        return promised is not None and not columns.rows_equal(promised, obs, 1)[0]
+            index = self.data.write(rings, rows)
+        self._admit(index, tensor_paths)
+        self.tally.add(rings, rows["rew"])
+        returns, lengths = self.tally.returns[rings], self.tally.lengths[rings]
+        starts, done = self.episode_start[rings], rows["done"]
+        going = ~done
+        returns[going], lengths[going] = 0, 0
+        if np.count_nonzero(done):
+            self.open_episodes(rings[done])
+        return index, returns, lengths, starts
 
-    def write_after_break(self, row: dict[str, Any]) -> np.ndarray:
-        """`write` to the first ring, whose open episode is truncated if that succeeds."""
-        newest = self.rings.newest()[0]
-        self.columns["truncated"][newest] = self.done[newest] = True
-        try:
-            return self.write(np.zeros(1, int), row)
-        except (ValueError, MemoryError):
-            self.columns["truncated"][newest] = self.done[newest] = False
-            raise
+    def extend(self, chunks: Iterable[Batch]) -> np.ndarray:
+        """Append consecutive rows to the first ring, as a new episode."""
+        self._require_writable()
+        written: list[np.ndarray] = []
+        for chunk in chunks:
+            for part in indexing.slices(len(chunk.rew), self.data.size):
+                written.append(self.append(chunk[part], new_episode=not written))
+        return np.concatenate(written) if written else np.empty(0, int)
 
-    def clear(self) -> None:
-        self.rings.clear()
-        self._next_obs.drop(slice(None))
-        self._lead_in.drop(slice(None))
+    def append(self, chunk: Batch, new_episode: bool = False) -> np.ndarray:
+        """Write consecutive rows, no more than it holds, to the first ring."""
+        ring = np.zeros(1, int)
+        rows, tensor_paths = as_rows(chunk, len(chunk.rew))
+        if new_episode:
+            self.truncate(ring)
+        self._admit(index := self.data.write(ring, rows), tensor_paths)
+        open_from = np.flatnonzero(np.r_[True, rows["done"]])[-1]
+        if open_from:
+            self.tally.clear(ring)
+            self.episode_start[0] = (index[open_from - 1] + 1) % self.data.size
+        self.tally.add(ring, rows["rew"][open_from:].sum(0)[None], len(index) - open_from)
+        return index
 
-    def read(self, index: np.ndarray, key: str, stack_num: int) -> Any:
-        """A field of the rows `index` [B]: [B, ...], or [B, stack_num, ...] oldest first."""
-        is_next = key == "obs_next"
-        if stack_num == 1 and not (is_next and self.ignore_obs_next):
-            return tree.take(self.columns[key], index)
-        if key not in self.columns and not (is_next and self.ignore_obs_next):
-            raise KeyError(key)
-        behind = self.rings.behind(index, stack_num - 1, self.done)
-        back = np.arange(stack_num - 1, -1, -1)[None]  # how many steps back each frame lies
-        if is_next:
-            known, has_next = self._next_sources(index)
-            back = back - has_next[:, None]
-        rows = self.rings.shift(index[:, None], -np.minimum(back, behind[:, None]))
-        frames = tree.take(self.columns["obs" if is_next else key], rows.ravel())
-        if (is_next or key == "obs") and not self._lead_in.is_empty():
-            frames = self._with_lead_in(frames, index, behind, back)
-        if is_next and np.count_nonzero(known):
-            source = index[known]
-            newest = (
-                self._next_obs.read(source)
-                if self.ignore_obs_next
-                else tree.take(self.columns[key], source)
-            )
-            last = np.flatnonzero(known) * stack_num + stack_num - 1
-            frames = columns.put(frames, last, newest, rows.size, key)
-        if stack_num == 1:
-            return frames
-        return tree.map_leaves(lambda leaf: leaf.reshape(*rows.shape, *leaf.shape[1:]), frames)
+    def truncate(self, rings: np.ndarray) -> None:
+        """Close the open episodes of `rings`, so that later rows do not continue them."""
+        self._require_writable()
+        rows = np.intersect1d(self.unfinished(), self.rings.newest()[rings])
+        if len(rows):
+            self.columns["truncated"][rows] = self.data.done[rows] = True
+        self.open_episodes(rings)
 
-    def has_history(self, index: np.ndarray, full_stack: bool) -> np.ndarray:
-        """Which rows still have every frame of their stack: without padding, if `full_stack`."""
-        if not full_stack and self.rings.rank(index).min(initial=self.size) >= self.stack_num - 1:
-            return np.ones(len(index), bool)
-        behind = self.rings.behind(index, self.stack_num - 1, self.done)
-        complete = behind == self.stack_num - 1
-        if full_stack:
-            return complete
-        beheaded = self.rings.beheaded[index // self.rings.capacity]
-        return complete | ~(beheaded & (behind == self.rings.rank(index)))
+    def open_episodes(self, rings: np.ndarray) -> None:
+        self.tally.clear(rings)
+        self.episode_start[rings] = (self.rings.first_row + self.rings.cursor)[rings]
 
-    def lacks_next(self, index: np.ndarray) -> np.ndarray:
-        """Which rows were to borrow a following row's observation, but are cut off without one."""
-        if not (self.ignore_obs_next and len(index)):
-            return np.zeros(len(index), bool)
-        return ~(self._next_sources(index)[1] | self.columns["terminated"][index])
+    def clear(self, keep_statistics: bool) -> None:
+        self._require_writable()
+        self.data.clear()
+        self.episode_start[:] = self.rings.first_row
+        if not keep_statistics:
+            self.open_episodes(np.arange(self.rings.count))
+        if self.priorities:
+            self.priorities.clear()
 
-    def lacks_history(self) -> bool:
-        """Whether some episode's earliest frames are in none of its rows."""
-        return bool(self.rings.beheaded.any() or not self._lead_in.is_empty())
+    def stored(self) -> np.ndarray:
+        """Every row, oldest first and ring after ring, whether or not it may be sampled."""
+        return self._selection.rows if self._selection else sampling.stored(self.data)
+
+    def unfinished(self) -> np.ndarray:
+        newest = self.rings.newest()[self.rings.length > 0]
+        return newest[~self.data.done[newest]]
+
+    def usable(self) -> np.ndarray:
+        """Every row that may be sampled, in order."""
+        return self._selection.usable().copy() if self._selection else sampling.in_order(self.data)
+
+    def draw_uniformly(self, count: int) -> np.ndarray:
+        if self._selection:
+            return self.rng.choice(self._selection.usable(), count)
+        return sampling.uniform(self.data, count, self.rng)
+
+    def keys(self) -> list[str]:
+        return [*FIELDS, *(key for key in self.columns if key not in FIELDS)]
+
+    def read(self, index: np.ndarray, keys: Iterable[str], stack_num: int | None = None) -> Batch:
+        """These fields of stored rows. One that is not stored is an empty `Batch`."""
+        batch, depth = Batch(), stack_num or self.data.stack_num
+        fields = vars(batch)
+        for key in keys:
+            is_stored = key in self.data.columns or (key == "obs_next" and self.data.has_next_obs)
+            stack = depth if key in _STACKED else 1
+            fields[key] = self.field(index, key, stack) if is_stored else Batch()
+        return batch
+
+    def field(self, index: np.ndarray, key: str, stack_num: int = 1) -> Any:
+        """One field of stored rows, or a KeyError."""
+        if stack_num > 1 and key in self.relabel and key not in _STACKED:
+            rows = self.data.stacked_rows(index.ravel(), stack_num)  # each has a label of its own
+            return self.field(rows.reshape(*index.shape, stack_num), key)
+        values = self.data.read(flat := index.ravel(), key, stack_num)
+        if self.tensor_paths:
+            values = self.with_tensors(values, key)
+        for relabel in self.relabel.get(key, ()):
+            values = relabel(flat, wrap(values))
+        if index.ndim > 1:
+            values = tree.map_leaves(lambda x: x.reshape(*index.shape, *x.shape[1:]), values)
+        values = wrap(values)
+        return values[0] if index.ndim == 0 and tree.children(values) != {} else values
+
+    def with_tensors(self, values: Any, *path: str) -> Any:
+        """The values at `path`, with those that were added as tensors made tensors again."""
+        if isinstance(values, dict):
+            return {key: self.with_tensors(child, *path, key) for key, child in values.items()}
+        if path not in self.tensor_paths or values.dtype == object:
+            return values
+        is_own = isinstance(values, np.ndarray) and values.flags.writeable  # and not a file's
+        return torch.from_numpy(values) if is_own else values
+
+    def priorities_state(self) -> Any:
+        """As plain data, for a checkpoint that leaves out the rows. None if there are none."""
+        own = self.priorities
+        return to_plain([own.settings(), own.masses]) if own else None
+
+    def set_priorities_state(self, state: Any) -> None:
+        if state and self.priorities:
+            settings, masses = from_plain(state)
+            self.priorities = Priorities.restored(self.data, settings, masses[self.stored()])
 
     def snapshot(self) -> dict[str, Any]:
-        return {
-            "rings": self.rings.snapshot(),
-            "columns": self.columns,
-            "next_obs": self._next_obs.snapshot(),
-            "lead_in": self._lead_in.snapshot(),
-            "may_lack_next": self.may_lack_next,
+        """Everything, in arrays that share the store's memory."""
+        state = {
+            "format": _FORMAT,
+            "layout": {"buffer_num": self.rings.count, "total_size": self.data.size} | self.options,
+            "store": self.data.snapshot(),
+            "tensor_paths": sorted(self.tensor_paths),
+            "episodes": [self.tally.returns, self.tally.lengths, self.episode_start],
+            "origin": origin_to_json(self.origin),
+            "rng": self.rng.bit_generator.state,
         }
+        if own := self.priorities:
+            state["priorities"] = [own.settings(), own.masses[self.stored()]]
+        return state
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.rings.restore(state["rings"])
-        self.columns = state["columns"]
-        self._next_obs.restore(state["next_obs"])
-        self._lead_in.restore(state["lead_in"])
-        self.may_lack_next = state.get("may_lack_next", False)  # which the first release left out
+    @classmethod
+    def restored(cls, state: dict[str, Any], with_priorities: bool) -> "Store":
+        if state["format"] > _FORMAT:
+            raise UsageError(f"this buffer has format {state['format']}; upgrade mylib to load it")
+        if with_priorities and "priorities" not in state:
+            raise UsageError("this state is that of a buffer without priorities")
+        self = cls(np.random.default_rng(0), **state["layout"])
+        self.rng.bit_generator.state = state["rng"]
+        self.data.restore(state["store"])
+        self.tensor_paths, self.origin = (
+            set(state["tensor_paths"]),
+            origin_from_json(state["origin"]),
+        )
+        self.tally.returns, self.tally.lengths, self.episode_start = state["episodes"]
+        if with_priorities:
+            settings, masses = state["priorities"]
+            self.priorities = Priorities.restored(self.data, settings, masses)
+        return self
 
-    def _fitted(self, rows: dict[str, Any]) -> dict[str, Any]:
-        if "obs" not in self.columns:
-            require_memory(self.size * columns.row_bytes(rows), f"A buffer of {self.size:,} rows")
-        return columns.fit(self.columns, rows, self.size, ())
+    def _admit(self, index: np.ndarray, tensor_paths: set[tree.Path]) -> None:
+        self.tensor_paths |= tensor_paths
+        if self.priorities:
+            self.priorities.admit(index)
 
-    def _commit(
-        self, rings: np.ndarray, rows: dict[str, Any], upcoming: np.ndarray, fitted: dict[str, Any]
-    ) -> np.ndarray:
-        """The part of a write that cannot fail."""
-        index = upcoming[:, 1:]
-        self.rings.claim(rings, index, self.done)
-        self.columns = fitted
-        columns.assign(fitted, index := index.ravel(), rows)
-        return index
+    def _double(self) -> None:
+        rows, ranks = self.stored(), self.rings.rank(self.episode_start)
+        is_open = np.isin(self.rings.newest(), self.unfinished())
+        self.data = self.data.doubled()
+        self.rings = self.data.rings
+        self.episode_start = self.rings.first_row + np.where(is_open, ranks, self.rings.cursor)
+        if own := self.priorities:
+            self.priorities = Priorities.restored(self.data, own.settings(), own.masses[rows])
 
-    def _write_compactly(
-        self, rings: np.ndarray, rows: dict[str, Any], upcoming: np.ndarray
-    ) -> np.ndarray:
-        count = len(rows["done"])
-        ended_before = (self.rings.length[rings] == 0) | self.done[upcoming[:, 0]]
-        done = rows["done"].reshape(len(rings), -1)
-        opens_episode = np.concatenate([ended_before[:, None], done[:, :-1]], axis=1).ravel()
-
-        rows, lead_in_rows, lead_in = self._compact(rows, opens_episode)
-        obs_next = rows.get("obs_next")
-        if self.ignore_obs_next:
-            rows.pop("obs_next", None)
-        fitted = self._fitted(rows)
-        if obs_next is not None and (self.ignore_obs_next or self.stack_num > 1):
-            # It will be read into one array with `obs`.
-            columns.fit(rows["obs"], obs_next, count, ("obs_next",))
-        if self.ignore_obs_next and obs_next is not None:
-            self._next_obs.reserve(obs_next, count)
-        if len(lead_in_rows):
-            self._lead_in.reserve(lead_in, len(lead_in_rows))
-
-        index = self._commit(rings, rows, upcoming, fitted)
-        self._lead_in.drop(index)
-        if len(lead_in_rows):
-            self._lead_in.write(index[lead_in_rows], lead_in)
-        if self.ignore_obs_next:
-            self._next_obs.drop(index)
-            if obs_next is None:
-                self.may_lack_next = True
-            else:
-                self._next_obs.write(index, obs_next)
-            linked = ~opens_episode & (self.rings.rank(index) > 0)
-            self._drop_repeated(upcoming[:, :-1].ravel(), rows["obs"], linked)
-        return index
-
-    def _compact(
-        self, rows: dict[str, Any], opens_episode: np.ndarray
-    ) -> tuple[dict[str, Any], np.ndarray, Any]:
-        """The rows as stored, then which of them need a lead-in, and those lead-ins."""
-        rows, needs_lead_in, lead_in = dict(rows), np.empty(0, int), None
-        stacks = rows.pop(WHOLE_STACK, {})
-        if self.save_only_last_obs:
-            stacks = rows["obs"]
-            for key in rows.keys() & {"obs", "obs_next"}:
-                for path, leaf in tree.leaves(rows[key], (key,)):
-                    if leaf.ndim < 2:
-                        raise ValueError(f"save_only_last_obs needs {'.'.join(path)} to be a stack")
-                rows[key] = tree.take(rows[key], np.s_[:, -1])
-        depths = {leaf.shape[1] for _, leaf in tree.leaves(stacks)}
-        if self.stack_num > 1 and depths == {self.stack_num} and opens_episode.any():
-            first = np.flatnonzero(opens_episode)
-            older = tree.take(stacks, np.s_[first, :-1])
-            newer = tree.take(stacks, np.s_[first, 1:])
-            unpadded = ~columns.rows_equal(older, newer, len(first))
-            needs_lead_in, lead_in = first[unpadded], tree.take(older, unpadded)
-        return rows, needs_lead_in, lead_in
-
-    def _drop_repeated(self, previous: np.ndarray, obs: Any, linked: np.ndarray) -> None:
-        """Forget the next observations of rows `previous` that their successors' `obs` repeat."""
-        linked = linked & self._next_obs.has(previous)
-        if linked.any():
-            rows = previous[linked]
-            same = columns.rows_equal(self._next_obs.read(rows), tree.take(obs, linked), len(rows))
-            self._next_obs.drop(rows[same])
-
-    def _next_sources(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which rows store their next observation, and which have one at all."""
-        if not self.ignore_obs_next:
-            return np.ones(len(index), bool), np.ones(len(index), bool)
-        known = self._next_obs.has(index)
-        return known, known | (self.rings.ahead(index, 1, self.done) > 0)
-
-    def _with_lead_in(
-        self, frames: Any, index: np.ndarray, behind: np.ndarray, back: np.ndarray
-    ) -> Any:
-        """Replace the padding in flattened stacks with the real frames, where they were kept."""
-        first = self.rings.shift(index, -behind)
-        before_first = (back - behind[:, None]) * self._lead_in.has(first)[:, None]
-        row, slot = np.nonzero(before_first > 0)
-        if not len(row):
-            return frames
-        position = np.maximum(self.stack_num - 1 - before_first[row, slot], 0)
-        kept = tree.take(self._lead_in.read(first[row]), (np.arange(len(row)), position))
-        flat = row * before_first.shape[1] + slot
-        return columns.put(frames, flat, kept, before_first.size, "obs")
+    def _require_writable(self) -> None:
+        if self.read_only:
+            raise UsageError(f"this buffer is read-only: {self.read_only}")

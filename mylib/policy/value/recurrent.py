@@ -13,7 +13,7 @@ from mylib.core.overrides import stock
 from mylib.core.torch_internals import device_of
 from mylib.data import Batch, ReplayBuffer, to_numpy, tree
 from mylib.data.batch import wrap
-from mylib.data.buffer.windows import flattened
+from mylib.data.store.windows import flattened
 from mylib.data.transitions import Transitions
 from mylib.exploration import WorldModel
 from mylib.losses import rescale, unscale, window_returns

@@ -10,10 +10,10 @@ import numpy as np
 
 from mylib.core.files import atomic_path, require_writable
 from mylib.data import Collector, ReplayBuffer, VectorReplayBuffer
-from mylib.data.buffer.bulk import slices
 from mylib.data.collect.outcome import summarize
 from mylib.data.files import HDF5Writer
 from mylib.data.files.loading import is_pickle
+from mylib.data.store.indexing import slices
 from mylib.trainer.progress import Progress
 
 _TURNS_PER_COLLECT = 50

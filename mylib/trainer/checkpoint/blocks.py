@@ -21,7 +21,7 @@ from mylib.core import objects
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
 from mylib.core.resources import require_memory
-from mylib.data.resuming import LargeArray
+from mylib.data.buffer.checkpointing import LargeArray
 
 BLOCK_BYTES = 2**18
 

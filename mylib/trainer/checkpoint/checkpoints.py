@@ -17,7 +17,7 @@ from mylib.core.errors import UsageError, WriteError
 from mylib.core.files import atomic_path
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.torch_internals import device_of
-from mylib.data import resuming
+from mylib.data.buffer import checkpointing
 from mylib.policy import BasePolicy
 from mylib.trainer.checkpoint import blocks, files
 from mylib.trainer.interrupts import Interrupts
@@ -228,7 +228,7 @@ class Checkpoints:
         ):
             self._write(content, None, {})
         else:
-            rows, large = resuming.rows_state(collector.buffer)
+            rows, large = checkpointing.rows_state(collector.buffer)
             try:
                 self._write(content, rows, large)
             except WriteError as error:
@@ -242,7 +242,7 @@ class Checkpoints:
         self._seconds_saving += self._saved_at - began
 
     def _write(
-        self, content: dict[str, Any], rows: Any, large: dict[str, resuming.LargeArray]
+        self, content: dict[str, Any], rows: Any, large: dict[str, checkpointing.LargeArray]
     ) -> None:
         number = max(files.numbered(self.folder), default=0) + 1
         file = self.folder / f"checkpoint-{number:06}.pt"
@@ -279,7 +279,7 @@ class Checkpoints:
             if collector:
                 collector.buffer.reset()
             if collector and rows is not None:
-                resuming.restore_rows(collector.buffer, rows, large)
+                checkpointing.restore_rows(collector.buffer, rows, large)
             trainer._set_data_state(content["data"])
             for name, part in _parts(trainer).items():
                 part.set_state(content["parts"][name])

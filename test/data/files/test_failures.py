@@ -13,13 +13,14 @@ from toys import assert_same, row, tiny_buffer
 
 from mylib.core import MylibError
 from mylib.data import ReplayBuffer
-from mylib.data.files import HDF5Writer, inflate, load_buffer
+from mylib.data.files import HDF5Writer, load_buffer
+from mylib.data.formats import inflate
 
 SAVE_NOISE = """
 import os, signal, sys
 import numpy as np
 from mylib.data import ReplayBuffer
-from mylib.data.files import native
+from mylib.data.formats import native
 
 obs = np.random.randint(256, size=(1500, 84, 84), dtype=np.uint8)
 flags = np.zeros(len(obs), bool)

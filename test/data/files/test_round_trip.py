@@ -69,7 +69,7 @@ VALUES = [
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("streamed", [False, True])
 def test_values_of_any_plain_type_come_back(path, lazy, streamed, monkeypatch):
-    monkeypatch.setattr("mylib.data.files.writer._MAX_BLOCK_ROWS", 2)
+    monkeypatch.setattr("mylib.data.formats.writer._MAX_BLOCK_ROWS", 2)
     buffer = ReplayBuffer(len(VALUES))
     with HDF5Writer(path) as writer:
         for t, value in enumerate(VALUES):
@@ -96,7 +96,7 @@ def test_values_of_any_plain_type_come_back(path, lazy, streamed, monkeypatch):
     ],
 )
 def test_a_streamed_column_widens_after_rows_were_written(path, values, monkeypatch):
-    monkeypatch.setattr("mylib.data.files.writer._MAX_BLOCK_ROWS", 1)
+    monkeypatch.setattr("mylib.data.formats.writer._MAX_BLOCK_ROWS", 1)
     with HDF5Writer(path) as writer:
         for value in values:
             writer.add(row(0, info={"x": value}))
@@ -171,7 +171,7 @@ def test_a_lazy_buffer_can_be_saved_over_its_own_file(path):
 def test_what_would_not_fit_is_refused_or_read_lazily(path, monkeypatch):
     frames(3000).save_hdf5(path)
     assert isinstance(load_buffer(path).obs, np.ndarray)
-    for module in ("core.resources", "data.files.loading"):
+    for module in ("core.resources", "data.formats.opening"):
         monkeypatch.setattr(f"mylib.{module}.usable_memory", lambda: 20_000_000)
     with pytest.raises(MemoryLimitError, match=r"buffer.hdf5.*0\.02 GB.*lazy=True"):
         ReplayBuffer.load_hdf5(path)
@@ -180,7 +180,7 @@ def test_what_would_not_fit_is_refused_or_read_lazily(path, monkeypatch):
 
 
 def test_saving_and_loading_make_no_second_copy(path, monkeypatch):
-    monkeypatch.setattr("mylib.data.files.column._BLOCK_BYTES", 2**18)
+    monkeypatch.setattr("mylib.data.formats.column._BLOCK_BYTES", 2**18)
     buffer = frames(2000)
     tracemalloc.start()
     try:

@@ -1,4 +1,4 @@
-"""What a file holds, whatever its format, and making a buffer of that."""
+"""What a file holds, whatever its format, and making a store of that."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,14 +9,13 @@ import numpy as np
 from mylib.core.resources import require_memory
 from mylib.core.rng import new_generator
 from mylib.data import tree
-from mylib.data.buffer.episodes import find_episodes
-from mylib.data.buffer.replay import ReplayBuffer, is_reserved
-from mylib.data.files import guards
-from mylib.data.files.column import FileColumn, blocks, is_narrow
+from mylib.data.formats import guards
+from mylib.data.formats.column import FileColumn, blocks, is_narrow
 from mylib.data.origin import Origin
-from mylib.data.prioritized import PrioritizedReplayBuffer
 from mylib.data.store import columns, sampling
+from mylib.data.store.episodes import find_episodes
 from mylib.data.store.priorities import Priorities
+from mylib.data.store.store import Store
 
 OPTIONS = ("stack_num", "ignore_obs_next", "save_only_last_obs", "sample_avail")
 _FLAGS = ("terminated", "truncated", "done")
@@ -63,8 +62,8 @@ def check_lengths(rows: Any, count: int) -> None:
             raise ValueError(f"{'.'.join(path)!r} has {len(leaf):,} rows, not {count:,}")
 
 
-def fill(buffer: ReplayBuffer, contents: Contents, lazy: bool) -> None:
-    """Make a blank `buffer` hold `contents`. If `lazy`, wide columns stay in the file."""
+def as_store(contents: Contents, lazy: bool) -> Store:
+    """If `lazy`, wide columns stay in the file."""
     _check_fields(contents)
     size = contents.maxsize
     kept = {path: leaf for path, leaf in tree.leaves(contents.columns) if _is_kept(leaf, lazy)}
@@ -73,10 +72,9 @@ def fill(buffer: ReplayBuffer, contents: Contents, lazy: bool) -> None:
         f"A buffer of {size:,} rows",
         "Use a machine with more." if lazy else "Load it with lazy=True.",
     )
-    buffer._build(len(contents.rings["length"]), size, **contents.options)
-    store = buffer._store
+    store = Store(new_generator(), len(contents.rings["length"]), size, **contents.options)
     store.rings.restore(contents.rings)
-    index = buffer._stored_rows()
+    data, index = store.data, store.stored()
     slots = np.zeros(size, np.int32)
     slots[index] = contents.file_rows + 1
     in_file_order = index[contents.file_rows.argsort()]
@@ -90,28 +88,21 @@ def fill(buffer: ReplayBuffer, contents: Contents, lazy: bool) -> None:
         column.flags.writeable = not lazy
         return column
 
-    store.columns |= tree.map_leaves(place, contents.columns)
+    data.columns |= tree.map_leaves(place, contents.columns)
     for name, (rows, values) in contents.side_columns.items():
         pool = tree.map_leaves(partial(_as_pool, lazy=lazy), values)
-        store.side_columns[name].adopt(in_file_order[rows], pool)
-    store.may_lack_next = any(store.lacks_next(rows).any() for rows in sampling.chunks(index))
+        data.side_columns[name].adopt(in_file_order[rows], pool)
+    data.may_lack_next = any(data.lacks_next(rows).any() for rows in sampling.chunks(index))
     if contents.open_episodes is None:
-        _recount_open_episodes(buffer)
+        _recount_open_episodes(store)
     else:
-        buffer._tally.returns, buffer._tally.lengths, buffer._episode_start = contents.open_episodes
-    buffer._tensor_paths, buffer._rng = contents.tensor_paths, new_generator()
-    buffer.origin = contents.origin
-    if contents.priorities:  # a lazy buffer draws uniformly, but keeps them to save again
-        if lazy or isinstance(buffer, PrioritizedReplayBuffer):
-            full_stacks = buffer.options["sample_avail"]
-            vars(buffer)["_priorities"] = Priorities.restored(
-                store, full_stacks, *contents.priorities
-            )
-        if not isinstance(buffer, PrioritizedReplayBuffer):
-            contents.assumptions.append("its priorities play no part in drawing rows this way")
-    for name, value in contents.attributes.items():
-        if not is_reserved(type(buffer), name):
-            vars(buffer)[name] = value
+        store.tally.returns, store.tally.lengths, store.episode_start = contents.open_episodes
+    store.tensor_paths, store.origin = contents.tensor_paths, contents.origin
+    store.read_only = "it was loaded with lazy=True" if lazy else None
+    if contents.priorities:
+        settings, masses = contents.priorities
+        store.priorities = Priorities.restored(data, settings, masses)
+    return store
 
 
 def _is_kept(leaf: Any, lazy: bool) -> bool:
@@ -141,11 +132,11 @@ def _check_fields(contents: Contents) -> None:
             raise ValueError(f"its {key} has more than one flag a row")
 
 
-def _recount_open_episodes(buffer: ReplayBuffer) -> None:
-    buffer._open_episodes(np.arange(buffer.buffer_num))
-    episodes = find_episodes(buffer)
+def _recount_open_episodes(store: Store) -> None:
+    store.open_episodes(np.arange(store.rings.count))
+    episodes = find_episodes(store)
     first = episodes.rows[episodes.starts]
-    is_open = ~buffer.done[episodes.rows[episodes.starts + episodes.lengths - 1]]
-    rings = first[is_open] // buffer._store.rings.capacity
-    buffer._tally.add(rings, episodes.returns[is_open], episodes.lengths[is_open])
-    buffer._episode_start[rings] = first[is_open]
+    is_open = ~store.data.done[episodes.rows[episodes.starts + episodes.lengths - 1]]
+    rings = first[is_open] // store.rings.capacity
+    store.tally.add(rings, episodes.returns[is_open], episodes.lengths[is_open])
+    store.episode_start[rings] = first[is_open]

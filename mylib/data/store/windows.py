@@ -1,7 +1,7 @@
 """Drawing stretches of consecutive rows, for recurrent networks."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -10,25 +10,23 @@ from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.data import tree
 from mylib.data.batch import Batch, wrap
+from mylib.data.store.priorities import Priorities
 from mylib.data.store.store import Store
-
-if TYPE_CHECKING:
-    from mylib.data.buffer.replay import ReplayBuffer
+from mylib.data.transitions import require_next
 
 
 def draw(
-    buffer: "ReplayBuffer", count: int, length: int, stride: int = 1, uniform: bool = False
+    store: Store, count: int, length: int, stride: int = 1, priorities: Priorities | None = None
 ) -> np.ndarray:
-    """The rows [count, length] of windows, drawn with replacement."""
+    """The rows [count, length] of windows, drawn with replacement, and uniformly by default."""
     if min(count, length, stride) < 1:
         raise UsageError(
             f"windows need a count, length and stride of 1 or more, got {count}, {length}, {stride}"
         )
-    rings, rng = buffer._store.rings, buffer._rng
-    oldest, choices = _first_rows(buffer._store, length, stride)
+    rings, rng = store.rings, store.rng
+    oldest, choices = _first_rows(store, length, stride)
     if not (total := choices.sum()):
-        raise UsageError(_too_long(buffer._store, length, stride))
-    priorities = None if uniform else vars(buffer).get("_priorities")
+        raise UsageError(_too_long(store, length, stride))
     ordinals = np.arange(total) if priorities else rng.integers(total, size=count)
     ends = choices.cumsum()
     ring = ends.searchsorted(ordinals, "right")
@@ -41,12 +39,11 @@ def draw(
     return rings.shift(first[:, None], np.arange(length))
 
 
-def read(buffer: "ReplayBuffer", windows: np.ndarray, keys: Iterable[str]) -> Batch:
+def read(store: Store, windows: np.ndarray, keys: Iterable[str]) -> Batch:
     """These fields [B, T, ...], and `starts`."""
-    batch = buffer._read(windows, keys, buffer.stack_num)
-    if isinstance(batch.obs_next, Batch) and not batch.obs_next:
-        raise UsageError("the buffer has no obs_next: add it, or set ignore_obs_next=True")
-    batch.starts = _starts(buffer._store, windows)
+    batch = store.read(windows, keys)
+    require_next(batch.obs_next)
+    batch.starts = _starts(store, windows)
     return batch
 
 
@@ -72,7 +69,7 @@ def longest(store: Store) -> int:
 def _starts(store: Store, windows: np.ndarray) -> np.ndarray:
     """Which rows of these windows are the first of an episode."""
     rings, first = store.rings, windows[:, 0]
-    after_an_end = store.done[rings.shift(windows, np.array(-1))]
+    after_an_end = store.data.done[rings.shift(windows, np.array(-1))]
     is_oldest = rings.rank(first) == 0
     after_an_end[is_oldest, 0] = ~rings.beheaded[first[is_oldest] // rings.capacity]
     return after_an_end
@@ -80,7 +77,7 @@ def _starts(store: Store, windows: np.ndarray) -> np.ndarray:
 
 def _usable(store: Store) -> np.ndarray:
     """Each ring's rows, without the oldest if those may have lost frames of their stacks."""
-    return store.rings.length - store.rings.beheaded * (store.stack_num - 1)
+    return store.rings.length - store.rings.beheaded * (store.data.stack_num - 1)
 
 
 def _first_rows(store: Store, length: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +98,7 @@ def _first_rows(store: Store, length: int, stride: int) -> tuple[np.ndarray, np.
 
 def _too_long(store: Store, length: int, stride: int) -> str:
     capacity = store.rings.capacity
-    fits = capacity >= length + stride + store.stack_num - 2
+    fits = capacity >= length + stride + store.data.stack_num - 2
     remedy = "collect more steps first" if fits else "use a larger buffer or a shorter window"
     spacing = f" that starts at a multiple of {stride}" if stride > 1 else ""
     return (

@@ -6,10 +6,10 @@ import h5py
 import numpy as np
 
 from mylib.data import tree
-from mylib.data.files import guards
-from mylib.data.files.column import FileColumn, is_readable
-from mylib.data.files.contents import Contents, check_lengths, check_rings
-from mylib.data.files.foreign import read_flags, read_numbers, vet
+from mylib.data.formats import guards
+from mylib.data.formats.column import FileColumn, is_readable
+from mylib.data.formats.contents import Contents, check_lengths, check_rings
+from mylib.data.formats.foreign import read_flags, read_numbers, vet
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
 _OPTIONAL = ("timeouts", "next_observations")

@@ -6,10 +6,10 @@ import numpy as np
 
 from mylib.core.resources import require_memory
 from mylib.data import tree
-from mylib.data.checks import LEARNED_FROM, require_actions_in_range, require_finite
-from mylib.data.files.column import blocks
-from mylib.data.files.contents import Contents
+from mylib.data.formats.column import blocks
+from mylib.data.formats.contents import Contents
 from mylib.data.store import columns
+from mylib.data.store.checks import LEARNED_FROM, require_actions_in_range, require_finite
 
 
 def read_numbers(column: Any, name: str) -> np.ndarray:

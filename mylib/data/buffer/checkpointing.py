@@ -24,7 +24,7 @@ class LargeArray(NamedTuple):
 
 def rows_state(buffer: ReplayBuffer) -> tuple[dict[str, Any], dict[str, LargeArray]]:
     """The buffer's state as plain data, and the large arrays that it only names. None is copied."""
-    snapshot, large = buffer._snapshot(), {}
+    snapshot, large = buffer.row_store.snapshot(), {}
     store = snapshot["store"]
     if not len(buffer):  # as between rollouts: the columns hold only what has been used
         store["columns"] = {"done": store["columns"]["done"]}

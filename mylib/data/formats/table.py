@@ -9,9 +9,9 @@ import numpy as np
 from mylib.core.arrays import holds_exactly, object_array
 from mylib.core.errors import UsageError
 from mylib.data import tree
-from mylib.data.files import text
-from mylib.data.files.column import as_columns, blocks, chunk_rows
-from mylib.data.files.guards import MAX_DEPTH
+from mylib.data.formats import text
+from mylib.data.formats.column import as_columns, blocks, chunk_rows
+from mylib.data.formats.guards import MAX_DEPTH
 from mylib.data.store import columns
 
 _OUTGROWN = "%outgrown"  # no key escapes to this
@@ -52,14 +52,16 @@ class Table:
             is_json = values.dtype == object and not (self.length == 0 and _is_text(values))
             self._create(key, values, is_json)
             for part in blocks(values, self.length):
-                self._write(key, tree.blank_like(values, part.stop - part.start))
+                blank = tree.blank_like(values, part.stop - part.start)
+                is_unknown = (*self._path, key) == (columns.LOG_PROB,) and blank.dtype.kind == "f"
+                self._write(key, blank + np.nan if is_unknown else blank)
         elif not _holds(self._entries[key], values):
             self._widen(key, values)
         self._write(key, values)
 
     def _widen(self, key: str, values: np.ndarray) -> None:
         """Write the column again, as a type that also holds `values`."""
-        old = as_columns(self._datasets()[text.escape(key)])
+        old = as_columns(self.datasets()[text.escape(key)])
         parts = list(blocks(old, self.length))
         alike = not isinstance(old, dict) and old.shape[1:] == values.shape[1:]
         numeric = alike and object not in (old.dtype, values.dtype)
@@ -74,9 +76,9 @@ class Table:
             self._write(key, rows if has_leaves else np.empty(part.stop - part.start, object))
         del self._group[_OUTGROWN]
 
-    def _datasets(self) -> dict[str, Any]:
+    def datasets(self) -> dict[str, Any]:
         return {
-            text.escape(key): entry._datasets() if isinstance(entry, Table) else entry
+            text.escape(key): entry.datasets() if isinstance(entry, Table) else entry
             for key, entry in self._entries.items()
         }
 

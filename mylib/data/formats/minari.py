@@ -16,12 +16,11 @@ from mylib.core.errors import UsageError
 from mylib.core.resources import require_memory
 from mylib.data import tree
 from mylib.data.batch import Batch, wrap
-from mylib.data.buffer.bulk import slices
-from mylib.data.buffer.replay import ReplayBuffer
-from mylib.data.checks import require_actions_in_range, require_finite
-from mylib.data.files import guards
-from mylib.data.files.contents import check_lengths
+from mylib.data.formats import guards
+from mylib.data.formats.contents import check_lengths
 from mylib.data.origin import Origin
+from mylib.data.store.checks import require_actions_in_range, require_finite
+from mylib.data.store.indexing import slices
 from mylib.env.space_json import space_from_json
 
 _METADATA = "metadata.json"
@@ -83,14 +82,6 @@ class Dataset:
                 yield chunk
         if seen != self.steps:
             raise ValueError(f"it declares {self.steps:,} steps, but holds {seen:,}")
-
-    def first_rows(self) -> ReplayBuffer:
-        """A few transitions, by which to tell whether the rest would fit a task."""
-        rows = next(self.chunks())
-        buffer = ReplayBuffer(len(rows.rew))
-        buffer.origin = self.origin
-        buffer._extend([rows])
-        return buffer
 
     def _hdf5_episodes(self) -> Iterator[dict[str, Any]]:
         with guards.open_file(self.folder / "main_data.hdf5") as file:

@@ -4,21 +4,27 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from mylib.core.errors import UsageError
 from mylib.core.files import writing
+from mylib.core.rng import new_generator
 from mylib.data.batch import Batch
-from mylib.data.buffer import bulk
-from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer
-from mylib.data.files import native
-from mylib.data.files.column import block_rows
+from mylib.data.formats import native
+from mylib.data.formats.column import block_rows
 from mylib.data.origin import Origin
+from mylib.data.store import bulk
+from mylib.data.store.rings import Rings
 from mylib.data.store.rows import as_rows
+from mylib.data.store.store import Added, Store
 
 _MAX_BLOCK_ROWS = 1024
+
+
+class Buffer(Protocol):
+    row_store: Store
 
 
 class HDF5Writer:
@@ -42,8 +48,8 @@ class HDF5Writer:
         self.origin = Origin()
         self._path = path
         # Rows wait here, where they are checked and compacted as in any buffer.
-        self._staged = _staging_buffer(1, buffer_num, options)
-        self.buffer_num, self.options = self._staged.buffer_num, self._staged.options
+        self.row_store = Store(new_generator(), buffer_num, buffer_num, **options)
+        self.buffer_num, self.options = self.row_store.rings.count, self.row_store.options
         self._added, self._written = np.zeros((2, buffer_num), int)
         self._exit = ExitStack()
         self._output: native.Output | None = self._exit.enter_context(
@@ -67,22 +73,20 @@ class HDF5Writer:
             with suppress(UsageError), self._exit:
                 raise UsageError("the recording was abandoned")
 
-    def add(
-        self, batch: Any, buffer_ids: Any = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def add(self, batch: Any, buffer_ids: Any = None) -> Added:
         """As `ReplayBuffer.add`, but an index counts the rows of its own env."""
         is_single = buffer_ids is None and self.buffer_num == 1
         rings = np.arange(self.buffer_num) if buffer_ids is None else np.ravel(buffer_ids)
         self._make_room(batch, None if is_single else len(rings))
-        _, returns, lengths, _ = self._staged.add(batch, buffer_ids)
+        _, returns, lengths, _ = self.row_store.add(batch, None if is_single else rings)
         index = self._added[rings]
         self._added[rings] += 1
-        so_far = lengths + self._staged._tally.lengths[rings]  # one of the two is 0
+        so_far = lengths + self.row_store.tally.lengths[rings]  # one of the two is 0
         return index, returns, lengths, index + 1 - so_far
 
-    def update(self, buffer: ReplayBuffer) -> None:
+    def update(self, buffer: Buffer) -> None:
         """Append the rows of a buffer, as `ReplayBuffer.update` does."""
-        self._extend(bulk.chunks_of_buffer(buffer, self.options))
+        self.extend(bulk.chunks_of_store(buffer.row_store, self.options))
 
     def reset(self, keep_statistics: bool = False) -> None:
         if len(self):
@@ -96,26 +100,23 @@ class HDF5Writer:
         with self._exit:
             for ring in range(self.buffer_num):
                 self._flush(output, ring, self._added[ring] - self._written[ring])
-            capacity = max(1, self._added.max())
-            first_rows = np.arange(self.buffer_num) * capacity
-            starts = first_rows + (self._added - self._staged._tally.lengths) % capacity
-            self._staged.origin = self.origin
-            intact = np.zeros(self.buffer_num, bool)
-            output.finish(self._staged, capacity, self._added % capacity, intact, starts)
+            rings = Rings(self.buffer_num, max(1, self._added.max()))
+            rings.cursor = self._added % rings.capacity
+            starts = rings.first_row + (self._added - self.row_store.tally.lengths) % rings.capacity
+            self.row_store.origin = self.origin
+            output.finish(self.row_store, rings, starts, is_vector=False, attributes={})
 
-    def _extend(self, chunks: Iterable[Batch]) -> None:
+    def extend(self, chunks: Iterable[Batch]) -> None:
+        """Append batches of consecutive rows, as a new episode."""
         if self.buffer_num > 1:
             raise UsageError("rows can be appended only to a writer with buffer_num=1")
-        self._truncate(np.zeros(1, int))
+        self.row_store.truncate(np.zeros(1, int))
         for chunk in chunks:
             taken, count = 0, len(chunk.rew)
             while taken < count:
                 block = self._make_room(chunk, count)
-                added = len(self._staged._append(chunk[taken : taken + block]))
+                added = len(self.row_store.append(chunk[taken : taken + block]))
                 taken, self._added[0] = taken + added, self._added[0] + added
-
-    def _truncate(self, rings: np.ndarray) -> None:
-        self._staged._truncate(rings)
 
     def _make_room(self, batch: Any, count: int | None) -> int:
         """Write out enough that each ring can take one more block of rows. Returns its size."""
@@ -124,8 +125,9 @@ class HDF5Writer:
         if not len(self):
             rows, _ = as_rows(batch, count)
             block = min(block_rows(rows), _MAX_BLOCK_ROWS)
-            self._staged = _staging_buffer(2 * block, self.buffer_num, self.options)
-        block = self._staged._store.rings.capacity // 2
+            size = 2 * block * self.buffer_num
+            self.row_store = Store(new_generator(), self.buffer_num, size, **self.options)
+        block = self.row_store.rings.capacity // 2
         # The newest row always stays: it may yet be truncated, or have its `obs_next` repeated.
         with writing(self._path):
             for ring in np.flatnonzero(self._added - self._written > block).tolist():
@@ -133,14 +135,8 @@ class HDF5Writer:
         return block
 
     def _flush(self, output: native.Output, ring: int, count: int) -> None:
-        rings = self._staged._store.rings
+        rings = self.row_store.rings
         if count:
             positions = (self._written[ring] + np.arange(count)) % rings.capacity
-            output.append(self._staged._store, rings.first_row[ring] + positions)
+            output.append(self.row_store, rings.first_row[ring] + positions)
             self._written[ring] += count
-
-
-def _staging_buffer(capacity: int, count: int, options: dict[str, Any]) -> ReplayBuffer:
-    if count == 1:
-        return ReplayBuffer(capacity, **options)
-    return VectorReplayBuffer(capacity * count, count, **options)

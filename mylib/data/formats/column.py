@@ -12,11 +12,11 @@ import numpy as np
 from mylib.core.arrays import NUMERIC_KINDS, object_array
 from mylib.core.errors import UsageError
 from mylib.data import tree
-from mylib.data.buffer.bulk import slices
-from mylib.data.files import text
-from mylib.data.files.guards import reading
-from mylib.data.files.inflate import Inflater
+from mylib.data.formats import text
+from mylib.data.formats.guards import reading
+from mylib.data.formats.inflate import Inflater
 from mylib.data.store import columns
+from mylib.data.store.indexing import slices
 
 #: Numbers of at most this many bytes a row stay in memory, even in a lazy buffer.
 NARROW_BYTES = 16
@@ -44,12 +44,12 @@ class FileColumn:
         self.rows_per_read = max(1, chunk_rows(self) // own) * own
         self._inflater = Inflater(dataset) if Inflater.suits(dataset, self.rows_per_read) else None
         self._latest: tuple[int, Any] = (-1, None)
-        self._slots: np.ndarray | None = None
+        self.slots: np.ndarray | None = None
 
     def arranged(self, slots: np.ndarray) -> "FileColumn":
         """The view whose row i is our row `slots[i] - 1`, or blank where the slot is 0."""
         view = copy.copy(self)
-        view._slots, view.shape = slots, (len(slots), *self.shape[1:])
+        view.slots, view.shape = slots, (len(slots), *self.shape[1:])
         return view
 
     def __len__(self) -> int:
@@ -73,8 +73,8 @@ class FileColumn:
         return values[(*[slice(None)] * rows.ndim, *within)]
 
     def _row_numbers(self, index: Any) -> np.ndarray:
-        if self._slots is not None:
-            return np.asarray(self._slots[index]) - 1
+        if self.slots is not None:
+            return np.asarray(self.slots[index]) - 1
         if isinstance(index, slice):
             return np.arange(*index.indices(len(self)))
         return np.asarray(index)

@@ -14,12 +14,12 @@ from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path, require_writable
 from mylib.core.resources import require_memory
 from mylib.data import tree
-from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer, is_reserved
-from mylib.data.files import guards, text
-from mylib.data.files.column import as_columns, blocks
-from mylib.data.files.contents import OPTIONS, Contents, check_lengths, check_rings
-from mylib.data.files.table import Table
+from mylib.data.formats import guards, text
+from mylib.data.formats.column import as_columns, blocks
+from mylib.data.formats.contents import OPTIONS, Contents, check_lengths, check_rings
+from mylib.data.formats.table import Table
 from mylib.data.origin import origin_from_json, origin_to_json
+from mylib.data.store.rings import Rings
 from mylib.data.store.store import Store
 
 VERSION = 1
@@ -27,14 +27,11 @@ _VERSION_KEY = "mylib_buffer_version"
 _COMPRESSIONS = ("gzip", "lzf", None)
 
 
-def save(buffer: ReplayBuffer, output: "Output") -> None:
-    store, index = buffer._store, buffer._stored_rows()
+def save(store: Store, output: "Output", is_vector: bool, attributes: dict[str, Any]) -> None:
+    index, rings = store.stored(), store.rings
     for part in blocks(store.columns, len(index)):
         output.append(store, index[part])
-        if priorities := vars(buffer).get("_priorities"):
-            output.append_masses(priorities.masses[index[part]])
-    rings = store.rings
-    output.finish(buffer, rings.capacity, rings.cursor, rings.beheaded, buffer._episode_start)
+    output.finish(store, rings, store.episode_start, is_vector, attributes)
 
 
 class Output:
@@ -48,17 +45,16 @@ class Output:
 
     def append(self, store: Store, index: np.ndarray) -> None:
         """Add these rows of `store`. Each ring's must come in the order that they happened."""
-        for name, column in store.side_columns.items():
+        for name, column in store.data.side_columns.items():
             if len(rows := np.flatnonzero(column.has(index))):
                 entries = {"row": self._rows.length + rows, "value": column.read(index[rows])}
                 self._side_table(name).append(entries, len(rows))
         self._rows.append(tree.take(store.columns, index), len(index))
         streams = (index // store.rings.capacity).astype(np.int32)
         self._others.append({"stream": streams}, len(index))
-
-    def append_masses(self, masses: np.ndarray) -> None:
-        """Add the priorities, to the power alpha, of the rows that were just appended."""
-        self._side_table("priorities").append({"mass": masses}, len(masses))
+        if store.priorities:
+            masses = store.priorities.masses[index]
+            self._side_table("priorities").append({"mass": masses}, len(index))
 
     def _side_table(self, name: str) -> Table:
         if name not in self._side_tables:
@@ -68,28 +64,28 @@ class Output:
 
     def finish(
         self,
-        buffer: ReplayBuffer,
-        capacity: int,
-        cursor: np.ndarray,
-        beheaded: np.ndarray,
+        store: Store,
+        rings: Rings,
         episode_start: np.ndarray,
+        is_vector: bool,
+        attributes: dict[str, Any],
     ) -> None:
-        """Write the header of a buffer like `buffer`, whose rings are as given."""
+        """Write the header of a store like `store`, whose rings are as given."""
         header = {
-            "vector": isinstance(buffer, VectorReplayBuffer) or buffer.buffer_num > 1,
-            "options": buffer.options,
-            "capacity": int(capacity),
-            "cursor": cursor.tolist(),
-            "beheaded": beheaded.tolist(),
-            "episode_return": buffer._tally.returns.tolist(),
-            "episode_length": buffer._tally.lengths.tolist(),
+            "vector": is_vector or rings.count > 1,
+            "options": store.options,
+            "capacity": int(rings.capacity),
+            "cursor": rings.cursor.tolist(),
+            "beheaded": rings.beheaded.tolist(),
+            "episode_return": store.tally.returns.tolist(),
+            "episode_length": store.tally.lengths.tolist(),
             "episode_start": episode_start.tolist(),
-            "tensors": sorted(buffer._tensor_paths),
-            "attributes": _attributes(buffer),
-            **origin_to_json(buffer.origin),
+            "tensors": sorted(store.tensor_paths),
+            "attributes": _as_text(attributes),
+            **origin_to_json(store.origin),
         }
-        if priorities := vars(buffer).get("_priorities"):
-            header["priorities"] = priorities.settings()
+        if store.priorities:
+            header["priorities"] = store.priorities.settings()
         content = json.dumps(header).encode()
         if len(content) > guards.MAX_HEADER_BYTES:
             raise UsageError(f"its spaces and attributes pass {guards.MAX_HEADER_BYTES:,} bytes")
@@ -172,14 +168,12 @@ def _read_indices(dataset: h5py.Dataset | None, limit: int) -> np.ndarray:
     return values
 
 
-def _attributes(buffer: ReplayBuffer) -> dict[str, Any]:
-    """What a user or a subclass has set on the buffer."""
+def _as_text(attributes: dict[str, Any]) -> dict[str, str]:
     saved = {}
-    for name, value in vars(buffer).items():
-        if not is_reserved(type(buffer), name):
-            try:
-                saved[name] = text.dumps(value)
-            except TypeError as kind:
-                message = f"The buffer's attribute {name} holds a {kind}, and is not saved."
-                warnings.warn(message, stacklevel=1)
+    for name, value in attributes.items():
+        try:
+            saved[name] = text.dumps(value)
+        except TypeError as kind:
+            message = f"The buffer's attribute {name} holds a {kind}, and is not saved."
+            warnings.warn(message, stacklevel=1)
     return saved

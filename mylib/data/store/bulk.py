@@ -1,42 +1,41 @@
 """Reading many consecutive transitions from elsewhere, a chunk at a time, to append to a buffer."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mylib.core.errors import UsageError
 from mylib.data import tree
 from mylib.data.batch import Batch
-from mylib.data.checks import require_finite
 from mylib.data.store import columns
-from mylib.data.store.store import WHOLE_STACK
-
-if TYPE_CHECKING:
-    from mylib.data.buffer.replay import ReplayBuffer
+from mylib.data.store.checks import require_finite
+from mylib.data.store.compact import WHOLE_STACK
+from mylib.data.store.indexing import slices
+from mylib.data.store.store import Store
 
 _CHUNK_ROWS = 256  # so that no second copy of the data is ever in memory
 _FLAGS = ("terminated", "truncated", "done")
 _ORDER = "from_data takes obs, act, rew, terminated, truncated, done, obs_next"
 
 
-def chunks_of_buffer(source: "ReplayBuffer", options: dict[str, Any]) -> Iterator[Batch]:
+def chunks_of_store(source: Store, options: dict[str, Any]) -> Iterator[Batch]:
     """The rows of `source`, oldest first, in the form that a buffer with `options` takes."""
-    store = source._store
+    store = source.data
     keeps_last = options["save_only_last_obs"]
     # Observations as the env gave them, unless the target would stack those a second time.
     restack = store.save_only_last_obs and (keeps_last or options["stack_num"] == 1)
     # An episode whose start was overwritten would otherwise be padded with frames that never were.
     needs_history = (
         not (keeps_last or store.save_only_last_obs)
-        and options["stack_num"] == source.stack_num > 1
+        and options["stack_num"] == store.stack_num > 1
         and store.lacks_history()
     )
-    order = source._stored_rows()
+    order = source.stored()
     if restack or needs_history:
         order = order[store.has_history(order, full_stack=False)]
     # Another ring's rows follow each of these, and must not continue its episode.
-    abandoned = np.isin(order, source.unfinished_index())
+    abandoned = np.isin(order, source.unfinished())
     abandoned[-1:] = False
     lacking = store.lacks_next(order) if store.may_lack_next else np.zeros(len(order), bool)
     if lacking.any() and not options["ignore_obs_next"]:
@@ -46,15 +45,15 @@ def chunks_of_buffer(source: "ReplayBuffer", options: dict[str, Any]) -> Iterato
     edges = np.flatnonzero(np.diff(lacking)) + 1
     starts = np.union1d(np.arange(0, len(order), _CHUNK_ROWS), edges).tolist()
     for part in map(slice, starts, [*starts[1:], len(order)]):
-        batch = source._read(order[part], source._keys(), stack_num=1)
+        batch = source.read(order[part], source.keys(), stack_num=1)
         if restack:
-            batch.update(source._read(order[part], ("obs", "obs_next"), source.stack_num))
-        if restack and keeps_last and source.stack_num == 1:
+            batch.update(source.read(order[part], ("obs", "obs_next"), store.stack_num))
+        if restack and keeps_last and store.stack_num == 1:
             for key in ("obs", "obs_next"):
                 if not (isinstance(batch[key], Batch) and not batch[key]):
                     batch[key] = batch[key][:, None]
         if needs_history:
-            batch[WHOLE_STACK] = source.get(order[part], "obs")
+            batch[WHOLE_STACK] = source.field(order[part], "obs", store.stack_num)
         batch.truncated = batch.truncated | abandoned[part]
         if lacking[part.start]:
             batch.obs_next = Batch()  # what was read in its place never happened
@@ -118,7 +117,3 @@ def _require_observations(obs: Any, obs_next: Any) -> None:
     # True next observations of 0 and 1 would turn up again as observations.
     if obs_next.dtype == bool or (obs_next[:-1] != obs[1:]).sum() >= len(obs) / 2:
         raise UsageError(f"obs_next holds flags, unlike obs. {_ORDER}")
-
-
-def slices(count: int, step: int) -> Iterator[slice]:
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
