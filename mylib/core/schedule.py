@@ -18,9 +18,8 @@ class LinearSchedule:
             return self.end
         if step <= self.begin:
             return self.start
-        return self.start + (self.end - self.start) * (step - self.begin) / (
-            self.until - self.begin
-        )
+        change = (self.end - self.start) * (step - self.begin)
+        return self.start + change / (self.until - self.begin)
 
 
 class MultipleLRSchedulers:

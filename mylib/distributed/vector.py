@@ -53,7 +53,7 @@ class _RayWorker(Worker):
 
     def receive(self) -> Any:
         try:
-            return result_of(self._index, *pickle.loads(ray.get(self._answer, timeout=self._limit)))
+            return result_of(self._index, pickle.loads(ray.get(self._answer, timeout=self._limit)))
         except GetTimeoutError:
             ray.kill(self._actor)
             cause = f"was silent for {self._limit:g} s; raise max_silence if it is only slow"

@@ -49,21 +49,16 @@ class Estimator:
         if self.penalty and self.method != "lissa":
             raise UsageError(f"Only lissa has a penalty, and the method is {self.method}.")
 
-    def _weights(
+    def weights(
         self, features: np.ndarray, task: np.ndarray, main: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """w₁ and w₂ [2, d], or [1, d] if they are the same."""
+        """A task's weights w₁ and w₂ [2, d], or [1, d] if they are the same."""
         if self.method in ("oracle", "minibatch"):
             rows = main if self.method == "minibatch" else slice(None)
             return np.linalg.lstsq(features[rows], task[rows], _CUTOFF)[0][None]
         count = 1 if self.method == "naive" else 2
         rows = rng.integers(len(task), size=(count, self.weight_rows + self.inverse_rows))
-        return self._sampled_weights(features, task, *np.split(rows, [self.weight_rows], 1))
-
-    def _sampled_weights(
-        self, features: np.ndarray, task: np.ndarray, for_mean: np.ndarray, for_inverse: np.ndarray
-    ) -> np.ndarray:
-        """States [K, N] and [K, J] -> weights [K, d]."""
+        for_mean, for_inverse = np.split(rows, [self.weight_rows], 1)
         mean, rows = task[for_mean][:, None] @ features[for_mean], features[for_inverse]
         mean = mean.mT / self.weight_rows  # [K, d, 1]
         if self.method == "lissa":
@@ -72,9 +67,10 @@ class Estimator:
         covariance = rows.mT @ rows / self.inverse_rows
         return (np.linalg.pinv(covariance, _CUTOFF, hermitian=True) @ mean)[..., 0]
 
-    def _gradient(
+    def gradient(
         self, features: np.ndarray, task: np.ndarray, main: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
+        """The gradient [S, d] that these weights give for the states `main`."""
         gradient, rows = np.zeros_like(features), features[main]
         errors = rows @ weights[0] - task[main]
         np.add.at(gradient, main, errors[:, None] * weights[-1] + self.l2 * rows)
@@ -106,7 +102,7 @@ def learn_subspace(
     """Descend from N(0, 1) features. Of `truth`, only the tasks and the dimension are learned from.
 
     Iterate it: it yields the features and their metrics at the start, after every `interval` steps
-    and at the end. With `lr_decay`, the rate falls linearly to 0.
+    and at the end. With `lr_decay`, the learning rate falls linearly to 0.
     """
     (states, dimension), tasks = truth.vectors.shape, truth.tasks
     if not (steps >= 0 and lr >= 0 and interval >= 1):
@@ -126,8 +122,8 @@ def learn_subspace(
                 weights, rows = explicit[column].copy(), features[main]
                 explicit[column] -= rate * (rows @ weights[0] - task[main]) @ rows
             else:
-                weights = estimator._weights(features, task, main, rng)
-            direction = gradient = estimator._gradient(features, task, main, weights)
+                weights = estimator.weights(features, task, main, rng)
+            direction = gradient = estimator.gradient(features, task, main, weights)
             if adam:
                 moments = _ADAM_DECAYS * moments + (1 - _ADAM_DECAYS) * [gradient, gradient**2]
                 mean, square = moments / (1 - _ADAM_DECAYS**step)

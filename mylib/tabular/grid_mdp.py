@@ -24,14 +24,12 @@ def mdp_of(env: gym.Env[Any, Any]) -> MDP:
             f"{type(world).__name__} is not a grid world made from a map. For a stock MiniGrid "
             "task, use NumberedMiniGrid(task, layout_seed)."
         )
-    count, outcomes = len(world.map.positions), world._outcomes  # [A, moves]
+    count, (outcomes, entry_rewards, terminal, starts) = len(world.map.positions), world.rules
     own = np.arange(count)[:, None]
-    after = np.where(world._terminal[:, None], own, world.map.successors)  # [S, moves]
-    rewards = (world._entry_rewards[after] * (after != own)) @ outcomes.T
+    after = np.where(terminal[:, None], own, world.map.successors)  # [S, moves]
+    rewards = (entry_rewards[after] * (after != own)) @ outcomes.T
     rows = np.arange(rewards.size).repeat(outcomes.shape[1])
     entries = (np.tile(outcomes.ravel(), count), (rows, after.repeat(len(outcomes), 0).ravel()))
-    start = np.bincount(world._starts, minlength=count) / len(world._starts)
+    start = np.bincount(starts, minlength=count) / len(starts)
     layout = Layout(world.map.cells, world.map.positions)
-    return MDP(
-        sparse.coo_array(entries, (rewards.size, count)), rewards, world._terminal, start, layout
-    )
+    return MDP(sparse.coo_array(entries, (rewards.size, count)), rewards, terminal, start, layout)

@@ -36,7 +36,8 @@ def value_iteration(mdp: MDP, gamma: float = 0.9, tol: float = 1e-3) -> Solution
 
 def evaluate_policy(mdp: MDP, policy: Any = None, gamma: float = 0.99) -> np.ndarray:
     """V [S] of chances [S, A], of actions [S] or, by default, of uniform play."""
-    return discounted_sums(mdp, *mdp.under(policy), gamma)
+    chain, rewards = mdp.under(policy)
+    return discounted_sums(mdp, chain, rewards, gamma)
 
 
 def policy_iteration(mdp: MDP, gamma: float = 0.99) -> Solution:
@@ -59,7 +60,9 @@ def epsilon_greedy(action_values: np.ndarray, eps: float) -> np.ndarray:
     return eps / actions + (1 - eps) * (action_values.argmax(1)[:, None] == np.arange(actions))
 
 
-def discounted_sums(mdp: MDP, chain: Any, rewards: np.ndarray, gamma: float) -> np.ndarray:
+def discounted_sums(
+    mdp: MDP, chain: sparse.csr_array, rewards: np.ndarray, gamma: float
+) -> np.ndarray:
     """(I − γ chain)⁻¹ rewards, for a chain [S, S] of `mdp` and rewards [S] or [S, T]."""
     _check_discount(gamma)
     is_plane = mdp.layout is not None and mdp.layout.headings is None

@@ -14,7 +14,6 @@ from mylib.tabular import (
     mdp_of,
     policy_iteration,
     random_mdp,
-    solvers,
     sparse_random_mdp,
     value_iteration,
 )
@@ -91,9 +90,13 @@ def test_other_known_values():
     )
 
 
-@pytest.mark.parametrize("most_factored", [0, 100])
-def test_evaluation_against_the_dense_formula(monkeypatch, most_factored):
-    monkeypatch.setattr(solvers, "_MOST_FACTORED", most_factored)
+def test_an_mdp_too_large_to_factor_is_evaluated_to_its_fixed_point():
+    mdp = sparse_random_mdp(5001, 2, deterministic=True, seed=0)
+    values = evaluate_policy(mdp, gamma=0.9)
+    np.testing.assert_allclose(values, mdp.action_values(values, 0.9).mean(1), 1e-12)
+
+
+def test_evaluation_against_the_dense_formula():
     mdp, policy = random_mdp(7, 3, 0), np.random.default_rng(0).dirichlet([1] * 3, 7)
     chain = np.einsum("sa,san->sn", policy, mdp.transition_probs)
     expected = np.linalg.solve(np.eye(7) - 0.9 * chain, (policy * mdp.rewards).sum(1))

@@ -1,4 +1,5 @@
 from itertools import product
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -113,20 +114,21 @@ def test_lissa_by_hand():
 )
 def test_the_exact_bias_over_every_draw(method, inverse_rows, expected):
     estimator, gradients = Estimator(method, 2, 2, inverse_rows), []
+    every_draw = Mock(integers=Mock(return_value=draws(2 + inverse_rows)))
     for task in PSI.T:
-        every = estimator._sampled_weights(PHI, task, *np.split(draws(2 + inverse_rows), [2], 1))
+        every = estimator.weights(PHI, task, np.arange(2), every_draw)
         for main in draws(2):
-            drawn = estimator._weights(PHI, task, main, np.random.default_rng(0))
+            drawn = estimator.weights(PHI, task, main, np.random.default_rng(0))
             assert len(drawn) == (2 if method in ("lissa", "naive++") else 1)
             # The mean of a product of two independent weights is the product of their means.
             weights = {"oracle": [drawn], "minibatch": [drawn], "naive": every[:, None]}
             for one in weights.get(method, [every.mean(0)[None]]):
-                gradients.append(estimator._gradient(PHI, task, main, one) / 2)
+                gradients.append(estimator.gradient(PHI, task, main, one) / 2)
     assert np.mean(gradients, 0)[:, 0] == pytest.approx(expected, abs=1e-6)
 
 
 def test_repeated_states_add_up_with_two_weights_and_their_decay():
-    gradient = Estimator(l2=0.5)._gradient(PHI, PSI[:, 0], np.array([0, 0]), np.array([[2], [5]]))
+    gradient = Estimator(l2=0.5).gradient(PHI, PSI[:, 0], np.array([0, 0]), np.array([[2], [5]]))
     assert gradient[:, 0].tolist() == [2 * ((4 - 3) * 5 + 0.5 * 2), 0, 0]
 
 

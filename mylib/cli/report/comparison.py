@@ -32,6 +32,10 @@ class Group:
             "final_mean": Estimate() if np.isnan(finals).any() else estimate([finals]),
         }
 
+    @property
+    def stopped_early(self) -> int:
+        return sum(run.status == "stopped early" for run in self.runs)
+
     def normalized(self) -> list[float]:
         if (anchors := random_and_human(self.runs[0].task)) is None:
             return []
@@ -93,19 +97,9 @@ def means_of(prefix: str, tasks: list[list[float]]) -> dict[str, Estimate]:
 def _compared(task: str, groups: list[list[Record]], at_step: int | None) -> Comparison:
     runs, firsts = [run for group in groups for run in group], [group[0] for group in groups]
     kind, step = _shared_point(runs, at_step)
-    return Comparison(
-        task,
-        kind,
-        step,
-        [
-            Group(
-                _label(group[0], firsts),
-                group,
-                [_score(run, kind, step) for run in group] if step else [],
-            )
-            for group in groups
-        ],
-    )
+    scores = [[_score(run, kind, step) for run in group] if step else [] for group in groups]
+    labels = [_label(first, firsts) for first in firsts]
+    return Comparison(task, kind, step, list(map(Group, labels, groups, scores)))
 
 
 def _shared_point(runs: list[Record], at_step: int | None) -> tuple[str, float | None]:
@@ -126,10 +120,9 @@ def _shared_point(runs: list[Record], at_step: int | None) -> tuple[str, float |
 
 def _score(run: Record, kind: str, step: float) -> float:
     steps, _, returns = run.curves[kind]
-    index = (
-        np.abs(steps - step).argmin() if kind == "test" else steps.searchsorted(step, "right") - 1
-    )
-    return float(returns[index])
+    if kind == "test":
+        return float(returns[np.abs(steps - step).argmin()])
+    return float(returns[steps.searchsorted(step, "right") - 1])
 
 
 def _key(run: Record) -> tuple[str, str]:

@@ -5,6 +5,10 @@ import warnings
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
 
 from mylib.cli.report.comparison import Comparison
 from mylib.cli.report.intervals import estimate
@@ -18,9 +22,6 @@ _DASHES = ("-", "--", ":")
 
 def draw(comparison: Comparison) -> bytes:
     """A PNG. Each seed is a thin line. Their mean and its interval go as far as all of them do."""
-    from matplotlib.figure import Figure
-    from matplotlib.lines import Line2D
-
     groups = comparison.groups
     found = {kind for group in groups for run in group.runs for kind in run.curves}
     kinds = [kind for kind in _RETURNS if kind in found]
@@ -48,7 +49,7 @@ def draw(comparison: Comparison) -> bytes:
     return picture.getvalue()
 
 
-def _draw_seeds(axes: Any, seeds: list[tuple[np.ndarray, np.ndarray]], style: Any) -> None:
+def _draw_seeds(axes: Axes, seeds: list[tuple[np.ndarray, np.ndarray]], style: Any) -> None:
     for x, y in seeds:
         thin = dict(alpha=0.35, linewidth=0.7) if len(seeds) > 1 else {}
         axes.plot(x, y, marker="o" if len(x) == 1 else "", **thin, **style)
@@ -64,8 +65,6 @@ def _draw_seeds(axes: Any, seeds: list[tuple[np.ndarray, np.ndarray]], style: An
 
 
 def _tidy(rows: np.ndarray) -> None:
-    from matplotlib.ticker import EngFormatter
-
     for axes, unit in zip(rows[-1], ("steps", "minutes")):
         axes.set(xlabel=unit, xlim=(0, None))
     rows[-1, 0].xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -39,4 +39,5 @@ def estimate(
         statistic(np.hstack([rng.choice(scores, (_CHUNK, len(scores))) for scores in strata]))
         for _ in range(repeats // _CHUNK)
     ]
-    return Estimate(value, *np.percentile(resampled, [2.5, 97.5]).tolist())
+    low, high = np.percentile(resampled, [2.5, 97.5]).tolist()
+    return Estimate(value, low, high)

@@ -15,6 +15,7 @@ from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path, require_writable
 
 PAGE_NAME = "report.html"
+_RUN_COLUMNS = ("seed", "env_step", "seconds", "final_reward", "status", "note")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")  # which a spreadsheet would run
 
 
@@ -51,12 +52,9 @@ def _summary(records: list[Record], comparisons: list[Comparison]) -> Iterator[s
     for comparison in comparisons:
         yield f"{comparison.task}. {page.basis(comparison)}"
         for group in comparison.groups:
-            early = sum(run.status == "stopped early" for run in group.runs)
-            score, flag = (
-                page.shown(group.estimates["mean"]) or "no score",
-                f", {early} stopped early",
-            )
-            yield f"  {group.label}: {score} (seeds: {len(group.runs)}{flag * bool(early)})"
+            score = page.shown(group.estimates["mean"]) or "no score"
+            early = f", {group.stopped_early} stopped early" if group.stopped_early else ""
+            yield f"  {group.label}: {score} (seeds: {len(group.runs)}{early})"
     yield from (f"{run.status}: {run.directory}: {run.note}" for run in records if not run.counts)
 
 
@@ -67,9 +65,9 @@ def _group_rows(comparisons: list[Comparison]) -> Iterator[dict[str, Any]]:
                 "task": comparison.task,
                 "group": group.label,
                 "seeds": len(group.runs),
-                "stopped_early": sum(run.status == "stopped early" for run in group.runs),
+                "stopped_early": group.stopped_early,
                 "step": comparison.step,
-                "measure": comparison.step and comparison.kind,
+                "measure": comparison.kind if comparison.step else None,
                 **{
                     name + suffix: number
                     for name, estimate in group.estimates.items()
@@ -88,10 +86,7 @@ def _run_rows(records: list[Record], comparisons: list[Comparison]) -> Iterator[
             "task": run.task,
             "group": labels.get(run.directory),
             "score": scores.get(run.directory),
-            **{
-                n: getattr(run, n)
-                for n in ("seed", "env_step", "seconds", "final_reward", "status", "note")
-            },
+            **{name: getattr(run, name) for name in _RUN_COLUMNS},
         }
 
 

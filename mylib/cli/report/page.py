@@ -98,12 +98,8 @@ def _groups(comparison: Comparison) -> str:
 
 def _ends(group: Group) -> tuple[str, str, str]:
     steps, seconds = np.median([(run.env_step, run.seconds) for run in group.runs], 0)
-    early = sum(run.status == "stopped early" for run in group.runs)
-    return (
-        _count(steps),
-        f"{seconds / 60:.1f}",
-        f"{early} of {len(group.runs)}" if early else "none",
-    )
+    early = f"{group.stopped_early} of {len(group.runs)}" if group.stopped_early else "none"
+    return _count(steps), f"{seconds / 60:.1f}", early
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

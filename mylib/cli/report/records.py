@@ -39,7 +39,7 @@ class Record:
     task: str = ""
     algorithm: str = ""
     seed: int | None = None
-    settings: dict[str, Any] = field(default_factory=dict)  # those that part groups
+    settings: dict[str, Any] = field(default_factory=dict)  # those that tell groups apart
     env_step: float = math.nan
     seconds: float = math.nan
     final_reward: float = math.nan
@@ -120,7 +120,7 @@ def _read_curves(file: Path) -> dict[str, Curve]:
         with file.open(newline="", encoding="utf-8-sig") as text:
             rows = csv.DictReader(text)
             if missing := {"kind", *_COLUMNS} - set(rows.fieldnames or ()):
-                raise UsageError(f"{file} has no column {min(missing)}; commas must part them.")
+                raise UsageError(f"{file} has no column {min(missing)}; commas must separate them.")
             for row in rows:
                 line, values = rows.line_num, list(row.values())
                 if None in row or None in values:
@@ -134,7 +134,7 @@ def _read_curves(file: Path) -> dict[str, Curve]:
     return {kind: _curve(kind, found, file) for kind, found in numbers.items() if found}
 
 
-def _curve(kind: str, numbers: Any, file: Path) -> Curve:
+def _curve(kind: str, numbers: "array[float]", file: Path) -> Curve:
     """One point for each step: a test's mean, or the mean of the latest training episodes."""
     steps, seconds, returns = table = np.reshape(numbers, (-1, len(_COLUMNS))).T
     if not np.isfinite(table).all() or (np.diff(steps) < 0).any():

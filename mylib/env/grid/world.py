@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -20,6 +20,15 @@ from mylib.env.grid.text import grid_as_text
 Position = tuple[int, int]
 _TILE_SIZE, _MOST_TILE_SIZE = 8, 64
 _RENDERED_PIXELS = 416  # to a side, for a map that is not larger
+
+
+class Rules(NamedTuple):
+    """With its map's `successors`, all of a grid world's dynamics."""
+
+    move_chances: np.ndarray  # [A, 5], of the four moves and of none
+    entry_rewards: np.ndarray  # [S]
+    terminal: np.ndarray  # [S]
+    starts: np.ndarray  # the states that are drawn from
 
 
 class GridWorldEnv(MiniGridEnv):
@@ -63,12 +72,13 @@ class GridWorldEnv(MiniGridEnv):
             raise UsageError("tile_size is that of the observed image, so it needs image=True.")
         given = layout if isinstance(layout, GridMap) else read_map(layout)
         self.map = grid = _placed(given, agent_pos, goal_pos, goal_seed)
-        self._outcomes = np.full((len(MOVES), len(MOVES) + 1), stochasticity / 4)  # by action
-        np.fill_diagonal(self._outcomes, 1 - stochasticity)
-        self._entry_rewards = _entry_rewards(grid, custom_rewards)
-        self._terminal = grid.holds(LAVA + GOAL * episodic)
-        self._starts = np.flatnonzero(grid.holds(START if START in grid.cells else FLOOR))
-        if not len(self._starts):
+        self.rules = Rules(
+            np.where(np.eye(len(MOVES), len(MOVES) + 1), 1 - stochasticity, stochasticity / 4),
+            _entry_rewards(grid, custom_rewards),
+            terminal=grid.holds(LAVA + GOAL * episodic),
+            starts=np.flatnonzero(grid.holds(START if START in grid.cells else FLOOR)),
+        )
+        if not len(self.rules.starts):
             raise UsageError("The goal leaves no floor to start on.")
         height, width = grid.cells.shape
         super().__init__(
@@ -92,16 +102,17 @@ class GridWorldEnv(MiniGridEnv):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if action not in range(len(MOVES)):
             raise UsageError(f"action {action} is not in {self.action_space}")
-        before, chances = self._state, self._outcomes[int(action)]
+        before, (move_chances, rewards, terminal, _) = self._state, self.rules
+        chances = move_chances[int(action)]
         move = int(chances.cumsum()[:-1].searchsorted(self.np_random.random(), "right"))
-        if not self._terminal[before]:
+        if not terminal[before]:
             heading = move if move < len(MOVES) else self.agent_dir
             self._stand(self.map.successors[before, move], heading)
         self.step_count += 1
         if self.render_mode == "human":
             self.render()
-        reward = float(self._entry_rewards[self._state]) if self._state != before else 0.0
-        terminated, truncated = bool(self._terminal[self._state]), self.step_count >= self.max_steps
+        reward = float(rewards[self._state]) if self._state != before else 0.0
+        terminated, truncated = bool(terminal[self._state]), self.step_count >= self.max_steps
         return self.gen_obs(), reward, terminated, truncated, {}
 
     def gen_obs(self) -> dict[str, Any]:
@@ -122,7 +133,7 @@ class GridWorldEnv(MiniGridEnv):
         return picture
 
     def _gen_grid(self, width: int, height: int) -> None:
-        self._stand(self.np_random.choice(self._starts), 0)
+        self._stand(self.np_random.choice(self.rules.starts), 0)
 
     def _stand(self, state: int, heading: int) -> None:
         self._state, self.agent_dir = int(state), heading

@@ -10,7 +10,7 @@ from mylib.core.arrays import NUMERIC_KINDS, common_dtype, object_array, owned
 from mylib.env.backend import Info
 from mylib.env.scores import keep_raw_score
 from mylib.env.vector.moves import Moves
-from mylib.env.vector.streams import part_streams
+from mylib.env.vector.streams import separate_streams
 
 _NAME = "mylib_hooks"
 _SCALARS = {np.dtype(kind): kind for kind in (int, float, bool)}
@@ -35,7 +35,7 @@ class Hooks:
             for env in core.envs:
                 keep_raw_score(env)
         elif isinstance(core, AsyncVectorEnv):
-            core.set_attr(_NAME, [_PartStreams(index) for index in range(core.num_envs)])
+            core.set_attr(_NAME, [_SeparateStreams(index) for index in range(core.num_envs)])
         self._step, self._reset = core.step, core.reset
         self._add_info = core._add_info
         vars(core).update(step=self.step, reset=self.reset, _add_info=self.add_info)
@@ -67,14 +67,14 @@ class Hooks:
         return self._add_info(batched, info, index)
 
 
-class _PartStreams:
-    """Parts a worker's streams as it is unpickled there, since gymnasium can only send values."""
+class _SeparateStreams:
+    """Separates a worker's streams as it is unpickled there: gymnasium can only send values."""
 
     def __init__(self, index: int) -> None:
         self._index = index
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return part_streams, (self._index,)
+        return separate_streams, (self._index,)
 
 
 def _fit_for(column: np.ndarray, value: Any) -> np.ndarray:

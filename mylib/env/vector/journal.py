@@ -30,7 +30,7 @@ class Journal:
         if self._actions is None or (digest := self.digest()) is None:
             return None
         are_arrays = all(isinstance(one, np.ndarray | np.generic) for one in self._actions)
-        is_dense = self._actions and are_arrays and len({one.shape for one in self._actions}) == 1
+        is_dense = are_arrays and len({one.shape for one in self._actions}) == 1
         is_dense = is_dense and common_dtype(self._actions).kind != "O"
         return {
             "random_state": self._random_state,

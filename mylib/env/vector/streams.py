@@ -42,7 +42,7 @@ def seed_streams(seeds: Sequence[int]) -> None:
         torch.manual_seed(for_torch)
 
 
-def part_streams(index: int) -> None:
+def separate_streams(index: int) -> None:
     """Move this process's streams away from those of the siblings that were forked with it."""
     seed_streams(seeds_from_streams(index))
 

@@ -116,7 +116,7 @@ class ProcessWorker(Worker):
         self._owed += 1
 
     def receive(self) -> Any:
-        return result_of(self._index, *self._read())
+        return result_of(self._index, self._read())
 
     def poll(self) -> bool:
         return self._can_read() or not self._process.is_alive()
@@ -181,8 +181,9 @@ class MessageHost(WorkerHost):
         return _answer(self, pickle.loads(message), None)[0]
 
 
-def result_of(index: int, error: str | None, result: Any) -> Any:
+def result_of(index: int, answer: tuple[str | None, Any]) -> Any:
     """What an answer from the worker of env `index` holds, unless that is a traceback."""
+    error, result = answer
     if error is None:
         return result
     # `hasattr`-style probing of an env should not look like a broken worker.
