@@ -43,6 +43,20 @@ def first_override(
     return None
 
 
+def still_describes(instance: Any, method: str, others: list[str]) -> bool:
+    """Whether `method` was written for the `others` that `instance` has now.
+
+    It was if those are the library's own, or if it was replaced too, and no earlier than they were.
+    """
+    if isinstance(instance, nn.Module) and has_hooks(instance):
+        return False
+    if not first_override(instance, None, others):
+        return True
+    holders = map(vars, (instance, *type(instance).__mro__))
+    latest = next(names for names in holders if names.keys() & {method, *others})
+    return method in latest and first_override(instance, None, [method]) is not None
+
+
 def runs_as_written(module: Any, *kinds: type) -> bool:
     """Whether it is exactly one of these `stock` kinds, with no method replaced and no hook."""
     return type(module) in kinds and not (first_override(module, type(module)) or has_hooks(module))

@@ -1,6 +1,6 @@
 """The one file that touches torch's private names. Each use is for speed, or has no public form."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -49,6 +49,11 @@ def weights_of(module: nn.Module) -> dict[str, Any]:
     return module._parameters
 
 
+def weight_holders(module: nn.Module) -> dict[str, Any]:
+    """The attributes that hold its children, parameters and buffers."""
+    return {name: vars(module)[name] for name in ("_modules", "_parameters", "_buffers")}
+
+
 def modules_in(roots: Iterable[nn.Module | None]) -> list[nn.Module]:
     """What `modules()` gives for each, perhaps with repeats, in a fifth of the time."""
     found = [root for root in roots if root is not None]
@@ -69,3 +74,8 @@ def _first_device(module: nn.Module | None) -> torch.device | None:
         if weight is not None:
             return weight.device
     return next(filter(None, map(_first_device, module._modules.values())), None)
+
+
+def map_tensors(function: Callable[[Tensor], Any], nested: Any) -> Any:
+    """Over dicts and tuples, in the form in which `torch.export` sees them."""
+    return torch.utils._pytree.tree_map(function, nested)

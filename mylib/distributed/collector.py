@@ -97,7 +97,8 @@ class RayCollector(BaseCollector):
         self._weights_step = 0
         self._is_first = np.ones(self.env_num, bool)
         connect()
-        self._setup = ray.put(pickled_for_workers(policy)), envs_fn, exploration_noise
+        self._pickled = ray.put(pickled_for_workers(policy))
+        self._envs_fn, self._explores = envs_fn, exploration_noise
         options = {**(ray_options or {}), "max_restarts": -1}
         self._workers = [
             _Worker(index, start_actor(Player, options), rings)
@@ -167,7 +168,8 @@ class RayCollector(BaseCollector):
         self._is_first[worker.rings], worker.asked = True, 0
         # Calls fail for as long as Ray takes to restart an actor, which may be minutes.
         start = worker.actor.start.options(max_task_retries=-1 if worker.failures else 0)
-        worker.starting = start.remote(*self._setup, int(self._rng.integers(2**31)))
+        seed = int(self._rng.integers(2**31))
+        worker.starting = start.remote(self._pickled, self._envs_fn, self._explores, seed)
 
     def _ask(self, random_batches: int | None = None) -> None:
         """Fill the workers' queues or, for random play, queue that many batches in all."""
@@ -179,9 +181,10 @@ class RayCollector(BaseCollector):
             for worker in self._workers:
                 if worker.asked == depth and not worker.starting and len(self._requests) < most:
                     own = None if self.eps is None else self.eps[worker.index]
-                    eps = getattr(self.policy, "eps", None) if own is None else own
-                    order = self._batch_steps, [self._weights], eps, random_batches is not None
-                    answer = worker.actor.play.remote(*order)
+                    eps = getattr(self.policy.acting_part(), "eps", None) if own is None else own
+                    answer = worker.actor.play.remote(
+                        self._batch_steps, [self._weights], eps, random_batches is not None
+                    )
                     self._requests.append(_Request(worker, answer, self._weights_step))
                     worker.asked += 1
 
@@ -197,7 +200,7 @@ class RayCollector(BaseCollector):
         if answer is None:
             self._restart(worker, "died")
         elif request is None:
-            self._welcome(worker, *answer)
+            self._welcome(worker, answer)
         else:
             for older in self._requests[: self._requests.index(request)]:
                 older.overtaken += 1
@@ -231,7 +234,8 @@ class RayCollector(BaseCollector):
         warnings.warn(f"Worker {worker.index} {cause}, and is being restarted.", stacklevel=1)
         self._start(worker)
 
-    def _welcome(self, worker: _Worker, env_num: int, origin: Origin) -> None:
+    def _welcome(self, worker: _Worker, started: tuple[int, Origin]) -> None:
+        env_num, origin = started
         if env_num != len(worker.rings):
             raise UsageError(
                 f"{len(self._workers)} workers with {env_num} envs need a ring for each env, but "

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mylib.data import Batch, Origin
+from mylib.data import Batch
 from mylib.data.batch import wrap
 from mylib.data.store import columns
 
@@ -15,14 +15,10 @@ from mylib.data.store import columns
 class Outbox:
     """Stands in for a collector's buffer, and keeps its steps until `take`."""
 
-    def __init__(self, buffer_num: int) -> None:
-        self.buffer_num, self.origin = buffer_num, Origin()
+    def __init__(self) -> None:
         self.row_store = self  # which a collector asks only to truncate
         self._steps: list[tuple[np.ndarray, dict[str, Any], Any]] = []
         self._latest: Any = None  # the last step's next observations
-
-    def __len__(self) -> int:
-        return len(self._steps)
 
     def add(self, rows: Batch, buffer_ids: np.ndarray) -> tuple[np.ndarray]:
         fields, changed = dict(vars(rows)), None

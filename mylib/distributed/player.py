@@ -49,11 +49,12 @@ class Player:
             envs.reset(seed=seed)
         else:
             envs.seed(derive_seeds(seed, "train", len(envs)))
-        self._outbox = Outbox(envs.num_envs if hasattr(envs, "num_envs") else len(envs))
-        self._collector = Collector(policy, envs, self._outbox, None, noise)  # type: ignore[arg-type]
-        self._collector._annotates = False  # the learner's bonus sees every worker's steps
+        # Made without a buffer, it annotates no rows: the learner's bonus sees every worker's.
+        self._collector = Collector(policy, envs, exploration_noise=noise)
+        self._outbox = Outbox()
+        self._collector.buffer = self._outbox  # type: ignore[assignment]
         self._weights = None
-        return self._collector.env_num, self._outbox.origin
+        return self._collector.env_num, self._collector.origin()
 
     def play(self, steps: int, weights: list[Any], eps: Any, at_random: bool) -> Delivery | None:
         """`weights` holds a reference, so that they are fetched only if they are new."""

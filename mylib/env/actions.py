@@ -51,9 +51,7 @@ def sample_legal(space: spaces.Space[Any], mask: Any) -> Any:
         return _sampled(space)
     if isinstance(space, spaces.Dict) and isinstance(mask, dict):
         return {key: sample_legal(part, mask.get(key)) for key, part in space.items()}
-    if isinstance(space, spaces.Discrete) and np.shape(mask)[1:] == (counts[0],):
-        mask = mask[-1]  # of a stack, the newest state's
-    mask = flat_mask(mask)
+    mask = _newest(space, mask)
     if isinstance(space, spaces.MultiBinary) and len(mask) == len(counts):
         return space.sample() * mask.reshape(space.shape)
     if len(mask) != sum(counts):
@@ -62,6 +60,23 @@ def sample_legal(space: spaces.Space[Any], mask: Any) -> Any:
             "choices. Give it one entry for each, or rename it if it is no action mask."
         )
     return _sampled_within(space, iter(np.split(mask, np.cumsum(counts)[:-1])))
+
+
+def log_prob_of_draw(space: spaces.Space[Any], action: Any, mask: Any) -> float:
+    """The log probability or log density with which `sample_legal` gives `action`, or NaN."""
+    if isinstance(space, spaces.Dict) and isinstance(mask, dict):
+        return sum(log_prob_of_draw(one, action[key], mask.get(key)) for key, one in space.items())
+    allowed = counts = _mask_counts(space)
+    if mask is not None and counts:
+        mask = _newest(space, mask)
+        if isinstance(space, spaces.MultiBinary) and len(mask) == len(counts):
+            return -math.log(2) * int(mask.sum())
+        allowed = [int(part.sum()) for part in np.split(mask, np.cumsum(counts)[:-1])]
+    return _log_prob_of_quantities(space, action) - sum(map(math.log, allowed))
+
+
+def has_density(space: spaces.Space[Any]) -> bool:
+    return isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
 
 
 def flat_mask(mask: Any) -> np.ndarray:
@@ -100,6 +115,29 @@ def _mask_counts(space: spaces.Space[Any]) -> list[int]:
         parts = space.values() if isinstance(space, spaces.Dict) else space
         return [count for part in parts for count in _mask_counts(part)]
     return choice_counts(space)
+
+
+def _newest(space: spaces.Space[Any], mask: Any) -> np.ndarray:
+    """A flat mask. Of a stack, the newest state's."""
+    is_stack = isinstance(space, spaces.Discrete) and np.shape(mask)[1:] == (space.n,)
+    return flat_mask(mask[-1] if is_stack else mask)
+
+
+def _log_prob_of_quantities(space: spaces.Space[Any], action: Any) -> float:
+    """Gymnasium's draw is uniform between two bounds, exponential from one, and else normal."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        return sum(_log_prob_of_quantities(part, action[key]) for key, part in parts)
+    if not isinstance(space, spaces.Box):
+        return 0.0 if _mask_counts(space) else np.nan
+    low, high, action = (np.asarray(one, float) for one in (space.low, space.high, action))
+    if not has_density(space):
+        return float(-np.log(high - low + 1).sum()) if space.is_bounded() else np.nan
+    below, above = space.bounded_below, space.bounded_above
+    uniform = -np.log(np.where(high > low, high - low, 1))  # a fixed number is certain
+    normal = -(action**2 + math.log(2 * math.pi)) / 2
+    cases = [below & above, below, above]
+    return float(np.select(cases, [uniform, low - action, action - high], normal).sum())
 
 
 def _sampled_within(space: spaces.Space[Any], masks: Iterator[np.ndarray]) -> Any:
@@ -144,7 +182,7 @@ def _shaped(actions: Any, space: spaces.Space[Any], count: int) -> np.ndarray:
 def _clipped(actions: np.ndarray, space: spaces.Box) -> np.ndarray:
     if not np.isfinite(actions).all():
         raise NonFiniteError(f"the policy chose a non-finite action: {actions}")
-    if np.issubdtype(space.dtype, np.floating):
+    if has_density(space):
         return np.clip(actions, space.low, space.high).astype(space.dtype)
     if actions.dtype.kind == "f":
         actions = np.rint(actions)

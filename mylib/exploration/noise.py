@@ -10,6 +10,7 @@ import numpy as np
 
 from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.core.rng import new_generator
 from mylib.core.state import Stateful
 
@@ -37,6 +38,7 @@ class BaseNoise(ABC):
         return self
 
 
+@stock
 @recorded
 class GaussianNoise(Stateful, BaseNoise):
     """Independent normal numbers."""
@@ -65,6 +67,7 @@ class GaussianNoise(Stateful, BaseNoise):
         return twin
 
 
+@stock
 @recorded
 class OUNoise(GaussianNoise):
     """An Ornstein-Uhlenbeck process, x ← x + theta dt (mu − x) + sigma √dt N(0, 1).

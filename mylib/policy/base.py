@@ -24,6 +24,7 @@ from mylib.losses import bootstrapped, gae
 from mylib.net.modes import unsteady_layers
 from mylib.optim import Objective
 from mylib.policy.parts.action_map import ActionMap
+from mylib.policy.parts.choices import EpsilonGreedy
 from mylib.policy.parts.rewards import with_bonus
 from mylib.policy.parts.target import Target
 
@@ -87,6 +88,8 @@ class BasePolicy(Stateful, ABC, nn.Module):
     def log_prob_of(self, act: Any, result: Batch, batch: Batch, explored: bool) -> np.ndarray:
         """The log probability [B] of having taken `act`, or its log density, or NaN if unknown.
 
+        If you override `forward` or `exploration_noise` and not this, a collector stores NaN.
+
         Args:
             result: what `forward` gave for `batch`.
             explored: whether its action has just been through `exploration_noise`.
@@ -111,6 +114,15 @@ class BasePolicy(Stateful, ABC, nn.Module):
 
     def take_likeliest_actions(self) -> None:
         """From now on, draw no action at random in eval mode."""
+
+    def acting_part(self) -> "BasePolicy":
+        """This policy or, if it only passes on another's actions, that one."""
+        return self
+
+    def epsilon_greedy(self) -> EpsilonGreedy | None:
+        """What holds its ε, or that of a policy which it wraps."""
+        inner = (one for one in self.modules() if isinstance(one, BasePolicy) and one is not self)
+        return next(filter(None, (one.epsilon_greedy() for one in inner)), None)
 
     def annotate_rows(self, rows: Batch, env_ids: np.ndarray, first: np.ndarray) -> None:
         """Called by a collector with each step's rows, to add fields before they are stored."""

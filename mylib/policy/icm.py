@@ -9,7 +9,7 @@ from torch import nn
 
 from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
-from mylib.core.overrides import stock
+from mylib.core.overrides import first_override, stock
 from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.engine import EngineName
 from mylib.exploration import Bonus
@@ -73,6 +73,10 @@ class ICMPolicy(BasePolicy):
 
     def log_prob_of(self, act: Any, result: Batch, batch: Batch, explored: bool) -> np.ndarray:
         return self.policy.log_prob_of(act, result, batch, explored)
+
+    def acting_part(self) -> BasePolicy:
+        acting = ("forward", "exploration_noise", "map_action", "map_action_inverse", "log_prob_of")
+        return self if first_override(self, ICMPolicy, acting) else self.policy.acting_part()
 
     def take_likeliest_actions(self) -> None:
         self.policy.take_likeliest_actions()

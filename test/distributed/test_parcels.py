@@ -28,7 +28,7 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_rows_arrive_as_they_were_sent(kind):
-    outbox, sent, arrived = Outbox(3), [], []
+    outbox, sent, arrived = Outbox(), [], []
     for step, pair in enumerate(stacked_steps(12)):
         ids = np.arange(3) if step % 5 < 3 else np.array([0, 2] if step % 2 else [1, 2])
         obs, obs_next = KINDS[kind](*(one[ids] for one in pair))
@@ -42,7 +42,7 @@ def test_rows_arrive_as_they_were_sent(kind):
 
 
 def test_a_frame_is_sent_once():
-    outbox, ids = Outbox(3), np.arange(3)
+    outbox, ids = Outbox(), np.arange(3)
     for obs, obs_next in stacked_steps(30):
         outbox.add(row(obs, ids, ids < 0, ids < 0, ids, obs_next=obs_next), ids)
     assert len(outbox.take()) < 2.5 * 30 * 3 * 400  # as they came, 8 frames a row

@@ -57,7 +57,7 @@ for folder in map(Path, sys.argv[1:]):
             agent.reset()
         acts.append(agent.act(*seen))
     np.save(folder / "loaded.npy", acts)
-    if agent._state is None:
+    if folder.name not in ("lstm", "lwm"):  # which are recurrent
         torch.export.save(agent.export(), folder / "agent.pt2")
 """
 RUN_EXPORTED = """

@@ -4,14 +4,13 @@ import copy
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from mylib.core.arrays import owned
 from mylib.core.errors import UsageError, WorkerError
 from mylib.core.overrides import stock
 from mylib.core.plain import from_plain, to_plain_leniently
@@ -19,28 +18,21 @@ from mylib.data import tree
 from mylib.data.batch import Batch, wrap
 from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer
 from mylib.data.collect import intake
+from mylib.data.collect.actor import Actor
 from mylib.data.collect.base import BaseCollector
 from mylib.data.collect.outcome import Outcome, summarize
+from mylib.data.collect.playable import Chooser, Playable, playable
 from mylib.data.convert import to_numpy
 from mylib.data.origin import Origin
+from mylib.data.prioritized import PrioritizedReplayBuffer
 from mylib.data.store import columns
 from mylib.data.store.tally import Tally
 from mylib.env import VectorEnvWrapper
-from mylib.env.actions import conform, sample_legal
 from mylib.env.adapt import as_vector_env, backend_of
 from mylib.env.backend import Start, Step
 
 if TYPE_CHECKING:
     from mylib.data.files import HDF5Writer
-
-
-class Actor(Protocol):
-    """What a collector needs of a policy."""
-
-    def __call__(self, batch: Batch, state: Any) -> Batch: ...
-    def exploration_noise(self, act: Any, batch: Batch) -> Any: ...
-    def map_action(self, act: Any) -> Any: ...
-    def map_action_inverse(self, act: Any) -> Any: ...
 
 
 @stock
@@ -55,17 +47,20 @@ class Collector(BaseCollector):
             done, info, policy, env_id, act` after a step. The dict it returns replaces fields.
         exploration_noise: pass actions through `policy.exploration_noise`.
         max_episode_steps: when collecting episodes, cut one off as truncated at this length.
+        record_log_prob: store each action's log probability, exploration included, as
+            `act_log_prob`. By default, only an `HDF5Writer` is given it.
     """
 
     def __init__(
         self,
-        policy: Actor,
+        policy: Chooser,
         env: Any,
         buffer: "ReplayBuffer | HDF5Writer | None" = None,
         preprocess_fn: Callable[..., Any] | None = None,
         exploration_noise: bool = False,
         *,
         max_episode_steps: int | None = 100_000,
+        record_log_prob: bool | None = None,
     ) -> None:
         self.policy = policy
         self._env = as_vector_env(env)
@@ -79,17 +74,25 @@ class Collector(BaseCollector):
         self.preprocess_fn = preprocess_fn
         self.exploration_noise = exploration_noise
         self.max_episode_steps = max_episode_steps
-        if hasattr(policy, "check_action_space"):
-            policy.check_action_space(self._backend.action_spaces[0])
+        is_recording = not isinstance(self.buffer, ReplayBuffer)
+        self.record_log_prob = is_recording if record_log_prob is None else record_log_prob
+        self._playable.check_action_space(self._backend.action_spaces[0])
         self._ids = np.arange(self.env_num)
         self._counts_games = False
         self._tally = Tally(self.env_num)
-        self._fresh = np.zeros(self.env_num, bool)  # reset, and not stepped since
         self._held_writes: list[Callable[[], Any]] | None = None
         self._moves_seen: int | None = None  # None while a step or reset is unfinished
         self.reset(reset_buffer=False)
         if buffer is not None and not len(buffer) and buffer.origin == Origin():
             buffer.origin = self.origin()
+
+    @property
+    def policy(self) -> Any:
+        return self._policy
+
+    @policy.setter
+    def policy(self, policy: Chooser) -> None:
+        self._policy, self._playable = policy, playable(policy)
 
     @property
     def env(self) -> Any:
@@ -110,10 +113,7 @@ class Collector(BaseCollector):
         # What each env shows the policy next.
         self._obs: Any = None
         self._info: Any = None
-        self._state: Any = None
-        self._last_step: Any = None  # each env's action and reward, for a policy that asks
-        if getattr(self.policy, "sees_last_step", False):
-            self._last_step = {"last_act": self._ids * 0, "last_rew": np.zeros(self.env_num)}
+        self._actor = Actor(self._playable, self._backend.action_spaces)
         self._restart(self._ids, gym_reset_kwargs or {})
 
     def collect(
@@ -143,7 +143,9 @@ class Collector(BaseCollector):
         """
         self._check_counts(n_step, n_episode)
         with torch.set_grad_enabled(not no_grad):
-            outcome = self._play(self.policy, n_step, n_episode, random, render, gym_reset_kwargs)
+            outcome = self._play(
+                self._playable, n_step, n_episode, random, render, gym_reset_kwargs
+            )
         return outcome.result()
 
     def play_games(self, count: int, **options: Any) -> dict[str, Any]:
@@ -160,8 +162,8 @@ class Collector(BaseCollector):
         task, preprocessing = self._backend.describe()
         seen = None if self.preprocess_fn else self._backend.single_observation_space
         actions = self._backend.action_spaces[0]
-        if hasattr(self.policy, "get_action_map"):
-            actions = self.policy.get_action_map().stored_space(actions)
+        if mapping := self._playable.get_action_map():
+            actions = mapping.stored_space(actions)
         return Origin(
             task, seen, actions, preprocessing, env_action_space=self._backend.action_spaces[0]
         )
@@ -169,7 +171,7 @@ class Collector(BaseCollector):
     def play_steps(
         self,
         n_step: int,
-        policy: Actor,
+        policy: Playable,
         random: bool = False,
         held: list[Callable[[], Any]] | None = None,
     ) -> Outcome:
@@ -188,9 +190,9 @@ class Collector(BaseCollector):
         """Have every env at the start of an episode, resetting only those that are not."""
         if self._moves_seen != self._backend.moves:
             self.reset_env(gym_reset_kwargs)
-        elif not self._fresh.all():
-            self._restart(self._ids[~self._fresh], gym_reset_kwargs or {})
-        self._state = None
+        elif not self._actor.first.all():
+            self._restart(self._ids[~self._actor.first], gym_reset_kwargs or {})
+        self._actor.memory = None
 
     def wrapper_state(self) -> Any:
         has_own = isinstance(self.env, VectorEnvWrapper) and hasattr(self.env, "get_state")
@@ -201,13 +203,13 @@ class Collector(BaseCollector):
         state = {"action_spaces": streams, "wrapper": self.wrapper_state(), "open": None}
         if self._moves_seen != self._backend.moves:  # the next collect starts new episodes anyway
             return state
-        shown = {"_obs": self._obs, "_info": self._info, "_fresh": self._fresh}
+        shown = {"_obs": self._obs, "_info": self._info, "_fresh": self._actor.first}
         with suppress(WorkerError):  # a dead worker's episodes are gone, but not the rest
             parts = {
                 "journals": self._backend.journals(),
-                "shown": _as_dicts(shown | {"_last_step": self._last_step}),
+                "shown": _as_dicts(shown | {"_last_step": self._actor.last_step}),
                 "tally": [self._tally.returns, self._tally.lengths],
-                "memory": _as_dicts(self._state),
+                "memory": _as_dicts(self._actor.memory),
             }
             state["open"] = to_plain_leniently(parts)
         return state
@@ -222,9 +224,9 @@ class Collector(BaseCollector):
             self.reset_env()
         else:
             shown = parts["shown"]
-            self._obs, self._info, self._fresh = shown["_obs"], shown["_info"], shown["_fresh"]
-            self._last_step = shown["_last_step"]
-            self._state = parts["memory"] and Batch(
+            self._obs, self._info = shown["_obs"], shown["_info"]
+            self._actor.first, self._actor.last_step = shown["_fresh"], shown["_last_step"]
+            self._actor.memory = parts["memory"] and Batch(
                 tree.map_leaves(partial(_owned, device), parts["memory"])
             )
             self._tally.returns, self._tally.lengths = parts["tally"]
@@ -237,7 +239,7 @@ class Collector(BaseCollector):
 
     def _play(
         self,
-        policy: Actor,
+        policy: Playable,
         n_step: int | None,
         n_episode: int | None = None,
         random: bool = False,
@@ -253,15 +255,16 @@ class Collector(BaseCollector):
             owed = (n_episode + self._ids[::-1]) // self.env_num
             # Envs without a share may still have to step, and those steps are not stored.
             self._write(partial(self.buffer.row_store.truncate, self._ids[owed == 0]))
-        with getattr(policy, "acting", nullcontext)():  # any callable may stand for a policy
+        self._actor.policy = policy
+        with policy.acting():
             while outcome.steps < (n_step or np.inf) and np.count_nonzero(owed):
                 ids = self._ids if self._backend.lockstep or n_step else np.flatnonzero(owed)
                 self._moves_seen = None
                 with self.times.acting:
-                    chosen, env_actions = self._choose(policy, ids, random)
+                    chosen = self._choose(ids, random)
+                    env_actions = self._actor.env_actions(chosen["act"], ids)
                 with self.times.emulating:
                     step = self._backend.advance(env_actions, ids, reset_kwargs)
-                self._fresh[ids] = False
                 finished = ids[:0]
                 if len(step.ids):
                     rows = self._transitions(step, chosen, ids)
@@ -281,32 +284,16 @@ class Collector(BaseCollector):
         self._count(outcome.steps, len(outcome.lengths), time.perf_counter() - began)
         return outcome
 
-    def _choose(
-        self, policy: Actor, ids: np.ndarray, random: bool
-    ) -> tuple[dict[str, Any], np.ndarray]:
-        """The `act` and `policy` fields to store, and the actions to send to the envs."""
-        batch = wrap({"obs": tree.take(self._obs, ids), "info": tree.take(self._info, ids)})
-        if self._last_step:
-            vars(batch).update(tree.take(self._last_step, ids), first=self._fresh[ids], env_id=ids)
-        spaces, extras = self._backend.action_spaces, Batch()
+    def _choose(self, ids: np.ndarray, random: bool) -> dict[str, Any]:
+        """The fields to store that come from the actor."""
+        obs, wanted = tree.take(self._obs, ids), self.record_log_prob
         if random:
-            masks = self._obs.get("mask") if isinstance(self._obs, dict) else None
-            drawn = [
-                sample_legal(spaces[k], None if masks is None else tree.take(masks, k)) for k in ids
-            ]
-            act = policy.map_action_inverse(wrap(tree.stack(drawn)))
+            choice = self._actor.draw(obs, ids, wanted)
         else:
-            result = policy(batch, self._recall(ids))
-            extras = Batch(result.get("policy"))
-            if (state := result.get("state")) is not None:
-                extras.hidden_state = state
-                self._remember(ids, extras.hidden_state)
-            act = to_numpy(result.act)
-            if self.exploration_noise:
-                act = policy.exploration_noise(act, batch)
-        act = Batch(act=to_numpy(act)).act
-        env_actions = conform(policy.map_action(owned(act)), spaces[ids[0]], len(ids))
-        return {"act": act, "policy": extras}, env_actions
+            info = tree.take(self._info, ids)
+            choice = self._actor.choose(obs, info, ids, self.exploration_noise, wanted)
+        fields = {"act": choice.act, "policy": choice.extras}
+        return fields | {"act_log_prob": choice.log_prob} if wanted else fields
 
     def _transitions(self, step: Step, chosen: dict[str, Any], ids: np.ndarray) -> Batch:
         """The rows that `step` completes. The envs' current observations move on."""
@@ -328,9 +315,7 @@ class Collector(BaseCollector):
             fields = {key: intake.plain_rows(rows[key]) for key in ("obs_next", "rew", "info")}
         intake.require_finite(fields["rew"], "reward", step.ids)
         intake.require_finite(fields["obs_next"], "observation", step.ids)
-        if self._last_step:
-            last = {"last_act": rows.act, "last_rew": fields["rew"]}
-            self._last_step = columns.put(self._last_step, step.ids, last, self.env_num, "step")
+        self._actor.note_step(step.ids, rows.act, fields["rew"])
         # A final observation is never shown: its mask, say, may allow no action.
         if len(playing := (~step.ended).nonzero()[0]) == len(step.ids):
             self._show(step.ids, fields["obs_next"], fields["info"])
@@ -395,8 +380,8 @@ class Collector(BaseCollector):
     def _add(
         self, rows: Batch, ids: np.ndarray, first: np.ndarray, done: np.ndarray, outcome: Outcome
     ) -> None:
-        if self._annotates and hasattr(self.policy, "annotate_rows"):
-            self.policy.annotate_rows(rows, ids, first)
+        if self._annotates:
+            self._playable.annotate_rows(rows, ids, first)
         *_, starts = self.buffer.add(rows, buffer_ids=ids)
         outcome.starts.extend(starts[done].tolist())
 
@@ -424,22 +409,11 @@ class Collector(BaseCollector):
         intake.require_finite(obs, "observation", start.ids)
         self._show(start.ids, obs, info)
         self._tally.clear(start.ids)
-        self._fresh[start.ids] = True
-        if self._state is not None and not getattr(self.policy, "carries_state", False):
-            Batch.empty_(self._state, start.ids)
+        self._actor.begin(start.ids)
 
     def _show(self, ids: np.ndarray, obs: Any, info: Any) -> None:
         self._obs = columns.put(self._obs, ids, obs, self.env_num, "obs")
         self._info = columns.put(self._info, ids, info, self.env_num, "info")
-
-    def _recall(self, ids: np.ndarray) -> Any:
-        return None if self._state is None else self._state[ids].value
-
-    def _remember(self, ids: np.ndarray, state: Any) -> None:
-        if self._state is None:
-            blank = partial(tree.blank_like, rows=self.env_num)
-            self._state = Batch(value=tree.map_leaves(blank, state))
-        self._state[ids] = {"value": state}
 
     def _check_counts(self, n_step: int | None, n_episode: int | None) -> None:
         if isinstance(n_episode, list | tuple):
@@ -471,7 +445,7 @@ def _checked_buffer(buffer: Any, env_num: int) -> ReplayBuffer:
         return buffer
     remedy = f"buffer_num={env_num}"
     if isinstance(buffer, ReplayBuffer):
-        prefix = "Prioritized" if hasattr(buffer, "update_weight") else ""
+        prefix = "Prioritized" if isinstance(buffer, PrioritizedReplayBuffer) else ""
         remedy = f"{prefix}VectorReplayBuffer(total_size={buffer.maxsize}, {remedy})"
     kind = UsageError if isinstance(buffer, VectorReplayBuffer) else TypeError
     raise kind(

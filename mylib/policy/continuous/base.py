@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
-from mylib.core.overrides import stock
+from mylib.core.overrides import still_describes, stock
 from mylib.data import Batch, to_numpy
 from mylib.data.batch import wrap
 from mylib.exploration import BaseNoise, GaussianNoise
@@ -81,7 +81,9 @@ class ContinuousPolicy(ReplayPolicy):
         noise = self._noise if self.training else self._test_noise
         if noise is None or not explored:
             return np.full(len(act), np.inf)
-        if not isinstance(noise, BaseNoise):
+        if not (
+            isinstance(noise, BaseNoise) and still_describes(noise, "log_density", ["__call__"])
+        ):
             return super().log_prob_of(act, result, batch, explored)
         return noise.log_density(act - to_numpy(result.act))
 

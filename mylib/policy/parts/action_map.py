@@ -60,6 +60,17 @@ class ActionMap(NamedTuple):
             act = (act - low) * 2 / np.maximum(high - low, _TINY) - 1
         return np.arctanh(np.clip(act, _TINY - 1, 1 - _TINY)) if self.bound == "tanh" else act
 
+    def log_stretch(self, act: np.ndarray) -> np.ndarray:
+        """What a log density [B] of the env's actions gains in the units of the stored `act`."""
+        slope = np.ones(act.shape)
+        if isinstance(self.space, spaces.Box):
+            if self.scales:
+                low, high = _bounds(self.space)
+                slope *= np.where(high > low, (high - low) / 2, 1)
+            if self.bound == "tanh":
+                slope /= np.cosh(act) ** 2
+        return np.log(slope).reshape(len(act), -1).sum(1)
+
     def stored_space(self, own: spaces.Space[Any]) -> spaces.Space[Any]:
         """Where stored actions lie, if the env's lie in `own`. A file's reader needs to know."""
         if not isinstance(self.space, spaces.Box) or not isinstance(own, spaces.Box):

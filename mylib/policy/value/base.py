@@ -99,6 +99,9 @@ class ValuePolicy(ReplayPolicy):
         """Set the chance that `exploration_noise` replaces an action with a random one."""
         self._greedy.eps = eps
 
+    def epsilon_greedy(self) -> EpsilonGreedy:
+        return self._greedy
+
     def exploration_noise(self, act: Any, batch: Batch) -> Any:
         """ε-greedy: with chance `eps`, a uniformly drawn legal action."""
         if not isinstance(act, np.ndarray) or not np.count_nonzero(self._greedy.eps):

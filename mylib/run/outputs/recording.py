@@ -36,7 +36,12 @@ class Recording:
         count, returns, lengths = like.env_num, [], []
         with self._target(count) as buffer:
             player = Collector(
-                like.policy, like.env, buffer, like.preprocess_fn, like.exploration_noise
+                like.policy,
+                like.env,
+                buffer,
+                like.preprocess_fn,
+                like.exploration_noise,
+                record_log_prob=True,
             )
             progress = Progress(True, lambda: f"rows={len(buffer):,}")
             progress.begin("Recording", self.steps)

@@ -9,23 +9,24 @@ import numpy as np
 import torch
 
 from mylib.core.errors import UsageError
-from mylib.data import Batch, to_numpy, tree
+from mylib.data import Batch, tree
 from mylib.data.batch import wrap
 from mylib.data.collect import intake
-from mylib.env.actions import conform
+from mylib.data.collect.actor import Actor
 from mylib.env.space_json import space_from_json
 from mylib.env.vector.envs import stack_obs
 from mylib.net.weights_file import load_checked, read_state_dict
 from mylib.policy import BasePolicy
 from mylib.run.shipping.blueprint import build
 from mylib.run.shipping.export import export
-from mylib.run.shipping.manifest import AGENT_NAME, eps_greedy_part, read_manifest
+from mylib.run.shipping.manifest import AGENT_NAME, read_manifest
 from mylib.run.shipping.migration import migrate
 from mylib.run.shipping.senses import Senses
 from mylib.run.shipping.stalls import Stalls
 from mylib.run.weights import WEIGHTS_NAME, normalizer_in
 
 _USUAL_FIRE = 1
+_ENV = np.zeros(1, int)  # the ids of the only one
 
 
 class Agent:
@@ -55,12 +56,12 @@ class Agent:
         self._starts_with_fire, self._stalls = steps.get("starts_with_fire"), Stalls()
         tests = {} if deterministic else manifest.get("tests", {})
         self._explores = bool(tests.get("exploration_noise"))
-        self._eps_greedy = eps_greedy_part(policy)
+        self._eps_greedy = policy.epsilon_greedy()
         if self._eps_greedy is not None and (deterministic or tests):
-            self._eps_greedy.set_eps(float(tests.get("eps", 0)))
+            self._eps_greedy.eps = float(tests.get("eps", 0))
         if deterministic:
             policy.take_likeliest_actions()
-        self._state: Any = None
+        self._actor = Actor(policy, [self.action_space])
         self._last_act: Any = np.zeros(1, int)  # outlives a reset, as in a collector
         self.reset()
 
@@ -68,9 +69,10 @@ class Agent:
         """Call it whenever the env has been reset."""
         self._senses.reset()
         self._stalls.reset()
-        self._is_first, self._reward = True, 0.0
-        if not getattr(self.policy, "carries_state", False):
-            self._state = None
+        self._reward = 0.0
+        if not self.policy.carries_state:
+            self._actor.memory = None  # as at the start of a test
+        self._actor.begin(_ENV)
 
     @torch.no_grad()
     def act(self, obs: Any, reward: float | None = None, info: dict[str, Any] | None = None) -> Any:
@@ -82,19 +84,19 @@ class Agent:
             reward: which recurrent DQN needs after an episode's first step.
             info: which is needed if the run took its action mask from there.
         """
-        sees_last_step = getattr(self.policy, "sees_last_step", False)
-        if sees_last_step and reward is None and not self._is_first:
+        sees_last_step = self.policy.sees_last_step
+        if sees_last_step and reward is None and not self._actor.first[0]:
             raise UsageError("this agent remembers rewards: call act(obs, reward)")
         seen = self._senses(obs, info)
         self._reward += float(reward or 0) if sees_last_step or self._preprocess_fn else 0
         if seen is not None:
-            self._choose(self._shown(seen, info or {}), sees_last_step)
+            rows, infos = self._shown(seen, info or {})
+            self._choose(rows, infos)
             if self._fire is not None and self._stalls.has_stalled(seen):
                 self._last_act = np.array([self._fire])
         if self._starts_with_fire and self._senses.is_at_first_screen:
             return np.array([self._fire])[0]  # as the reset of the run's envs did
-        actions = self.policy.map_action(self._last_act.copy())
-        return (actions if self.action_space is None else conform(actions, self.action_space, 1))[0]
+        return self._actor.env_actions(self._last_act, _ENV)[0]
 
     def export(self) -> torch.export.ExportedProgram:
         """A program from a batch of preprocessed observations to the env's likeliest actions.
@@ -105,7 +107,7 @@ class Agent:
             raise UsageError("an agent with a preprocess_fn cannot be exported; use Agent.act")
         return export(self.policy, self.observation_space, self.action_space, self._senses.moments)
 
-    def _shown(self, seen: Any, info: dict[str, Any]) -> Batch:
+    def _shown(self, seen: Any, info: dict[str, Any]) -> tuple[Any, Any]:
         """The `obs` and `info` that a collector would give the policy."""
         obs, infos, moments = stack_obs([seen]), intake.info_rows([info]), self._senses.moments
         if moments and self._normalizes_first:
@@ -115,13 +117,13 @@ class Agent:
             rows, infos = self._preprocessed(self._preprocess_fn, rows, infos)
         if moments and not self._normalizes_first:
             rows = moments.norm(rows)
-        intake.require_finite(rows, "observation", np.zeros(1, int))
-        return wrap({"obs": rows, "info": infos})
+        intake.require_finite(rows, "observation", _ENV)
+        return rows, infos
 
     def _preprocessed(self, function: Callable[..., Any], rows: Any, infos: Any) -> tuple[Any, Any]:
-        key = "obs" if self._is_first else "obs_next"
-        given = {key: wrap(rows), "info": wrap(infos), "env_id": np.zeros(1, int)}
-        if not self._is_first:
+        key = "obs" if self._actor.first[0] else "obs_next"
+        given = {key: wrap(rows), "info": wrap(infos), "env_id": _ENV.copy()}
+        if not self._actor.first[0]:
             given |= {"rew": np.array([self._reward]), "done": np.zeros(1, bool)}
             given |= {"policy": Batch(), "act": self._last_act}
         changed = Batch(function(**given))
@@ -130,17 +132,11 @@ class Agent:
         rows, infos = changed.get(key, rows), changed.get("info", infos)
         return intake.plain_rows(rows), intake.plain_rows(infos)
 
-    def _choose(self, batch: Batch, sees_last_step: bool) -> None:
-        if sees_last_step:
-            last = {"last_act": self._last_act, "last_rew": np.array([self._reward])}
-            vars(batch).update(last, first=np.array([self._is_first]), env_id=np.zeros(1, int))
-        result = self.policy(batch, self._state)
-        state = result.get("state")
-        self._state = None if state is None else Batch(value=state).value
-        self._last_act = to_numpy(result.act)
-        if self._explores or (self._eps_greedy is not None and np.any(self._eps_greedy.eps)):
-            self._last_act = self.policy.exploration_noise(self._last_act, batch)
-        self._is_first, self._reward = False, 0.0
+    def _choose(self, obs: Any, info: Any) -> None:
+        self._actor.note_step(_ENV, self._last_act, np.array([self._reward]))
+        has_eps = self._eps_greedy is not None and bool(np.any(self._eps_greedy.eps))
+        self._last_act = self._actor.choose(obs, info, _ENV, self._explores or has_eps).act
+        self._reward = 0.0
 
 
 def load_agent(

@@ -13,12 +13,12 @@ from torch.export import Dim, ExportedProgram
 from mylib.core.errors import UsageError
 from mylib.core.overrides import first_override
 from mylib.core.statistics import RunningMeanStd
-from mylib.core.torch_internals import device_of
+from mylib.core.torch_internals import device_of, map_tensors
 from mylib.data import Batch
 from mylib.data.batch import wrap
 from mylib.data.collect import intake
 from mylib.env.normalize import LeafMeanStd, Path, map_standardized
-from mylib.policy import BasePolicy, ICMPolicy
+from mylib.policy import BasePolicy
 
 Moments = RunningMeanStd | LeafMeanStd | None
 
@@ -28,8 +28,7 @@ _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBina
 def export(
     policy: BasePolicy, observations: Any, actions: Any, moments: Moments
 ) -> ExportedProgram:
-    if type(policy) is ICMPolicy:  # whose curiosity plays no part in acting
-        policy = policy.policy
+    policy = policy.acting_part()
     if observations is None or first_override(policy, BasePolicy, ["map_action"]):
         raise UsageError("exporting needs a known observation space, and the library's map_action")
     if not policy.state_dict():
@@ -43,12 +42,12 @@ def export(
         rows["mask"][:] = example["mask"][:] = 1  # a drawn one may allow no action
     if twin(wrap({"obs": rows, "info": {}})).get("state") is not None:
         raise UsageError("only a network that is not recurrent can be exported; use Agent.act")
-    any_batch = torch.utils._pytree.tree_map(lambda _: {0: Dim.DYNAMIC}, example)
+    any_batch = map_tensors(lambda _: {0: Dim.DYNAMIC}, example)
     return torch.export.export(acting, (example,), dynamic_shapes=(any_batch,))
 
 
 class _Acting(nn.Module):
-    """What a collector does between an observation and the env's action, on tensors."""
+    """What an `Actor` does between an observation and the env's action, on tensors."""
 
     def __init__(self, policy: BasePolicy, observations: Any, actions: Any, moments: Moments):
         super().__init__()
@@ -63,7 +62,7 @@ class _Acting(nn.Module):
             whole = _restacked(obs) if isinstance(moments.space, spaces.Box) else obs
             obs = map_standardized(partial(_standardized, moments.leaves), whole, moments.space)
         act = self.policy(wrap({"obs": _restacked(obs), "info": Batch()})).act
-        return _conformed(_mapped(act, self.policy), self._actions)
+        return _conformed(self.policy.get_action_map().to_env(act), self._actions)
 
 
 def _example(space: Any, device: torch.device) -> Any:
@@ -107,25 +106,8 @@ def _standardized(leaves: dict[Path, RunningMeanStd], path: Path, rows: Tensor) 
     return scores if rows.dtype == torch.float64 else scores.float()
 
 
-def _mapped(act: Tensor, policy: BasePolicy) -> Tensor:
-    """`BasePolicy.map_action`."""
-    space = policy.action_space
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return act.reshape(-1, *(space.shape or ())) + _like(act, space.start)
-    if not isinstance(space, spaces.Box):
-        return act
-    act = act.reshape(-1, *space.shape)
-    if policy.action_bound_method:
-        act = act.clamp(-1, 1) if policy.action_bound_method == "clip" else act.tanh()
-    if not policy.action_scaling:
-        return act
-    act = act if np.can_cast(space.dtype, np.float32) else act.double()
-    low, high = _like(act, space.low), _like(act, space.high)
-    return low + (high - low) * (act + 1) / 2
-
-
 def _conformed(act: Tensor, space: Any) -> Tensor:
-    """`conform`."""
+    """`conform`, without the checks of values, which a program cannot make."""
     if not isinstance(space, _ARRAYS):
         return act
     act = act.reshape(-1, *(space.shape or ()))

@@ -12,7 +12,7 @@ from mylib.data import Collector, Origin
 from mylib.env import VectorEnvNormObs, VectorEnvWrapper, is_atari
 from mylib.env.adapt import backend_of
 from mylib.env.space_json import space_from_json, space_to_json
-from mylib.policy import BasePolicy, DQNPolicy
+from mylib.policy import BasePolicy
 from mylib.run.settings.config_file import read_json, write_json
 from mylib.run.shipping.blueprint import NotDescribable, describe
 from mylib.run.shipping.normalizer import describe_normalizer, normalizer_of
@@ -36,13 +36,8 @@ def describe_noise(tests: Collector | None) -> dict[str, Any]:
     if tests is None or not tests.exploration_noise:
         return {"exploration_noise": False, "eps": 0.0}
     assert isinstance(tests.policy, BasePolicy)
-    chooser = eps_greedy_part(tests.policy)
+    chooser = tests.policy.epsilon_greedy()
     return {"exploration_noise": True, "eps": float(np.mean(chooser.eps)) if chooser else 0.0}
-
-
-def eps_greedy_part(policy: BasePolicy) -> DQNPolicy | None:
-    """The policy itself, or the one that it wraps."""
-    return next((part for part in policy.modules() if isinstance(part, DQNPolicy)), None)
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
