@@ -1,3 +1,5 @@
+import math
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,9 +11,11 @@ from torch import nn
 from toys import Fixed
 
 from mylib import policy as policies
-from mylib.data import Batch, Collector, VectorReplayBuffer
+from mylib.data import Batch, Collector, ReplayBuffer, VectorReplayBuffer
+from mylib.data.files import HDF5Writer, convert
 from mylib.env import DummyVectorEnv
 from mylib.exploration import GaussianNoise, OUNoise
+from mylib.trainer import offline_trainer
 
 ENVS = 20
 THREE, PUSHES = spaces.Discrete(3), spaces.Box(-2, 2, (1,))
@@ -252,3 +256,42 @@ def test_every_policy_knows_it_and_plays_alike_whether_or_not_it_is_recorded(nam
         stored.append(collector.buffer[:])
     assert "act_log_prob" not in stored[0] and np.isfinite(stored[1].act_log_prob).all()
     np.testing.assert_array_equal(stored[0].act, stored[1].act)
+
+
+def record(path, steps, **options):
+    with HDF5Writer(path) as writer:
+        envs = DummyVectorEnv([zoo.Drift])
+        Collector(dqn(), envs, writer, **options).collect(n_step=steps, random=True)
+    return path
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_files_keep_it_and_rows_joined_without_it_read_as_unknown(tmp_path, lazy):
+    known = record(tmp_path / "known.hdf5", 5)
+    unknown = record(tmp_path / "unknown.hdf5", 5, record_log_prob=False)
+    long = tmp_path / "long.hdf5"  # so that rows are written before the field first appears
+    convert([unknown] * 2, long)
+    rows = ReplayBuffer.load_hdf5(long)[np.arange(2500) % 10]
+    ReplayBuffer.from_data(
+        rows.obs, rows.act, rows.rew, rows.terminated, rows.truncated, rows.done, rows.obs_next
+    ).save_hdf5(long)
+    for count, first in ((5, unknown), (2500, long)):
+        convert([first, known, unknown], joined := tmp_path / f"joined-{count}.hdf5")
+        buffer = ReplayBuffer.load_hdf5(joined, lazy=lazy)
+        wanted = [np.nan] * count + [-math.log(3)] * 5 + [np.nan] * 5
+        np.testing.assert_allclose(buffer[:].act_log_prob, wanted)
+
+
+def test_a_buffer_that_is_only_partly_recorded_trains_as_one_that_is_not():
+    weights = []
+    for wanted in (False, True):
+        seed()
+        collector = zoo.collector_for("cql", policy := zoo.SPECIMENS["cql"]())
+        for is_recorded in (False, wanted, False):
+            collector.record_log_prob = is_recorded
+            collector.collect(n_step=8)
+        offline_trainer(policy, collector.buffer, None, 1, 3, 0, 8, verbose=False)
+        weights.append(nn.utils.parameters_to_vector(policy.parameters()))
+    is_known = ~np.isnan(collector.buffer[:].act_log_prob)
+    assert is_known.tolist() == ([False] * 4 + [True] * 4 + [False] * 4) * 2
+    assert torch.equal(*weights)
