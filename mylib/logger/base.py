@@ -4,11 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mylib.core.plain import require_keys
+
 CheckpointFn = Callable[[int, int, int], Any]
+
+_STORED = ("last_log_train_step", "last_log_test_step", "last_log_update_step", "last_save_step")
 
 
 class BaseLogger(ABC):
     """Subclasses supply `write`. Each series is written at most once per interval of its steps."""
+
+    last_log_train_step = last_log_test_step = last_log_update_step = last_save_step = -1
 
     def __init__(
         self, train_interval: int = 1000, test_interval: int = 1, update_interval: int = 1000
@@ -16,9 +22,6 @@ class BaseLogger(ABC):
         self.train_interval = train_interval
         self.test_interval = test_interval
         self.update_interval = update_interval
-        self.last_log_train_step = -1
-        self.last_log_test_step = -1
-        self.last_log_update_step = -1
 
     @abstractmethod
     def write(self, step_type: str, step: int, data: Any) -> None:
@@ -74,13 +77,16 @@ class BaseLogger(ABC):
         """Put everything written so far on disk."""
 
     def get_state(self) -> dict[str, Any]:
-        return {key: int(step) for key, step in vars(self).items() if key.startswith("last_")}
+        """The last step of each series, and any attribute of your own that begins with `last_`."""
+        added = [key for key in vars(self) if key.startswith("last_")]
+        return {key: int(getattr(self, key)) for key in (*_STORED, *added)}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        require_keys(state, self.get_state(), "the logger's state")
         vars(self).update(state)
 
     def skip_logged_steps(self) -> None:  # noqa: B027 (optional)
-        """Training goes on from a checkpoint, which the log may already have passed."""
+        """Write no step that the log has already, as training may resume from an earlier one."""
 
     def best_test_reward(self) -> float | None:
         """The best mean among the tests of a restored run, if the log tells."""

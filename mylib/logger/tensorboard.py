@@ -32,7 +32,6 @@ class TensorboardLogger(BaseLogger):
         self.writer = writer
         self.save_interval = save_interval
         self.write_flush = write_flush
-        self.last_save_step = -1
         self._logged_before: dict[str, int] = {}  # each tag's last step in an earlier process
 
     def write(self, step_type: str, step: int, data: Any) -> None:
@@ -62,8 +61,7 @@ class TensorboardLogger(BaseLogger):
         self.flush()
 
     def restore_data(self) -> tuple[int, int, int]:
-        # Steps, which are integers: values are float32, and would round a large count.
-        latest = {tag: events[-1].step for tag, events in self._series().items()}
+        latest = self._latest_steps()
         counters = self._saved_counters(latest)
         if counters is None:
             return 0, 0, 0
@@ -77,7 +75,11 @@ class TensorboardLogger(BaseLogger):
         return epoch, env_step, gradient_step
 
     def skip_logged_steps(self) -> None:
-        self._logged_before = {tag: events[-1].step for tag, events in self._series().items()}
+        self._logged_before = self._latest_steps()
+
+    def _latest_steps(self) -> dict[str, int]:
+        """Steps are integers, where values are float32 and would round a large count."""
+        return {tag: events[-1].step for tag, events in self._series().items()}
 
     def _unlogged(self, step_type: str, step: int, data: Any) -> dict[str, Any]:
         """What would not make its series run backwards."""

@@ -63,7 +63,7 @@ class WandbLogger(TensorboardLogger):
             id=run_id,
             resume="allow" if run_id else None,
             config=config,
-            dir=directory and str(directory),
+            dir=str(directory) if directory else None,
         )
         self._tags_with_axis: set[str] = set()
 

@@ -2,25 +2,21 @@
 
 import math
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, Self
 
 from mylib.core import MovAvg, UsageError
-from mylib.core.errors import NonFiniteError
-from mylib.core.plain import from_plain, to_plain
-from mylib.data import Collector
-from mylib.data.collect.base import BaseCollector
+from mylib.core.plain import from_plain, require_keys, to_plain
 from mylib.data.collect.outcome import summarize
-from mylib.logger import BaseLogger, LazyLogger
+from mylib.logger import LazyLogger
 from mylib.logger.base import CheckpointFn
-from mylib.policy import BasePolicy
 from mylib.trainer.checkpoint.checkpoints import Checkpoints
+from mylib.trainer.hooks import Hooks, Training
 from mylib.trainer.progress import Progress
 from mylib.trainer.summary import summary
 from mylib.trainer.testing import RewardMetric, Score, pooled, test_episode, with_metric
@@ -31,39 +27,34 @@ _RECENT_GAMES = 10
 _LOSSES_SHOWN = 5
 
 
-@dataclass(kw_only=True, eq=False)
-class Trainer(ABC):
+class Trainer(Training):
     """Epochs of steps, each followed by a checkpoint and a test.
 
     Iterating yields `(epoch, stats, result)` after each epoch; `run` goes through them all.
+
+    Each kind is a dataclass that lists its arguments in Tianshou's order. The loop reads those
+    below, and a kind may leave out the ones that have a value here.
     """
 
-    policy: BasePolicy
-    train_collector: BaseCollector | None
-    test_collector: Collector | None
     max_epoch: int
     step_per_epoch: int
     episode_per_test: int
-    train_fn: Callable[[int, int], Any] | None
     test_fn: Callable[[int, Any], Any] | None
     stop_fn: Callable[[float], bool] | None
-    save_best_fn: Callable[[BasePolicy], Any] | None
     save_checkpoint_fn: CheckpointFn | None
     resume_from_log: bool
     reward_metric: RewardMetric | None
-    logger: BaseLogger
-    verbose: bool
     show_progress: bool
-    test_in_train: bool
-    test_from_reward: float | None
     confirm_episodes: int
-    halt_fn: Callable[[], bool] | None
     checkpoints: Checkpoints | None
+    train_fn: Callable[[int, int], Any] | None = None
+    test_in_train: bool = False
+    test_from_reward: float | None = None
     stop_count: int = 1
 
     def __post_init__(self) -> None:
         self.logger = self.logger or LazyLogger()
-        require_positive(step_per_epoch=self.step_per_epoch)
+        require_positive(step_per_epoch=self.step_per_epoch, stop_count=self.stop_count)
         require_not_negative(max_epoch=self.max_epoch, confirm_episodes=self.confirm_episodes)
         if self.resume_from_log and type(self.logger) is LazyLogger:
             raise UsageError("resume_from_log needs the logger that wrote the log: give logger=")
@@ -75,12 +66,12 @@ class Trainer(ABC):
         self._recent_reward = MovAvg(_RECENT_GAMES)
         self._latest: dict[str, Any] = {"rew": 0.0, "len": 0, "n/ep": 0, "n/st": 0}
         self._games = self._tests_passed = 0
-        self._started = self._finished = self._halted = False
+        self._started = self._finished = self.halted = False
         self._steps_in_epoch: int | None = None  # None between epochs
         self._untested_stats: dict[str, Any] | None = None  # from an epoch's last step to its test
         self._unlearned_steps = 0  # during a test between a collect and its updates
         self.history: list[dict[str, Any]] = []  # each epoch's stats
-        self._began = time.perf_counter()
+        self._began, self._hooks = time.perf_counter(), Hooks()
         self._progress = Progress(self.show_progress, self._describe)
 
     @property
@@ -97,29 +88,26 @@ class Trainer(ABC):
 
     def reached_goal(self) -> bool:
         """Whether the best reward satisfies `stop_fn`, and enough tests have."""
-        is_enough = max(1, self._tests_passed) >= self.stop_count
-        return bool(is_enough and self.stop_fn and self.stop_fn(self.best_reward))
+        return max(1, self._tests_passed) >= self.stop_count and self._is_enough(self.best_reward)
 
     def run(self) -> dict[str, Any]:
         """Train to the end, and return the counts, times and best reward."""
         for _ in self:
             pass
-        return summary(self)
+        return self._summary()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Epoch:
-        checkpoints = self.checkpoints
+        self._hooks = self.checkpoints or Hooks()
         try:
-            with checkpoints.serving(self) if checkpoints else nullcontext():
-                if checkpoints and not self._started:
-                    checkpoints._restore(self)
+            with self._hooks.around_epoch(self):
+                if not self._started:
+                    self._resume()
                 if not self._started:
                     self._start()
-                    if checkpoints:
-                        checkpoints._save(self)
-                epoch = self._run_epoch() if self._has_work() else None
+                epoch = self._run_epoch() if self.has_work() else None
         finally:
             self.logger.flush()
         if epoch is None:
@@ -140,11 +128,13 @@ class Trainer(ABC):
             "steps_in_epoch": self._steps_in_epoch,
             "untested_stats": to_plain(self._untested_stats),
             "unlearned_steps": int(self._unlearned_steps),
-            "reached_goal": self._reached_goal(),
+            "reached_goal": self._tests_passed > 0 and self.reached_goal(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Resume from where `get_state` was called."""
+        require_keys(state, self.get_state(), "the trainer's state")
+        require_keys(state["best"], Score._fields, "the trainer's best score")
         self.epoch, self.env_step, self.gradient_step, self._games = state["counters"]
         self._best = Score(**state["best"])
         for key, average in state["losses"].items():
@@ -155,7 +145,20 @@ class Trainer(ABC):
         self._tests_passed, self._steps_in_epoch = state["tests_passed"], state["steps_in_epoch"]
         self._untested_stats = from_plain(state["untested_stats"])
         self._unlearned_steps = state["unlearned_steps"]
-        self._finished = state["reached_goal"] and self._reached_goal()  # it may have been raised
+        self._finished = state["reached_goal"] and self.reached_goal()  # it may have been raised
+
+    def has_work(self) -> bool:
+        is_midway = self._steps_in_epoch is not None or self._untested_stats is not None
+        return not self._finished and (is_midway or self.epoch < self.max_epoch)
+
+    def get_data_state(self) -> dict[str, Any]:
+        assert self.train_collector is not None
+        buffer = self.train_collector.buffer
+        return {"length": len(buffer), "generator": buffer.row_store.rng.bit_generator.state}
+
+    def set_data_state(self, state: dict[str, Any]) -> None:
+        assert self.train_collector is not None
+        self.train_collector.buffer.row_store.rng.bit_generator.state = state["generator"]
 
     @abstractmethod
     def _step(self) -> int:
@@ -169,89 +172,54 @@ class Trainer(ABC):
         """More figures for the stats of the epoch that has just ended."""
         return {}
 
-    def _has_work(self) -> bool:
-        is_midway = self._steps_in_epoch is not None or self._untested_stats is not None
-        return not self._finished and (is_midway or self.epoch < self.max_epoch)
+    def _seconds_overlapped(self) -> float:
+        """The part of the collector's time during which the model was learning too."""
+        return 0.0
 
-    def _reached_goal(self) -> bool:
-        is_enough = self._tests_passed >= self.stop_count
-        return bool(is_enough and self.stop_fn and self.stop_fn(self.best_reward))
-
-    def _data_state(self) -> dict[str, Any]:
-        """What a checkpoint keeps of the buffer, besides its rows."""
-        assert self.train_collector is not None
-        buffer = self.train_collector.buffer
-        return {"length": len(buffer), "generator": buffer.row_store.rng.bit_generator.state}
-
-    def _set_data_state(self, state: dict[str, Any]) -> None:
-        assert self.train_collector is not None
-        self.train_collector.buffer.row_store.rng.bit_generator.state = state["generator"]
-
-    @contextmanager
-    def _saving_on_error(self) -> Iterator[None]:
-        """Surrounds work that leaves learning sound even if it fails, and saves if it does."""
-        try:
-            yield
-        except NonFiniteError:  # the weights may have diverged, so the last checkpoint is better
-            raise
-        except Exception:
-            if self.checkpoints and not self._halted:
-                self.checkpoints.rescue(self)
-            raise
-
-    def _refill(self, steps: int) -> None:
-        """Play as in training, but learn, count and log nothing."""
-        if steps and (collector := self.train_collector) is not None:
-            self.policy.train()
+    def _resume(self) -> None:
+        best, refill_steps = self._hooks.before_start(self)
+        if best is not None and best.reward >= self._best.reward:
+            self._best = best
+        if refill_steps and (collector := self.train_collector) is not None:
+            self.policy.train()  # play as in training, but learn, count and log nothing
             self._before_collect()
-            collector.collect(n_step=-(-steps // collector.env_num) * collector.env_num)
+            collector.collect(n_step=-(-refill_steps // collector.env_num) * collector.env_num)
 
     def _start(self) -> None:
         self._began = time.perf_counter()
         if self.resume_from_log:
             self.epoch, self.env_step, self.gradient_step = self.logger.restore_data()
-        earlier_best = self.logger.best_test_reward() if self.resume_from_log else None
-        if earlier_best is not None and not math.isnan(earlier_best):
-            self._best = Score(earlier_best, 0.0, self.epoch)
-        for collector in (self.train_collector, self.test_collector):
-            if collector is not None:
-                collector.reset_stat()
-        for stopwatch in (
-            self.policy.update_times.sampling,
-            self.policy.update_times.learning,
-            self.policy.update_times.learning_ahead,
-        ):
-            stopwatch.seconds = 0.0
+            if (best := self.logger.best_test_reward()) is not None and not math.isnan(best):
+                self._best = Score(best, 0.0, self.epoch)
+        for collector in self.collectors().values():
+            collector.reset_stat()
+        self.policy.update_times.reset()
         # A resumed run must not replace the file of an earlier best that it cannot compare with.
         has_best = self._best.epoch >= 0
-        may_save = not self.epoch or has_best
         if self._test_is_due():
-            self._keep_if_best(self._test(), may_save)
+            self._keep_if_best(self._test(), may_save=not self.epoch or has_best)
         elif self.save_best_fn and not self.epoch and not has_best:
             self.save_best_fn(self.policy)
         self._started = True
+        self._hooks.after_start(self)
 
     def _run_epoch(self) -> Epoch:
         if (stats := self._untested_stats) is None:
             self._run_steps()
-            stats = {key: mean.get() for key, mean in self._losses.items()} | self._validate()
-            stats |= {"gradient_step": self.gradient_step, "env_step": self.env_step}
-            stats |= self._latest
-            self._untested_stats = stats
+            stats = self._untested_stats = self._stats()
             if not self._finished:
-                with self._saving_on_error():
+                with self._reporting_errors():
                     self.logger.save_data(
                         self.epoch, self.env_step, self.gradient_step, self.save_checkpoint_fn
                     )
-        is_last = self._halted or self.epoch >= self.max_epoch
+        is_last = self.halted or self.epoch >= self.max_epoch
         if not self._finished and self._test_is_due(last_chance=is_last):
             stats = stats | self._test_after_epoch()
         self._untested_stats = None
         self.history.append(stats)
-        if self.checkpoints and not self._halted:  # or else it has saved the place to resume from
-            self._halted = self.checkpoints._after_epoch(self)
-        self._finished = self._finished or self._halted
-        return self.epoch, stats, summary(self)
+        self.halted = self.halted or self._hooks.after_epoch(self)
+        self._finished = self._finished or self.halted
+        return self.epoch, stats, self._summary()
 
     def _run_steps(self) -> None:
         """Those of a new epoch, or the rest of a resumed one's."""
@@ -261,15 +229,12 @@ class Trainer(ABC):
         self._progress.begin(f"Epoch #{self.epoch}", self.step_per_epoch - self._steps_in_epoch)
         try:
             with self._epoch_scope():
-                while self._steps_in_epoch < self.step_per_epoch and not self._halted:
+                while self._steps_in_epoch < self.step_per_epoch and not self.halted:
                     self._steps_in_epoch += (covered := self._step())
                     self._progress.advance(covered)
                     if self._finished:
                         break
-                    if self.checkpoints:
-                        self._halted = self.checkpoints._after_step(self)
-                    else:
-                        self._halted = bool(self.halt_fn and self.halt_fn())
+                    self.halted = self._hooks.after_step(self)
         finally:
             self._progress.end()
         self._steps_in_epoch = None
@@ -285,10 +250,9 @@ class Trainer(ABC):
         assert self.test_collector is not None
         play = partial(test_episode, self.policy, self.test_collector, epoch=self.epoch)
         play = partial(play, global_step=self.env_step, reward_metric=self.reward_metric)
-        saver = None if self._halted else self.checkpoints  # a halt has saved already
-        with saver.testing(self) if saver else nullcontext():
+        with self._hooks.around_test(self):
             result = play(self.test_fn, n_episode=self.episode_per_test)
-            if self.confirm_episodes > 0 and self.stop_fn and self.stop_fn(result["rew"]):
+            if self.confirm_episodes > 0 and self._is_enough(result["rew"]):
                 result = pooled(result, play(None, n_episode=self.confirm_episodes))
         self.logger.log_test_data(result, self.env_step)
         return result
@@ -304,9 +268,7 @@ class Trainer(ABC):
                 flush=True,
             )
         # As in Tianshou, a single pass may also be the opening test's.
-        if self.stop_fn and self.stop_fn(
-            self.best_reward if self.stop_count == 1 else result["rew"]
-        ):
+        if self._is_enough(self.best_reward if self.stop_count == 1 else result["rew"]):
             self._finished = self._count_a_pass() or self._finished
         return {
             "test_reward": result["rew"],
@@ -315,6 +277,9 @@ class Trainer(ABC):
             "best_reward_std": self.best_reward_std,
             "best_epoch": self.best_epoch,
         }
+
+    def _is_enough(self, reward: float) -> bool:
+        return self.stop_fn is not None and bool(self.stop_fn(reward))
 
     def _count_a_pass(self) -> bool:
         """Note a test that satisfied `stop_fn`, and say whether enough have."""
@@ -328,9 +293,7 @@ class Trainer(ABC):
             return
         score = Score(reward, result["rew_std"], self.epoch)
         if self.save_best_fn and may_save:
-            saver = self.checkpoints
-            recording = saver.saving_best(self, score) if saver else nullcontext()
-            with self._saving_on_error(), recording:
+            with self._reporting_errors(), self._hooks.around_save_best(self, score):
                 self.save_best_fn(self.policy)
         self._best = score
 
@@ -352,20 +315,16 @@ class Trainer(ABC):
         self._games += result["n/ep"]
         self._recent_reward.add(result["rews"])
         self._latest |= {"rew": result["rew"], "len": int(result["len"])}
-        if (
-            self.test_in_train
-            and self.test_collector is not None
-            and self.train_collector.policy is self.policy
-            and self.stop_fn
-            and self.stop_fn(result["rew"])
-        ):
+        may_test = self.test_in_train and self.test_collector is not None
+        is_own_play = self.train_collector.policy is self.policy
+        if may_test and is_own_play and self._is_enough(result["rew"]):
             self._unlearned_steps = result["n/st"]
             self._test_in_training()
 
     def _test_in_training(self) -> int:
         """Test between a collect and its updates, and return the steps that await those."""
         test = self._test()
-        if self.stop_fn and self.stop_fn(test["rew"]) and self._count_a_pass():
+        if self._is_enough(test["rew"]) and self._count_a_pass():
             self._best, self._finished = Score(), True
             self._keep_if_best(test)
         else:
@@ -381,6 +340,27 @@ class Trainer(ABC):
         if bonus is not None and (picture := bonus.take_picture()) is not None:
             self.logger.write_image("update/bonus/picture", self.gradient_step, picture)
 
+    @contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        """Surrounds work that leaves learning sound even if it fails."""
+        try:
+            yield
+        except Exception as error:
+            self._hooks.on_error(self, error)
+            raise
+
+    def _stats(self) -> dict[str, Any]:
+        losses = {key: mean.get() for key, mean in self._losses.items()} | self._validate()
+        counts = {"gradient_step": self.gradient_step, "env_step": self.env_step}
+        return losses | counts | self._latest
+
+    def _summary(self) -> dict[str, Any]:
+        duration = time.perf_counter() - self._began
+        result = summary(self, self._best, duration, self._seconds_overlapped())
+        if self.checkpoints:
+            result["checkpoint_time"] = f"{self.checkpoints.saving.seconds:.2f}s"
+        return result
+
     def _describe(self) -> str:
         online = self.train_collector is not None
         parts = [f"env_step={self.env_step:,}" if online else f"updates={self.gradient_step:,}"]
@@ -388,10 +368,6 @@ class Trainer(ABC):
         shown = islice(self._losses.items(), _LOSSES_SHOWN)
         parts += [f"{key}={average.get():.3g}" for key, average in shown]
         return ", ".join(parts)
-
-    def _seconds_overlapped(self) -> float:
-        """The part of the collector's time during which the model was learning too."""
-        return 0.0
 
 
 def require_positive(**counts: float) -> None:

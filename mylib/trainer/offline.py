@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from threading import Event
 from typing import Any
@@ -26,6 +27,8 @@ _UPDATES_PER_ROUND = 4  # when overlapping: few enough to stay in cache, enough 
 _HELD_OUT_ROWS = 4096
 
 
+@accepts_older_keywords
+@dataclass(eq=False, repr=False)
 class OfflineTrainer(Trainer):
     """Makes `update_per_epoch` updates from `buffer` in each epoch.
 
@@ -38,61 +41,36 @@ class OfflineTrainer(Trainer):
             result.
     """
 
-    @accepts_older_keywords
-    def __init__(
-        self,
-        policy: BasePolicy,
-        buffer: ReplayBuffer,
-        test_collector: Collector | None,
-        max_epoch: int,
-        update_per_epoch: int,
-        episode_per_test: int,
-        batch_size: int,
-        test_fn: Callable[[int, Any], Any] | None = None,
-        stop_fn: Callable[[float], bool] | None = None,
-        save_best_fn: Callable[[BasePolicy], Any] | None = None,
-        save_checkpoint_fn: CheckpointFn | None = None,
-        resume_from_log: bool = False,
-        reward_metric: RewardMetric | None = None,
-        logger: BaseLogger | None = None,
-        verbose: bool = True,
-        show_progress: bool = True,
-        *,
-        held_out: ReplayBuffer | None = None,
-        confirm_episodes: int = 0,
-        halt_fn: Callable[[], bool] | None = None,
-        checkpoints: Checkpoints | None = None,
-        overlap: bool = False,
-    ) -> None:
-        require_positive(update_per_epoch=update_per_epoch)
-        require_not_negative(batch_size=batch_size)
-        if not len(buffer) or (held_out is not None and not len(held_out)):
+    policy: BasePolicy
+    buffer: ReplayBuffer
+    test_collector: Collector | None
+    max_epoch: int
+    update_per_epoch: int
+    episode_per_test: int
+    batch_size: int
+    test_fn: Callable[[int, Any], Any] | None = None
+    stop_fn: Callable[[float], bool] | None = None
+    save_best_fn: Callable[[BasePolicy], Any] | None = None
+    save_checkpoint_fn: CheckpointFn | None = None
+    resume_from_log: bool = False
+    reward_metric: RewardMetric | None = None
+    logger: BaseLogger = field(default_factory=LazyLogger)
+    verbose: bool = True
+    show_progress: bool = True
+    _: KW_ONLY
+    held_out: ReplayBuffer | None = None
+    confirm_episodes: int = 0
+    halt_fn: Callable[[], bool] | None = None
+    checkpoints: Checkpoints | None = None
+    overlap: bool = False
+
+    def __post_init__(self) -> None:
+        require_positive(update_per_epoch=self.update_per_epoch)
+        require_not_negative(batch_size=self.batch_size)
+        if not len(self.buffer) or (self.held_out is not None and not len(self.held_out)):
             raise UsageError("an offline trainer's buffers must hold some rows")
-        super().__init__(
-            policy=policy,
-            train_collector=None,
-            test_collector=test_collector,
-            max_epoch=max_epoch,
-            step_per_epoch=update_per_epoch,
-            episode_per_test=episode_per_test,
-            train_fn=None,
-            test_fn=test_fn,
-            stop_fn=stop_fn,
-            save_best_fn=save_best_fn,
-            save_checkpoint_fn=save_checkpoint_fn,
-            resume_from_log=resume_from_log,
-            reward_metric=reward_metric,
-            logger=logger or LazyLogger(),
-            verbose=verbose,
-            show_progress=show_progress,
-            test_in_train=False,
-            test_from_reward=None,
-            confirm_episodes=confirm_episodes,
-            halt_fn=halt_fn,
-            checkpoints=checkpoints,
-        )
-        self.buffer, self.held_out, self.batch_size = buffer, held_out, batch_size
-        self._overlap = overlap
+        self.train_collector, self.step_per_epoch = None, self.update_per_epoch
+        super().__post_init__()
         self._helper: ThreadPoolExecutor | None = None
         self._prepared: list[Callable[[], dict[str, Any]]] = []
         self._undrawn = 0  # of this epoch's updates
@@ -102,7 +80,7 @@ class OfflineTrainer(Trainer):
     def _fingerprint(self) -> int:
         return checkpointing.fingerprint(self.buffer)
 
-    def _data_state(self) -> dict[str, Any]:
+    def get_data_state(self) -> dict[str, Any]:
         """The rows never change, and so are not saved. Prepared batches will be drawn again."""
         generator = self.buffer.row_store.rng.bit_generator.state
         return {
@@ -112,7 +90,7 @@ class OfflineTrainer(Trainer):
             "priorities": self.buffer.row_store.priorities_state(),
         }
 
-    def _set_data_state(self, state: dict[str, Any]) -> None:
+    def set_data_state(self, state: dict[str, Any]) -> None:
         if state["length"] != len(buffer := self.buffer):
             raise UsageError(f"it learned from {state['length']:,} rows, and not {len(buffer):,}")
         if state["fingerprint"] not in (None, self._fingerprint):
@@ -121,10 +99,9 @@ class OfflineTrainer(Trainer):
         buffer.row_store.set_priorities_state(state["priorities"])
 
     def _step(self) -> int:
-        """Make the updates that are prepared, while the helper prepares the next ones."""
         updates, self._prepared = self._prepared, []
-        prepare = self._helper and self.policy.plan_ahead(self.buffer, len(updates))
-        if self._helper and prepare:
+        prepare = self.policy.plan_ahead(self.buffer, len(updates)) if self._helper else None
+        if self._helper and prepare:  # it prepares the next updates while these are made
             count = min(_UPDATES_PER_ROUND, self._undrawn)
             self._undrawn -= count
             self._generator_before_drawing = self.buffer.row_store.rng.bit_generator.state
@@ -146,7 +123,7 @@ class OfflineTrainer(Trainer):
     @contextmanager
     def _epoch_scope(self) -> Iterator[None]:
         self._prepared, self._undrawn = [], self.step_per_epoch - (self._steps_in_epoch or 0)
-        helps = self._overlap and self.policy.plan_ahead(self.buffer, 0)
+        helps = self.overlap and self.policy.plan_ahead(self.buffer, 0) is not None
         with helper_thread() if helps else nullcontext() as self._helper:
             yield
 

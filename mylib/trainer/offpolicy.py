@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from mylib.data import Collector
@@ -16,6 +17,8 @@ from mylib.trainer.spellings import accepts_older_keywords
 from mylib.trainer.testing import RewardMetric
 
 
+@accepts_older_keywords
+@dataclass(eq=False, repr=False)
 class OffpolicyTrainer(Trainer):
     """Collects `step_per_collect` steps, makes `update_per_step` updates for each, and repeats.
 
@@ -43,68 +46,41 @@ class OffpolicyTrainer(Trainer):
             Runs still repeat from a seed, and hooks are called while neither thread is working.
     """
 
+    policy: BasePolicy
     train_collector: BaseCollector
+    test_collector: Collector | None
+    max_epoch: int
+    step_per_epoch: int
+    step_per_collect: int
+    episode_per_test: int
+    batch_size: int
+    update_per_step: float = 1
+    train_fn: Callable[[int, int], Any] | None = None
+    test_fn: Callable[[int, Any], Any] | None = None
+    stop_fn: Callable[[float], bool] | None = None
+    save_best_fn: Callable[[BasePolicy], Any] | None = None
+    save_checkpoint_fn: CheckpointFn | None = None
+    resume_from_log: bool = False
+    reward_metric: RewardMetric | None = None
+    logger: BaseLogger = field(default_factory=LazyLogger)
+    verbose: bool = True
+    show_progress: bool = True
+    test_in_train: bool = True
+    _: KW_ONLY
+    test_from_reward: float | None = None
+    confirm_episodes: int = 0
+    halt_fn: Callable[[], bool] | None = None
+    checkpoints: Checkpoints | None = None
+    overlap: bool = False
 
-    @accepts_older_keywords
-    def __init__(
-        self,
-        policy: BasePolicy,
-        train_collector: BaseCollector,
-        test_collector: Collector | None,
-        max_epoch: int,
-        step_per_epoch: int,
-        step_per_collect: int,
-        episode_per_test: int,
-        batch_size: int,
-        update_per_step: float = 1,
-        train_fn: Callable[[int, int], Any] | None = None,
-        test_fn: Callable[[int, Any], Any] | None = None,
-        stop_fn: Callable[[float], bool] | None = None,
-        save_best_fn: Callable[[BasePolicy], Any] | None = None,
-        save_checkpoint_fn: CheckpointFn | None = None,
-        resume_from_log: bool = False,
-        reward_metric: RewardMetric | None = None,
-        logger: BaseLogger | None = None,
-        verbose: bool = True,
-        show_progress: bool = True,
-        test_in_train: bool = True,
-        *,
-        test_from_reward: float | None = None,
-        confirm_episodes: int = 0,
-        halt_fn: Callable[[], bool] | None = None,
-        checkpoints: Checkpoints | None = None,
-        overlap: bool = False,
-    ) -> None:
-        require_positive(step_per_collect=step_per_collect)
-        require_not_negative(update_per_step=update_per_step, batch_size=batch_size)
-        super().__init__(
-            policy=policy,
-            train_collector=train_collector,
-            test_collector=test_collector,
-            max_epoch=max_epoch,
-            step_per_epoch=step_per_epoch,
-            episode_per_test=episode_per_test,
-            train_fn=train_fn,
-            test_fn=test_fn,
-            stop_fn=stop_fn,
-            save_best_fn=save_best_fn,
-            save_checkpoint_fn=save_checkpoint_fn,
-            resume_from_log=resume_from_log,
-            reward_metric=reward_metric,
-            logger=logger or LazyLogger(),
-            verbose=verbose,
-            show_progress=show_progress,
-            test_in_train=test_in_train,
-            test_from_reward=test_from_reward,
-            confirm_episodes=confirm_episodes,
-            halt_fn=halt_fn,
-            checkpoints=checkpoints,
-        )
-        self.step_per_collect = step_per_collect
-        self.batch_size = batch_size
-        self.update_per_step = update_per_step
+    def __post_init__(self) -> None:
+        require_positive(step_per_collect=self.step_per_collect)
+        require_not_negative(update_per_step=self.update_per_step, batch_size=self.batch_size)
+        super().__post_init__()
         self._update_credit = 0.0
-        self._overlap = Overlap(policy, train_collector, batch_size) if overlap else None
+        self._overlap = (
+            Overlap(self.policy, self.train_collector, self.batch_size) if self.overlap else None
+        )
 
     def get_state(self) -> dict[str, Any]:
         return {**super().get_state(), "update_credit": self._update_credit}
@@ -113,13 +89,14 @@ class OffpolicyTrainer(Trainer):
         super().set_state(state)
         self._update_credit = state["update_credit"]
 
-    def _data_state(self) -> dict[str, Any]:
-        return super()._data_state() | (self._overlap.owed() if self._overlap else {})
+    def get_data_state(self) -> dict[str, Any]:
+        owed = self._overlap.owed() if self._overlap else {"owed_updates": 0}
+        return super().get_data_state() | owed
 
-    def _set_data_state(self, state: dict[str, Any]) -> None:
+    def set_data_state(self, state: dict[str, Any]) -> None:
+        super().set_data_state(state)
         if self._overlap:
-            self._overlap.owe(state.get("owed_updates", 0))
-        super()._set_data_state(state)
+            self._overlap.owe(state["owed_updates"])
 
     def _step(self) -> int:
         steps = self._test_in_training() if self._unlearned_steps else self._collect()
@@ -128,7 +105,7 @@ class OffpolicyTrainer(Trainer):
         return steps
 
     def _collect(self) -> int:
-        with self._saving_on_error():
+        with self._reporting_errors():
             self._before_collect()
             if not self._overlap:
                 result = self.train_collector.collect(n_step=self.step_per_collect)
@@ -136,7 +113,7 @@ class OffpolicyTrainer(Trainer):
             losses, collected = self._overlap.round(self.step_per_collect, self._updates_for)
             for loss in losses:
                 self._after_update(loss)
-            with self._saving_on_error():
+            with self._reporting_errors():
                 result = collected()
         self._after_collect(result)
         return result["n/st"]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from mylib.trainer.spellings import accepts_older_keywords
 from mylib.trainer.testing import RewardMetric
 
 
+@accepts_older_keywords
+@dataclass(eq=False, repr=False)
 class OnpolicyTrainer(Trainer):
     """Collects a rollout, updates the policy on all of it, empties the buffer, and repeats.
 
@@ -33,79 +36,52 @@ class OnpolicyTrainer(Trainer):
             Their steps are not counted.
     """
 
+    policy: BasePolicy
     train_collector: Collector
+    test_collector: Collector | None
+    max_epoch: int
+    step_per_epoch: int
+    repeat_per_collect: int
+    episode_per_test: int
+    batch_size: int
+    step_per_collect: int | None = None
+    episode_per_collect: int | None = None
+    train_fn: Callable[[int, int], Any] | None = None
+    test_fn: Callable[[int, Any], Any] | None = None
+    stop_fn: Callable[[float], bool] | None = None
+    save_best_fn: Callable[[BasePolicy], Any] | None = None
+    save_checkpoint_fn: CheckpointFn | None = None
+    resume_from_log: bool = False
+    reward_metric: RewardMetric | None = None
+    logger: BaseLogger = field(default_factory=LazyLogger)
+    verbose: bool = True
+    show_progress: bool = True
+    test_in_train: bool = True
+    _: KW_ONLY
+    test_from_reward: float | None = None
+    confirm_episodes: int = 0
+    halt_fn: Callable[[], bool] | None = None
+    checkpoints: Checkpoints | None = None
+    stop_count: int = 1
+    bonus_warmup: int = 0
 
-    @accepts_older_keywords
-    def __init__(
-        self,
-        policy: BasePolicy,
-        train_collector: Collector,
-        test_collector: Collector | None,
-        max_epoch: int,
-        step_per_epoch: int,
-        repeat_per_collect: int,
-        episode_per_test: int,
-        batch_size: int,
-        step_per_collect: int | None = None,
-        episode_per_collect: int | None = None,
-        train_fn: Callable[[int, int], Any] | None = None,
-        test_fn: Callable[[int, Any], Any] | None = None,
-        stop_fn: Callable[[float], bool] | None = None,
-        save_best_fn: Callable[[BasePolicy], Any] | None = None,
-        save_checkpoint_fn: CheckpointFn | None = None,
-        resume_from_log: bool = False,
-        reward_metric: RewardMetric | None = None,
-        logger: BaseLogger | None = None,
-        verbose: bool = True,
-        show_progress: bool = True,
-        test_in_train: bool = True,
-        *,
-        test_from_reward: float | None = None,
-        confirm_episodes: int = 0,
-        halt_fn: Callable[[], bool] | None = None,
-        checkpoints: Checkpoints | None = None,
-        stop_count: int = 1,
-        bonus_warmup: int = 0,
-    ) -> None:
-        if isinstance(train_collector, BaseCollector) and not hasattr(train_collector, "env"):
+    def __post_init__(self) -> None:
+        collector: object = self.train_collector
+        if isinstance(collector, BaseCollector) and not isinstance(collector, Collector):
             raise UsageError("remote workers play with old weights: use a RayVectorEnv instead")
-        counts = {"step_per_collect": step_per_collect, "episode_per_collect": episode_per_collect}
-        if len(given := {name: n for name, n in counts.items() if n is not None}) != 1:
+        if (self.step_per_collect is None) == (self.episode_per_collect is None):
             raise UsageError("give either step_per_collect or episode_per_collect")
-        require_positive(repeat_per_collect=repeat_per_collect, batch_size=batch_size, **given)
-        require_positive(stop_count=stop_count)
-        require_not_negative(bonus_warmup=bonus_warmup)
-        if bonus_warmup and policy.exploration_bonus is None:
-            warnings.warn("bonus_warmup is skipped, as the policy has no bonus.", stacklevel=3)
-        if step_per_collect is not None:
-            _require_room(train_collector, step_per_collect)
-        super().__init__(
-            policy=policy,
-            train_collector=train_collector,
-            test_collector=test_collector,
-            max_epoch=max_epoch,
-            step_per_epoch=step_per_epoch,
-            episode_per_test=episode_per_test,
-            train_fn=train_fn,
-            test_fn=test_fn,
-            stop_fn=stop_fn,
-            save_best_fn=save_best_fn,
-            save_checkpoint_fn=save_checkpoint_fn,
-            resume_from_log=resume_from_log,
-            reward_metric=reward_metric,
-            logger=logger or LazyLogger(),
-            verbose=verbose,
-            show_progress=show_progress,
-            test_in_train=test_in_train,
-            test_from_reward=test_from_reward,
-            confirm_episodes=confirm_episodes,
-            halt_fn=halt_fn,
-            checkpoints=checkpoints,
-            stop_count=stop_count,
-        )
-        self.step_per_collect, self.episode_per_collect = step_per_collect, episode_per_collect
-        self.repeat_per_collect, self.batch_size = repeat_per_collect, batch_size
-        self._warmups_left = bonus_warmup if policy.exploration_bonus is not None else 0
+        if self.episode_per_collect is not None:
+            require_positive(episode_per_collect=self.episode_per_collect)
+        if self.step_per_collect is not None:
+            require_positive(step_per_collect=self.step_per_collect)
+            _require_room(self.train_collector, self.step_per_collect)
+        require_positive(repeat_per_collect=self.repeat_per_collect, batch_size=self.batch_size)
+        require_not_negative(bonus_warmup=self.bonus_warmup)
+        super().__post_init__()
+        self._warmups_left = 0 if self.policy.exploration_bonus is None else self.bonus_warmup
+        if self._warmups_left != self.bonus_warmup:
+            warnings.warn("bonus_warmup is skipped, as the policy has no bonus.", stacklevel=4)
 
     def get_state(self) -> dict[str, Any]:
         return {**super().get_state(), "warmups_left": self._warmups_left}
@@ -136,7 +112,7 @@ class OnpolicyTrainer(Trainer):
         return collected
 
     def _collect(self) -> int:
-        with self._saving_on_error():
+        with self._reporting_errors():
             self._before_collect()
             try:
                 result = self.train_collector.collect(

@@ -2,10 +2,9 @@
 
 import functools
 import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-_Init = TypeVar("_Init", bound=Callable[..., None])
+_Class = TypeVar("_Class", bound=type)
 
 _USE_LOGGER = "use logger=TensorboardLogger(writer)"
 _REMOVED = {
@@ -18,26 +17,21 @@ _REMOVED = {
 }
 
 
-def _modernized(kwargs: dict[str, Any]) -> dict[str, Any]:
-    for name, remedy in _REMOVED.items():
-        if name in kwargs:
-            raise TypeError(f"{name}= is no longer accepted: {remedy}")
-    if "save_fn" not in kwargs:
-        return kwargs
-    kwargs = dict(kwargs)
-    if (save_fn := kwargs.pop("save_fn")) is not None:
-        if kwargs.get("save_best_fn"):
-            raise TypeError("save_fn is the old name of save_best_fn; give only one")
-        warnings.warn("save_fn is now save_best_fn.", DeprecationWarning, stacklevel=3)
-        kwargs["save_best_fn"] = save_fn
-    return kwargs
-
-
-def accepts_older_keywords(init: _Init) -> _Init:
-    """Decorates a trainer's `__init__`, so that the remedy comes before "missing argument"."""
+def accepts_older_keywords(trainer: _Class) -> _Class:
+    """Looks at them before the constructor does, so the remedy comes before "missing argument"."""
+    init = vars(trainer)["__init__"]
 
     @functools.wraps(init)
-    def wrapper(*args: Any, **kwargs: Any) -> None:
-        init(*args, **_modernized(kwargs))
+    def modernizing(*args: Any, **kwargs: Any) -> None:
+        for name, remedy in _REMOVED.items():
+            if name in kwargs:
+                raise TypeError(f"{name}= is no longer accepted: {remedy}")
+        if (save_fn := kwargs.pop("save_fn", None)) is not None:
+            if kwargs.get("save_best_fn"):
+                raise TypeError("save_fn is the old name of save_best_fn; give only one")
+            warnings.warn("save_fn is now save_best_fn.", DeprecationWarning, stacklevel=2)
+            kwargs["save_best_fn"] = save_fn
+        init(*args, **kwargs)
 
-    return cast(_Init, wrapper)
+    trainer.__init__ = modernizing  # type: ignore[misc]
+    return trainer

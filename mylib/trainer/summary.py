@@ -1,14 +1,13 @@
 """A trainer's result: its counts, its best reward, and where its time went."""
 
-import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from mylib.trainer.base import Trainer
+from mylib.trainer.hooks import Training
+from mylib.trainer.testing import Score
 
 
-def summary(trainer: "Trainer") -> dict[str, Any]:
-    duration = time.perf_counter() - trainer._began
+def summary(trainer: Training, best: Score, duration: float, overlapped: float) -> dict[str, Any]:
+    """`overlapped` is the seconds of collecting during which the model was learning too."""
     result: dict[str, Any] = {"duration": f"{duration:.2f}s"}
     training = model = duration
     if (tester := trainer.test_collector) is not None:
@@ -18,11 +17,11 @@ def summary(trainer: "Trainer") -> dict[str, Any]:
             "test_episode": tester.collect_episode,
             "test_time": f"{tester.collect_time:.2f}s",
             "test_speed": _speed(tester.collect_step, tester.collect_time),
-            "best_reward": trainer.best_reward,
-            "best_result": f"{trainer.best_reward:.2f} ± {trainer.best_reward_std:.2f}",
+            "best_reward": best.reward,
+            "best_result": f"{best.reward:.2f} ± {best.reward_std:.2f}",
         }
     if (player := trainer.train_collector) is not None:
-        model -= player.collect_time - trainer._seconds_overlapped()
+        model -= player.collect_time - overlapped
         result |= {
             "train_step": player.collect_step,
             "train_episode": player.collect_episode,
@@ -31,16 +30,11 @@ def summary(trainer: "Trainer") -> dict[str, Any]:
             "train_time/acting": f"{player.times.acting.seconds:.2f}s",
             "train_speed": _speed(player.collect_step, training),
         }
-    if trainer.checkpoints:
-        result["checkpoint_time"] = f"{trainer.checkpoints._seconds_saving:.2f}s"
-    learning = (
-        trainer.policy.update_times.learning.seconds
-        + trainer.policy.update_times.learning_ahead.seconds
-    )
+    times = trainer.policy.update_times
     return result | {
         "train_time/model": f"{max(model, 0):.2f}s",
-        "train_time/sampling": f"{trainer.policy.update_times.sampling.seconds:.2f}s",
-        "train_time/learning": f"{learning:.2f}s",
+        "train_time/sampling": f"{times.sampling.seconds:.2f}s",
+        "train_time/learning": f"{times.learning.seconds + times.learning_ahead.seconds:.2f}s",
     }
 
 

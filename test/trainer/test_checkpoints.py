@@ -211,7 +211,8 @@ def test_a_signal_during_the_last_save_is_not_swallowed(tmp_path):
     trainer = build(tmp_path, saving={"extras": {"sender": Sender()}})
     with pytest.raises(SystemExit):
         run(trainer)
-    assert run(build(tmp_path, train_fn=lambda *_: pytest.fail("it trained"))).env_step == 40
+    options = dict(saving={"extras": {"sender": MovAvg()}})
+    assert run(build(tmp_path, train_fn=lambda *_: pytest.fail("it ran"), **options)).env_step == 40
 
 
 @pytest.mark.parametrize("overlap", [False, True])

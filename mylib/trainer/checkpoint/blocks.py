@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from zlib_ng import zlib_ng
 from mylib.core import objects
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
+from mylib.core.plain import require_keys
 from mylib.core.resources import require_memory
 from mylib.data.buffer.checkpointing import LargeArray
 
@@ -45,6 +46,12 @@ class Listing:
         layout = {"shape": self.shape, "dtype": self.dtype.str, "rows": self.rows_per_block}
         return layout | {"table": torch.from_numpy(self.table)}
 
+    @classmethod
+    def from_plain(cls, saved: dict[str, Any]) -> Self:
+        require_keys(saved, ("shape", "dtype", "rows", "table"), "the checkpoint's list of blocks")
+        table = np.array(saved["table"].numpy())
+        return cls(saved["shape"], np.dtype(saved["dtype"]), saved["rows"], table)
+
     def parts(self) -> Iterator[tuple[slice, np.ndarray]]:
         for number, entry in enumerate(self.table):
             yield slice(number * self.rows_per_block, (number + 1) * self.rows_per_block), entry
@@ -69,12 +76,7 @@ class BlockStore:
             }
 
     def read(self, saved: dict[str, dict[str, Any]]) -> dict[str, np.ndarray]:
-        self.listings = {
-            name: Listing(
-                one["shape"], np.dtype(one["dtype"]), one["rows"], np.array(one["table"].numpy())
-            )
-            for name, one in saved.items()
-        }
+        self.listings = {name: Listing.from_plain(one) for name, one in saved.items()}
         return {name: self._read_array(listing) for name, listing in self.listings.items()}
 
     def prune(self, wanted: set[int]) -> None:

@@ -2,36 +2,35 @@
 
 import math
 import os
-import random
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
-import numpy as np
 import torch
 
-from mylib.core.errors import UsageError, WriteError
+from mylib.core.errors import NonFiniteError, UsageError, WriteError
 from mylib.core.files import atomic_path
-from mylib.core.plain import from_plain, to_plain
-from mylib.core.torch_internals import device_of
+from mylib.core.plain import from_plain, require_keys, to_plain
+from mylib.core.stopwatch import Stopwatch
 from mylib.data.buffer import checkpointing
 from mylib.policy import BasePolicy
-from mylib.trainer.checkpoint import blocks, files
+from mylib.trainer.checkpoint import contents, files
+from mylib.trainer.checkpoint.folder import Folder
+from mylib.trainer.hooks import Hooks, Resumed, Training
 from mylib.trainer.interrupts import Interrupts
 from mylib.trainer.testing import Score
 
-if TYPE_CHECKING:
-    from mylib.trainer.base import Trainer
-
 BEST_NAME = "best-score.pt"
 
+_LEAST_AUTO_SECONDS = 60.0
+_AUTO_SHARE = 0.02  # of the time, at most, goes to periodic saves
 _SECONDS_WITHOUT_ROWS = 600.0  # after they did not fit, as each try fills the disk for a moment
 
 
-class Checkpoints:
+class Checkpoints(Hooks):
     """Give it to a trainer, which saves itself in `folder` and resumes from what it finds there.
 
     It saves at the start, at the end, every so many seconds, when it is halted or gets SIGINT or
@@ -39,7 +38,8 @@ class Checkpoints:
     of a `with` block.
 
     Args:
-        seconds: between periodic saves, or None for none.
+        seconds: between periodic saves, or None for none. "auto" is 60, or longer if saving would
+            then take over 2% of the time.
         keep: how many of the latest checkpoints stay.
         always_save_buffer: if the disk has no room for the buffer, stop training. Otherwise
             checkpoints leave the buffer out until there is room.
@@ -52,6 +52,8 @@ class Checkpoints:
         best: the score of the last policy that `save_best_fn` was given in an earlier process,
             which may be later than the checkpoint.
         save_weights: writes a snapshot of a policy to a path.
+        interrupts: the signals that it answers, which its owner may watch too.
+        saving: counts the `seconds` spent on it.
     """
 
     def __init__(
@@ -65,27 +67,27 @@ class Checkpoints:
         snapshot_epochs: int = 0,
         extras: Mapping[str, Any] | None = None,
     ) -> None:
-        seconds = 60.0 if seconds == "auto" else seconds
-        if keep < 1 or not all(n >= 0 for n in (seconds or 0, refill_steps, snapshot_epochs)):
+        self._is_auto = seconds == "auto"
+        period = _LEAST_AUTO_SECONDS if seconds == "auto" else seconds
+        if keep < 1 or not all(n >= 0 for n in (period or 0, refill_steps, snapshot_epochs)):
             raise UsageError("keep must be 1 or more, and a checkpoint's other counts 0 or more")
         self.folder, self.extras = Path(folder), dict(extras or {})
         self.save_weights: Callable[[BasePolicy, Path], None] = _save_weights
-        self._seconds, self._keep, self._always_save_buffer = seconds, keep, always_save_buffer
+        self.interrupts, self.saving = Interrupts(), Stopwatch()
+        self._period = math.inf if period is None else period
+        self._always_save_buffer = always_save_buffer
         self._refill_steps, self._snapshot_epochs = refill_steps, snapshot_epochs
-        self.interrupts, self._listening = Interrupts(), ExitStack()
-        self._paused: Trainer | None = None  # between two of its epochs
-        self._saved_at, self._seconds_saving = time.monotonic(), 0.0
-        self._rows_failed_at = -math.inf
-        self._blocks = blocks.BlockStore(self.folder)
-        self._files_used: dict[Path, set[int]] = {}  # of blocks, by each checkpoint
-        self._lock = files.lock(self.folder)
+        self._listening = ExitStack()
+        self._paused: Training | None = None  # between two of its epochs
+        self._saved_at, self._rows_failed_at = time.monotonic(), -math.inf
+        self._files = Folder(self.folder, keep)
         try:  # now, so that a damaged one is refused before anything else is written
-            latest = [*files.numbered(self.folder).values()][-1:]
-            self._found = [(file, files.read(file)) for file in latest]
+            latest = [*self._files.numbered().values()][-1:]
+            self._found = [(file, _read(file, contents.KEYS)) for file in latest]
             best_file = self.folder / BEST_NAME
             if not latest:
                 best_file.unlink(missing_ok=True)
-            best = files.read(best_file) if best_file.exists() else {}
+            best = _read(best_file, ("score", "unsaved")) if best_file.exists() else {}
         except BaseException:
             self.close()
             raise
@@ -95,271 +97,203 @@ class Checkpoints:
 
     def close(self) -> None:
         self._stop_listening()
-        self._lock.release()
+        self._files.lock.release()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Exception) and (trainer := self._paused):
-            self.interrupts.answer = None
-            self.rescue(trainer)
+        if isinstance(error, Exception) and self._paused:
+            self._rescue(self._paused)
         self.close()
 
     @contextmanager
-    def serving(self, trainer: "Trainer") -> Iterator[None]:
-        """Surrounds each epoch. Until the next begins, a signal is answered as it arrives."""
-
+    def around_epoch(self, training: Training) -> Iterator[None]:
+        """Until the next epoch begins, a signal is answered as it arrives."""
         with self.interrupts.deferred():
             self._stop_listening()
             yield
-            if trainer._has_work():
+            if training.has_work():
                 self._listening.enter_context(self.interrupts.deferred())
-                self._paused = trainer
-                self._answer_at_once(trainer, None)
-            elif not trainer._halted:
-                self._obey(trainer)
+                self._paused = training
+                self._answer_at_once(training, None)
+            elif not training.halted:
+                self._obey(training)
+
+    def before_start(self, training: Training) -> Resumed:
+        if not self._found:
+            return Resumed()
+        file, content = self._found.pop()
+        self._restore(training, file, content)
+        training.logger.skip_logged_steps()
+        notes = [f"Going on from {file.name}, at step {training.env_step:,}."]
+        if lost := contents.restore_playing(content, training):
+            notes += [f"{lost} envs could not be restored, and start new episodes."]
+        collector = training.train_collector
+        refills = collector is not None and content["rows"] is None and training.has_work()
+        if steps := min(content["data"]["length"], self._refill_steps) if refills else 0:
+            notes += [f"The buffer was not saved: refilling it with {steps:,} steps."]
+        elif collector and len(collector.buffer):
+            notes += ["The buffer was restored."]
+        if training.verbose:
+            print(*notes, flush=True)
+        self._saved_at = time.monotonic()
+        return Resumed(self.best, steps)
+
+    def after_start(self, training: Training) -> None:
+        self._save(training)
+
+    def after_step(self, training: Training) -> bool:
+        """A signal that no `halt_fn` answers ends the program."""
+        received, halts = self.interrupts.received, training.should_halt()
+        if halts or received or time.monotonic() - self._saved_at >= self._period:
+            self._save(training)
+        if (received and not halts) or (halts and self.interrupts.echoed):
+            self.interrupts.end_program()
+        return halts
 
     @contextmanager
-    def testing(self, trainer: "Trainer") -> Iterator[None]:
-        """Surrounds a test. A signal or an error saves the state from before it, without delay."""
-        began = time.monotonic()
-        content = self._content(trainer)
-        self._seconds_saving += time.monotonic() - began
-
+    def around_test(self, training: Training) -> Iterator[None]:
+        """A signal or an error saves the state from before the test, without delay."""
+        if training.halted:  # the place to resume from is saved already
+            yield
+            return
+        with self.saving:
+            content = self._capture(training)
         try:
-            self._answer_at_once(trainer, content)
+            self._answer_at_once(training, content)
             yield
         except Exception:
-            self.interrupts.answer = None
-            self.rescue(trainer, content)
+            self._rescue(training, content)
             raise
         finally:
             self.interrupts.answer = None
 
     @contextmanager
-    def saving_best(self, trainer: "Trainer", score: Score) -> Iterator[None]:
-        """Surrounds `save_best_fn`, so that the score and the hook's files agree after any kill."""
-        unsaved = {
-            "weights": trainer.policy.state_dict(),
-            "wrapper": tester.wrapper_state() if (tester := trainer.test_collector) else None,
-        }
-        self._record_best(score, unsaved)
+    def around_save_best(self, training: Training, score: Score) -> Iterator[None]:
+        """Makes the score and the files of `save_best_fn` agree after any kill."""
+        wrapper = tester.wrapper_state() if (tester := training.test_collector) else None
+        self._record_best(score, {"weights": training.policy.state_dict(), "wrapper": wrapper})
         yield
         self._record_best(score)
 
-    def rescue(self, trainer: "Trainer", content: dict[str, Any] | None = None) -> None:
-        """Save while an error is on its way out, which a failure to save must not hide."""
-        try:
-            self._save(trainer, content)
-        except Exception as error:
-            warnings.warn(f"The work since the last checkpoint is lost: {error}", stacklevel=1)
+    def after_epoch(self, training: Training) -> bool:
+        if self._snapshot_epochs and training.epoch % self._snapshot_epochs == 0:
+            try:
+                self.save_weights(training.policy, self.folder / f"policy-{training.epoch:04}.pth")
+            except Exception as error:
+                self.on_error(training, error)
+                raise
+        halts = self.interrupts.received is not None and training.should_halt()  # during the test
+        if halts or not training.has_work():
+            self._save(training)
+        return halts
 
-    def _answer_at_once(self, trainer: "Trainer", content: dict[str, Any] | None) -> None:
+    def on_error(self, training: Training, error: Exception) -> None:
+        # After a NaN the weights may have diverged, so the last checkpoint is better.
+        if not training.halted and not isinstance(error, NonFiniteError):
+            self._rescue(training)
+
+    def _answer_at_once(self, training: Training, content: dict[str, Any] | None) -> None:
         def answer() -> None:
             self.interrupts.answer = None
-            self._save(trainer, content)
-            self._obey(trainer)
+            self._save(training, content)
+            self._obey(training)
 
         self.interrupts.answer = answer
         if self.interrupts.received and self.interrupts.answer is not None:  # it came earlier
             answer()
 
-    def _obey(self, trainer: "Trainer") -> None:
+    def _obey(self, training: Training) -> None:
         """After a save, end the program for a signal that no `halt_fn` answers."""
-        interrupts = self.interrupts
-        if interrupts.received and (
-            interrupts.echoed or not (trainer.halt_fn and trainer.halt_fn())
-        ):
+        if self.interrupts.received and (self.interrupts.echoed or not training.should_halt()):
             self._stop_listening()
-            interrupts.end_program()
+            self.interrupts.end_program()
 
     def _stop_listening(self) -> None:
         self.interrupts.answer = self._paused = None
         self._listening.close()
 
-    def _after_step(self, trainer: "Trainer") -> bool:
-        """Says if training is halted. A signal that no `halt_fn` answers ends the program."""
-        received = self.interrupts.received
-        halted = bool(trainer.halt_fn and trainer.halt_fn())
-        is_due = self._seconds is not None and time.monotonic() - self._saved_at >= self._seconds
-        if is_due or halted or received:
-            self._save(trainer)
-        if (received and not halted) or (halted and self.interrupts.echoed):
-            self.interrupts.end_program()
-        return halted
+    def _rescue(self, training: Training, content: dict[str, Any] | None = None) -> None:
+        """Save while an error is on its way out, which a failure to save must not hide."""
+        self.interrupts.answer = None
+        try:
+            self._save(training, content)
+        except Exception as error:
+            warnings.warn(f"The work since the last checkpoint is lost: {error}", stacklevel=1)
 
-    def _after_epoch(self, trainer: "Trainer") -> bool:
-        """Says if training is halted, by a signal that came during the test."""
-        if self._snapshot_epochs and trainer.epoch % self._snapshot_epochs == 0:
-            with trainer._saving_on_error():
-                self.save_weights(trainer.policy, self.folder / f"policy-{trainer.epoch:04}.pth")
-        halted = bool(self.interrupts.received and trainer.halt_fn and trainer.halt_fn())
-        if halted or not trainer._has_work():
-            self._save(trainer)
-        return halted
+    def _capture(self, training: Training) -> dict[str, Any]:
+        with suppress(OSError, WriteError):  # the log's next write reports it, after the save
+            training.logger.flush()
+        return contents.capture(training, self.extras)
+
+    def _save(self, training: Training, content: dict[str, Any] | None = None) -> None:
+        began = time.monotonic()
+        with self.saving:
+            content = (content or self._capture(training)) | {"data": training.get_data_state()}
+            self._write(training, content)
+        self._saved_at = time.monotonic()
+        if self._is_auto:
+            self._period = max(_LEAST_AUTO_SECONDS, (self._saved_at - began) / _AUTO_SHARE)
+
+    def _write(self, training: Training, content: dict[str, Any]) -> None:
+        """With the buffer's rows, if the disk has room for them."""
+        collector, now = training.train_collector, time.monotonic()
+        is_last = self.interrupts.received is not None or not training.has_work()
+        may_fit = is_last or now - self._rows_failed_at >= _SECONDS_WITHOUT_ROWS
+        if collector is None or not may_fit:
+            self._files.add(content, None, {})
+            return
+        rows, large = checkpointing.rows_state(collector.buffer)
+        try:
+            self._files.add(content, rows, large)
+        except WriteError as error:
+            if self._always_save_buffer:
+                raise
+            self._files.add(content, None, {})
+            self._rows_failed_at = now
+            message = f"{error} Checkpoints leave out the buffer until there is room for it."
+            warnings.warn(message, stacklevel=1)
 
     def _record_best(self, score: Score, unsaved: dict[str, Any] | None = None) -> None:
-        began = time.monotonic()
         content = {"score": to_plain(score._asdict()), "unsaved": unsaved}
-        files.write(self.folder / BEST_NAME, content)
-        self._seconds_saving += time.monotonic() - began
+        with self.saving:
+            files.write(self.folder / BEST_NAME, content)
 
-    def _content(self, trainer: "Trainer") -> dict[str, Any]:
-        """All but the rows, which a test does not change."""
-        with suppress(OSError, WriteError):  # the log's next write reports it, after the save
-            trainer.logger.flush()
-        return {
-            "kind": _kind(trainer),
-            "weights": trainer.policy.state_dict(),
-            "parts": {name: part.get_state() for name, part in _parts(trainer).items()},
-            "episodes": {n: one.get_episodes() for n, one in _collectors(trainer).items()},
-            "extras": to_plain({name: part.get_state() for name, part in self.extras.items()}),
-            "random": _random_states(),
-        }
-
-    def _save(self, trainer: "Trainer", content: dict[str, Any] | None = None) -> None:
-        began = time.monotonic()
-        content = (content or self._content(trainer)) | {"data": trainer._data_state()}
-        collector = trainer.train_collector
-        is_last = self.interrupts.received or not trainer._has_work()
-        if collector is None or (
-            not is_last and began - self._rows_failed_at < _SECONDS_WITHOUT_ROWS
-        ):
-            self._write(content, None, {})
-        else:
-            rows, large = checkpointing.rows_state(collector.buffer)
-            try:
-                self._write(content, rows, large)
-            except WriteError as error:
-                if self._always_save_buffer:
-                    raise
-                self._write(content, None, {})
-                self._rows_failed_at = began
-                message = f"{error} Checkpoints leave out the buffer until there is room for it."
-                warnings.warn(message, stacklevel=1)
-        self._saved_at = time.monotonic()
-        self._seconds_saving += self._saved_at - began
-
-    def _write(
-        self, content: dict[str, Any], rows: Any, large: dict[str, checkpointing.LargeArray]
-    ) -> None:
-        number = max(files.numbered(self.folder), default=0) + 1
-        file = self.folder / f"checkpoint-{number:06}.pt"
+    def _restore(self, training: Training, file: Path, content: dict[str, Any]) -> None:
+        large = self._files.blocks.read(content["blocks"])
         try:
-            listings = self._blocks.write(number, large)
-            saved = {name: listing.to_plain() for name, listing in listings.items()}
-            files.write(file, content | {"rows": rows, "blocks": saved})
-            self._blocks.listings, self._files_used[file] = listings, blocks.files_used(saved)
-        finally:
-            self._prune()
-
-    def _prune(self) -> None:
-        """Older checkpoints, the blocks that only they use, and whatever a kill has left."""
-        present = [*files.numbered(self.folder).values()]
-        stale = [f".{name}*.partial.*" for name in ("checkpoint-", "rows-")]
-        for file in (*present[: -self._keep], *(f for s in stale for f in self.folder.glob(s))):
-            file.unlink(missing_ok=True)
-            self._files_used.pop(file, None)
-        for file in {*present[-self._keep :]} - self._files_used.keys():
-            with suppress(UsageError):  # a damaged one needs no blocks
-                self._files_used[file] = blocks.files_used(files.read(file)["blocks"])
-        self._blocks.prune(set().union(*self._files_used.values()))
-
-    def _restore(self, trainer: "Trainer") -> None:
-        if not self._found:
-            return
-        file, content = self._found.pop()
-        collector, rows = trainer.train_collector, content["rows"]
-        large = self._blocks.read(content["blocks"])
-        try:
-            if content["kind"] != _kind(trainer):
-                raise ValueError(f"it is for {content['kind']}, and this is {_kind(trainer)}")
-            trainer.policy.load_state_dict(content["weights"])
-            if collector:
-                collector.buffer.reset()
-            if collector and rows is not None:
-                checkpointing.restore_rows(collector.buffer, rows, large)
-            trainer._set_data_state(content["data"])
-            for name, part in _parts(trainer).items():
-                part.set_state(content["parts"][name])
-            self._restore_best(trainer, content["weights"])
+            contents.require_fit(content, training, self.extras)
+            contents.restore_learning(content, training, large)
+            self._restore_best(training, content["weights"])
             for name, part in self.extras.items():
                 part.set_state(from_plain(content["extras"][name]))
         except WriteError:
             raise
         except (KeyError, ValueError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:400]
+            cause = f"it lacks {cause}" if isinstance(error, KeyError) else cause
             raise UsageError(f"{file} does not fit this trainer: {cause}") from error
-        self._files_used[file] = blocks.files_used(content["blocks"])
-        trainer.logger.skip_logged_steps()
-        lost = {
-            name: one.set_episodes(content["episodes"][name], device_of(trainer.policy))
-            for name, one in _collectors(trainer).items()
-        }
-        _set_random_states(content["random"])
-        notes = [f"Going on from {file.name}, at step {trainer.env_step:,}."]
-        if lost.get("train"):
-            notes += [f"{lost['train']} envs could not be restored, and start new episodes."]
-        refills = collector and rows is None and trainer._has_work()
-        if steps := min(content["data"]["length"], self._refill_steps) if refills else 0:
-            notes += [f"The buffer was not saved: refilling it with {steps:,} steps."]
-        elif collector and len(collector.buffer):
-            notes += ["The buffer was restored."]
-        if trainer.verbose:
-            print(*notes, flush=True)
-        trainer._refill(steps)
-        self._saved_at = time.monotonic()
 
-    def _restore_best(self, trainer: "Trainer", weights: dict[str, Any]) -> None:
+    def _restore_best(self, training: Training, weights: dict[str, Any]) -> None:
+        """Call `save_best_fn` again, if a kill came in the middle of it."""
         if self.best is None:
             return
-        trainer._best = max(self.best, trainer._best, key=lambda score: score.reward)
-        if (unsaved := self._unsaved_best) and trainer.save_best_fn:
-            trainer.policy.load_state_dict(unsaved["weights"])
-            if unsaved["wrapper"] is not None and trainer.test_collector:
-                trainer.test_collector.env.set_state(unsaved["wrapper"])
-            trainer.save_best_fn(trainer.policy)
-            trainer.policy.load_state_dict(weights)
+        if (unsaved := self._unsaved_best) and training.save_best_fn:
+            training.policy.load_state_dict(unsaved["weights"])
+            if unsaved["wrapper"] is not None and training.test_collector:
+                training.test_collector.env.set_state(unsaved["wrapper"])
+            training.save_best_fn(training.policy)
+            training.policy.load_state_dict(weights)
         self._unsaved_best = None
         self._record_best(self.best)
+
+
+def _read(file: Path, keys: tuple[str, ...]) -> dict[str, Any]:
+    require_keys(content := files.read(file), keys, str(file))
+    return content
 
 
 def _save_weights(policy: BasePolicy, file: Path) -> None:
     with atomic_path(file) as partial, partial.open("wb") as stream:
         torch.save(policy.state_dict(), stream)
-
-
-def _parts(trainer: "Trainer") -> dict[str, Any]:
-    return {"policy": trainer.policy, "trainer": trainer, "logger": trainer.logger}
-
-
-def _collectors(trainer: "Trainer") -> dict[str, Any]:
-    both = {"train": trainer.train_collector, "test": trainer.test_collector}
-    return {name: collector for name, collector in both.items() if collector is not None}
-
-
-def _kind(trainer: "Trainer") -> str:
-    envs = [f"{one.env_num} {name} envs" for name, one in _collectors(trainer).items()]
-    return ", ".join([type(trainer).__name__, type(trainer.policy).__name__, *envs])
-
-
-def _random_states() -> dict[str, Any]:
-    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    numpy = to_plain(np.random.get_state(legacy=False))
-    return {
-        "python": random.getstate(),
-        "numpy": numpy,
-        "torch": torch.get_rng_state(),
-        "cuda": on_gpus,
-    }
-
-
-def _set_random_states(states: dict[str, Any]) -> None:
-    random.setstate(states["python"])
-    np.random.set_state(from_plain(states["numpy"]))
-    torch.set_rng_state(states["torch"].clone())
-    if torch.cuda.is_initialized():
-        torch.cuda.set_rng_state_all(
-            [one.clone() for one in states["cuda"][: torch.cuda.device_count()]]
-        )

@@ -1,40 +1,19 @@
-"""A folder's numbered checkpoints: locking it, and writing and reading them whole or not at all."""
+"""One checkpoint's file: written whole or not at all, and read in the present format."""
 
-import re
+import io
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from filelock import FileLock, Timeout
 
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
+from mylib.core.plain import from_plain, to_plain
 
 FORMAT = 2
-
-_NAME = re.compile(r"checkpoint-(\d+)\.pt")
-
-
-def lock(folder: Path) -> FileLock:
-    """The system lets go of it when the process ends, however that happens."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (held := FileLock(folder / ".lock", thread_local=False)).acquire(blocking=False)
-    except Timeout:
-        raise UsageError(f"Another process is training in {folder}. Stop it first.") from None
-    except OSError as error:
-        raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
-    return held
-
-
-def numbered(folder: Path) -> dict[int, Path]:
-    """The oldest first."""
-    found = [
-        (int(name[1]), file) for file in folder.iterdir() if (name := _NAME.fullmatch(file.name))
-    ]
-    return dict(sorted(found))
 
 
 def write(file: Path, content: dict[str, Any]) -> None:
@@ -51,7 +30,9 @@ def read(file: Path) -> dict[str, Any]:
             if archive.testzip():
                 raise ValueError("a checksum is wrong")
         content = torch.load(file, "cpu", weights_only=True, mmap=True)
-        version = int(content["format"])
+        if "format" not in content:
+            raise ValueError("it lacks 'format'")
+        version = int(content.pop("format"))
     except Exception as error:  # each way of being damaged raises another kind
         cause = str(error) if type(error) is ValueError else type(error).__name__
         raise UsageError(
@@ -69,10 +50,21 @@ def read(file: Path) -> dict[str, Any]:
 
 def _from_format_1(content: dict[str, Any]) -> None:
     """Format 1 held all its rows itself, or none, and was never written during a test."""
-    content["rows"], content["blocks"] = content["data"].pop("rows", None), {}
-    content["data"]["fingerprint"] = None
-    content["parts"]["trainer"] |= {"untested_stats": None, "unlearned_steps": 0}
+    data, parts = content["data"], content["parts"]
+    content["rows"], content["blocks"] = data.pop("rows", None), {}
+    if "priorities" in data:  # an offline trainer's
+        data["fingerprint"] = None
+    if "update_credit" in parts["trainer"]:  # an off-policy trainer's
+        data.setdefault("owed_updates", 0)
+    parts["trainer"] |= {"untested_stats": None, "unlearned_steps": 0}
+    parts["logger"].setdefault("last_save_step", -1)
+    run = content["extras"].get("run")
+    if isinstance(run, dict) and run.keys() == {"seconds", "episodes", "best_weights"}:
+        weights, stream = from_plain(run.pop("best_weights")), io.BytesIO()
+        torch.save(weights, stream)
+        saved = np.frombuffer(stream.getvalue(), np.uint8)
+        run["best_file"] = None if weights is None else to_plain(saved)
 
 
-#: Each changes the content of a checkpoint of that format into the next format's.
+#: Each turns a checkpoint of that format into the next. From 2 on, best-score.pt comes here too.
 _MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1}
