@@ -228,6 +228,13 @@ def test_a_checkpoint_of_format_1_goes_on(tmp_path, capsys):
     main("classic/classic_dqn", "--run-dir a --epoch 2")
     assert "at step 60. The buffer was restored." in capsys.readouterr().out
     after = latest(folder)
-    assert [one["parts"]["policy"]["_iter"] for one in (before, after)] == [15, 30]
-    assert before["parts"]["policy"].keys() <= after["parts"]["policy"].keys()
+    assert (before["parts"]["policy"]["_iter"], after["parts"]["policy"]["updates"]) == (15, 30)
     assert after["parts"]["policy"]["optim"]["state"][0]["step"] == 30
+
+
+def test_a_lost_policy_is_put_back_from_a_checkpoint_of_format_1(tmp_path):
+    folder = shutil.copytree(ROOT / "test/files/checkpoint-format-1", tmp_path / "a")
+    before = torch.load(folder / "policy.pth")
+    (folder / "policy.pth").unlink()
+    main("classic/classic_dqn", "--run-dir a")
+    torch.testing.assert_close(torch.load(folder / "policy.pth"), before, rtol=0, atol=0)

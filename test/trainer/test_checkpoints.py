@@ -1,16 +1,20 @@
+import copy
 import errno
 import itertools
 import multiprocessing
 import os
 import signal
 import sys
+import time
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from toys import Counter, same_weights
+from toys import Counter, same_weights, thorough
 
 from mylib.core import MovAvg, UsageError, WriteError
 from mylib.core.errors import WorkerError
@@ -338,3 +342,65 @@ def test_extras_are_saved_and_another_trainer_is_refused(tmp_path):
     assert restored.get() == 3
     with pytest.raises(UsageError, match="is for OffpolicyTrainer, DQNPolicy, 2 train envs"):
         run(build(tmp_path, offline=True))
+
+
+ENTRIES = """
+    parts parts.policy parts.trainer parts.trainer.best parts.logger data data.generator extras
+    episodes episodes.train episodes.test episodes.train.open episodes.train.open.shown
+    random random.numpy random.numpy.state
+"""
+
+
+@pytest.mark.parametrize("offline", [False, thorough(True)])
+def test_every_missing_or_unknown_key_is_named(tmp_path, offline):
+    def refuses(file, content, key):
+        torch.save(content, file)
+        with (
+            pytest.raises(UsageError, match=f"(lacks|unknown|has) \\[?'{key}'"),
+            Checkpoints(tmp_path, **saving) as trainer.checkpoints,
+        ):
+            copy.copy(trainer).run()
+
+    def check(file, path):
+        whole = torch.load(file)
+        for key in [*reduce(getitem, path, whole), "stray"]:
+            entry = reduce(getitem, path, spoiled := copy.deepcopy(whole))
+            if entry.pop(key, KeyError) is KeyError:
+                entry[key] = 1
+            refuses(file, spoiled, key)
+        torch.save(whole, file)
+
+    saving, options = {"extras": {"mine": MovAvg()}}, dict(offline=offline, tests=PAIR[0])
+    run(build(tmp_path, saving=saving, save_best_fn=id, halt_fn=after(2), **options))
+    trainer, latest = build(None, **options), max(tmp_path.glob("checkpoint-*"))
+    for path in [[], *(entry.split(".") for entry in ENTRIES.split())]:
+        if not (offline and "train" in path):
+            check(latest, path)
+    for path in ([], ["score"]):
+        check(tmp_path / "best-score.pt", path)
+    assert run(build(tmp_path, saving=saving, **options)).gradient_step == 20
+
+
+@pytest.mark.parametrize(
+    ("seconds", "cost", "saved_at"),
+    [("auto", 1, range(0, 40, 8)), ("auto", 3, [0, 16, 32]), (60, 3, range(0, 40, 8))],
+)
+def test_slow_saves_are_spaced_out_unless_the_period_is_fixed(
+    tmp_path, monkeypatch, seconds, cost, saved_at
+):
+    now, steps = [0], []
+
+    class Slow(MovAvg):
+        def get_state(self):
+            now[0] += cost
+            steps.append(trainer.env_step)
+            return {}
+
+    def take_40_seconds(*_):
+        now[0] += 40
+
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    saving = {"seconds": seconds, "extras": {"slow": Slow()}}
+    trainer = build(tmp_path, saving=saving, train_fn=take_40_seconds)
+    run(trainer)
+    assert sorted(set(steps)) == [*saved_at, 40]

@@ -88,6 +88,8 @@ class Checkpoints(Hooks):
             if not latest:
                 best_file.unlink(missing_ok=True)
             best = _read(best_file, ("score", "unsaved")) if best_file.exists() else {}
+            if best:
+                require_keys(best["score"], Score._fields, f"the score in {best_file}")
         except BaseException:
             self.close()
             raise

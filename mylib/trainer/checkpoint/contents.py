@@ -15,6 +15,9 @@ from mylib.trainer.hooks import Training
 
 KEYS = ("kind", "weights", "parts", "episodes", "extras", "random", "data", "rows", "blocks")
 
+# The entries whose own keys do not depend on what has been played or learned.
+_FIXED = ("train", "test", "open", "shown", "numpy", "generator", "state")
+
 
 def capture(training: Training, extras: Mapping[str, Any]) -> dict[str, Any]:
     """All but the buffer's part, which a test does not change."""
@@ -32,16 +35,12 @@ def require_fit(content: dict[str, Any], training: Training, extras: Mapping[str
     """Each of the parts checks its own keys, as it is restored."""
     if content["kind"] != _kind(training):
         raise UsageError(f"it is for {content['kind']}, and this is {_kind(training)}")
-    require_keys(content["parts"], _parts(training), "its list of parts")
-    require_keys(content["extras"], extras, "its list of extras")
-    require_keys(content["data"], training.get_data_state(), "the state of its data")
-    require_keys(content["random"], _random_states(), "its list of random states")
-    require_keys(content["episodes"], training.collectors(), "its list of collectors")
-    for name, collector in training.collectors().items():
-        saved, ours = content["episodes"][name], collector.get_episodes()
-        require_keys(saved, ours, f"the state of its {name} collector")
-        if saved.get("open") is not None and ours["open"] is not None:
-            require_keys(saved["open"], ours["open"], f"the state of its open {name} episodes")
+    require_keys(content["parts"], _parts(training), "its entry parts")
+    require_keys(content["extras"], extras, "its entry extras")
+    episodes = {name: one.get_episodes() for name, one in training.collectors().items()}
+    _require_like(content["episodes"], episodes, "episodes")
+    _require_like(content["data"], training.get_data_state(), "data")
+    _require_like(content["random"], _random_states(), "random")
 
 
 def restore_learning(
@@ -72,6 +71,13 @@ def restore_playing(content: dict[str, Any], training: Training) -> int:
         on_gpus = states["cuda"][: torch.cuda.device_count()]
         torch.cuda.set_rng_state_all([one.clone() for one in on_gpus])
     return lost.get("train", 0)
+
+
+def _require_like(saved: Any, ours: Any, path: str) -> None:
+    if isinstance(saved, dict) and isinstance(ours, dict):
+        require_keys(saved, ours, f"its entry {path}")
+        for key in ours.keys() & _FIXED:
+            _require_like(saved[key], ours[key], f"{path}.{key}")
 
 
 def _random_states() -> dict[str, Any]:
