@@ -79,3 +79,8 @@ def _first_device(module: nn.Module | None) -> torch.device | None:
 def map_tensors(function: Callable[[Tensor], Any], nested: Any) -> Any:
     """Over dicts and tuples, in the form in which `torch.export` sees them."""
     return torch.utils._pytree.tree_map(function, nested)
+
+
+def metadata_of(weights: object) -> dict[str, Any]:
+    """What a state dict carries beside its tensors, which is saved and loaded with them."""
+    return getattr(weights, "_metadata", {})

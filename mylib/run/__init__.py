@@ -1,12 +1,13 @@
 """What training scripts share: settings, and a `Run` that owns everything around the training."""
 
-from mylib.run.checks import check_picture_path
 from mylib.run.directory import make_run_directory
+from mylib.run.outputs.curve import check_picture_path
 from mylib.run.run import Run
 from mylib.run.settings.atari import AtariDQNSettings
-from mylib.run.settings.base import GymSettings, OfflineSettings, RunSettings
+from mylib.run.settings.base import GymSettings, RunSettings
 from mylib.run.settings.bonuses import BonusSettings
 from mylib.run.settings.grids import MiniGridSettings
+from mylib.run.settings.offline import OfflineSettings
 from mylib.run.settings.offpolicy import DQNSettings, OffPolicySettings
 from mylib.run.settings.onpolicy import OnPolicySettings
 from mylib.run.settings.parsing import parse_settings, run_script

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
+from mylib.core.torch_internals import metadata_of
 from mylib.net.pack_file import load_pack
 from mylib.net.weights_file import load_checked, read_state_dict
 
@@ -37,14 +38,14 @@ def save_weights(policy: nn.Module, path: Path, normalizer: dict[str, Any] | Non
     """
     weights = policy.state_dict()
     if normalizer is not None:
-        vars(weights)["_metadata"][_NORMALIZER] = normalizer
+        metadata_of(weights)[_NORMALIZER] = normalizer
     with atomic_path(path) as partial:
         torch.save(weights, partial)
 
 
 def normalizer_in(weights: Mapping[str, Tensor]) -> dict[str, Any] | None:
     """What `save_weights` was given."""
-    return getattr(weights, "_metadata", {}).get(_NORMALIZER)
+    return metadata_of(weights).get(_NORMALIZER)
 
 
 def load_weights(policy: nn.Module, path: str | Path) -> dict[str, Any] | None:

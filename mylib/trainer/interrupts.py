@@ -18,13 +18,14 @@ class Interrupts:
 
     Attributes:
         answer: set while nothing polls `received`, and it is safe to act in the handler.
+        ends_at_once: set while there is nothing to save, so that a signal ends the program.
         echoed: there was such a quick one. The program should end as soon as it has saved.
     """
 
     def __init__(self) -> None:
         self.received: int | None = None
         self.answer: Callable[[], None] | None = None
-        self.echoed = False
+        self.ends_at_once = self.echoed = False
         self._received_at = 0.0
         self._depth, self._process = 0, os.getpid()
         self._before: dict[int, Any] = {}
@@ -66,6 +67,8 @@ class Interrupts:
             self.echoed = self.echoed or number == signal.SIGINT
             return
         self.received, self._received_at = number, time.monotonic()
+        if self.ends_at_once:
+            self.end_program()
         # Not `print`, which fails if the signal arrived in the middle of another.
         with suppress(OSError):  # the signal may also have ended whatever read our output
             os.write(2, b"\nStopping after a checkpoint. Press Ctrl-C again to stop at once.\n")

@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toys import ROOT, Counter, Scripted, load_example
 
 from mylib.run import Run, parse_settings
+from mylib.trainer import test_episode as play_test
 
 example = load_example("classic/classic_dqn.py")
 TINY = "--epoch 2 --step-per-epoch 100 --warmup-steps 50 --test-num 2 --hidden-sizes 8 --device cpu"
@@ -98,20 +99,22 @@ def test_a_config_repeats_the_run(tmp_path):
 
 
 def test_the_final_reward_is_the_saved_policys(tmp_path, monkeypatch):
-    def weights_at_evaluation(run, collector, count):
-        saved = torch.load(run.directory / "policy.pth", weights_only=True)
-        torch.testing.assert_close(collector.policy.state_dict(), saved, rtol=0, atol=0)
-        evaluated.append(run._trainer.best_epoch)
+    def weights_at_evaluation(policy, *args):
+        saved = torch.load(only_run(tmp_path) / "policy.pth", weights_only=True)
+        torch.testing.assert_close(policy.state_dict(), saved, rtol=0, atol=0)
+        evaluated.append("saved")
+        return play_test(policy, *args)
 
     def train_with_falling_scores(run, trainer):
         trainer.reward_metric = lambda returns: 0 * returns - trainer.epoch
         run_train(run, trainer)
+        assert trainer.best_epoch == 0 < trainer.gradient_step
 
     evaluated, run_train = [], Run.train
-    monkeypatch.setattr(Run, "_evaluate", weights_at_evaluation)
+    monkeypatch.setattr("mylib.run.finishing.test_episode", weights_at_evaluation)
     monkeypatch.setattr(Run, "train", train_with_falling_scores)
     train(tmp_path)
-    assert evaluated == [0]
+    assert evaluated == ["saved"]
 
 
 def test_a_run_directory_of_format_1_is_watched_with_no_other_flag(tmp_path, monkeypatch, capsys):

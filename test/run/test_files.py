@@ -115,8 +115,8 @@ def no_room(*_, **__):
     ("writer", "kept"),
     [
         ("mylib.run.outputs.episodes.EpisodeLogger.note", "policy.pth"),
-        ("mylib.run.run.write_json", "policy.pth"),
-        ("mylib.run.run.save_weights", "result.json"),
+        ("mylib.run.directory.write_json", "policy.pth"),
+        ("mylib.run.saved_policy.save_weights", "result.json"),
         ("matplotlib.figure.Figure.savefig", "result.json"),
     ],
 )

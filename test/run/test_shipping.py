@@ -29,6 +29,7 @@ from mylib.run.shipping.blueprint import build
 from mylib.run.shipping.export import export
 from mylib.run.weights import load_weights
 from mylib.trainer import OfflineTrainer, OffpolicyTrainer
+from mylib.trainer import test_episode as play_test
 
 pytestmark = pytest.mark.filterwarnings("ignore:An episode was cut off")
 
@@ -72,11 +73,11 @@ assert "mylib" not in sys.modules
 
 def evaluated(command, folder, monkeypatch):
     """Train, and return the actions that the final evaluation sent to its first env."""
-    evaluate, sent = Run._evaluate, []
+    sent = []
 
-    def watched(run, collector, count):
+    def watched(policy, collector, *args):
         collector.buffer = VectorReplayBuffer(400 * collector.env_num, collector.env_num)
-        evaluate(run, collector, count)
+        games = play_test(policy, collector, *args)
         rows = collector.buffer[:]
         sent.extend(collector.policy.map_action(rows.act))
         masked = "mask" in command
@@ -85,11 +86,12 @@ def evaluated(command, folder, monkeypatch):
         first, rewards = np.roll(rows.done, 1), np.roll(rows.rew, 1) * ~np.roll(rows.done, 1)
         torch.save(list(zip(first, raw, rewards, infos)), folder / "steps.pt")
         torch.save(tree.map_leaves(torch.tensor, rows.obs), folder / "obs.pt")
+        return games
 
     path, *flags = f"{command} {TINY} --test-num 1 --max-test-steps 20 --device cpu".split()
     script, argv = load_example(path), [*flags, "--run-dir", str(folder)]
     with monkeypatch.context() as patch:
-        patch.setattr(Run, "_evaluate", watched)
+        patch.setattr("mylib.run.finishing.test_episode", watched)
         script.main(parse_settings(script.Settings, argv=argv, algos=vars(script).get("ALGOS")))
     return np.array(sent)
 
@@ -213,7 +215,7 @@ def test_the_best_weights_keep_their_own_normaliser(tmp_path, monkeypatch, space
 
     save_best = Run.save_best
     monkeypatch.setattr(Run, "save_best", save_and_note)
-    monkeypatch.setattr("mylib.run.run.load_weights", freeze)
+    monkeypatch.setattr("mylib.run.saved_policy.load_weights", freeze)
     final = own_run(tmp_path, env_fn, wrap, sharpen)
     _, wanted = tested
     assert len(set(wanted)) > 1 and actions(final) == wanted

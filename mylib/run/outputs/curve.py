@@ -1,4 +1,4 @@
-"""A run's learning curve."""
+"""A run's learning curve, and where a picture may be drawn."""
 
 import csv
 from collections import defaultdict
@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mylib.core.files import atomic_path
+from mylib.core.errors import UsageError
+from mylib.core.files import atomic_path, require_writable
 
 _TRAIN_COLOUR, _TEST_COLOUR, _FINAL_COLOUR = "#4477aa", "#ee7733", "#222222"
 
@@ -47,6 +48,13 @@ def draw_losses(epochs: list[dict[str, Any]], picture: Path, title: str) -> None
         ):
             if points := [(stats["gradient_step"], stats[key]) for stats in epochs if key in stats]:
                 axes.plot(*zip(*points), "o-", color=colour, label=label)
+
+
+def check_picture_path(path: str, flag: str) -> None:
+    """Refuse a `path` that is not a .png which can be written. The message names `flag`."""
+    if Path(path).suffix.lower() != ".png" or Path(path).is_dir():
+        raise UsageError(f"{flag} draws a PNG, so give a file name that ends in .png: {path}")
+    require_writable(path)
 
 
 @contextmanager

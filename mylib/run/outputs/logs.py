@@ -1,15 +1,16 @@
-"""Opening a run's TensorBoard log and, if it is asked for, its wandb run."""
+"""A run's TensorBoard log and, if it is asked for, its wandb run."""
 
 import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mylib.core import MovAvg
 from mylib.core.errors import WriteError
 from mylib.core.files import writing
-from mylib.logger import TensorboardLogger, WandbLogger
-from mylib.run.settings.base import RunSettings
+from mylib.logger import BaseLogger, TensorboardLogger, WandbLogger
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
@@ -18,26 +19,37 @@ _UPDATE_INTERVAL = 100
 _WANDB_ID_NAME = "wandb-id.txt"
 
 
-def open_logger(
-    directory: Path, settings: RunSettings, name: str, cleanup: ExitStack
+def open_tensorboard(directory: Path, cleanup: ExitStack) -> TensorboardLogger:
+    return TensorboardLogger(_open_writer(directory, cleanup), update_interval=_UPDATE_INTERVAL)
+
+
+def open_wandb(
+    directory: Path, cleanup: ExitStack, run_id: str | None, **options: Any
 ) -> TensorboardLogger:
-    writer = _open_writer(directory, cleanup)
-    if settings.logger != "wandb":
-        return TensorboardLogger(writer, update_interval=_UPDATE_INTERVAL)
-    id_file = directory / _WANDB_ID_NAME
+    """Without a `run_id`, it logs to the wandb run that this directory had, if any."""
+    writer, id_file = _open_writer(directory, cleanup), directory / _WANDB_ID_NAME
+    run_id = run_id or (id_file.read_text().strip() if id_file.exists() else None)
     logger = WandbLogger(
-        update_interval=_UPDATE_INTERVAL,
-        project=settings.wandb_project,
-        name=name,
-        run_id=settings.resume_id or (id_file.read_text().strip() if id_file.exists() else None),
-        config=asdict(settings),
-        directory=directory,
+        update_interval=_UPDATE_INTERVAL, run_id=run_id, directory=directory, **options
     )
     logger.load(writer)
     cleanup.callback(logger.wandb_run.finish)
     with writing(id_file):
         id_file.write_text(logger.wandb_run.id + "\n")
     return logger
+
+
+def logged_updates(updates: Iterable[dict[str, float]], logger: BaseLogger) -> Iterator[int]:
+    """Log and show the losses of each update of a pre-training, and then yield its number."""
+    averages: defaultdict[str, MovAvg] = defaultdict(lambda: MovAvg(_UPDATE_INTERVAL))
+    for step, losses in enumerate(updates, 1):
+        is_new = not losses.keys() <= averages.keys()
+        means = {key: averages[key].add(value) for key, value in losses.items()}
+        logger.write("pretrain/step", step, {f"pretrain/{k}": v for k, v in losses.items()})
+        if is_new or step % _UPDATE_INTERVAL == 0:
+            shown = ", ".join(f"{key}={mean:.3g}" for key, mean in means.items())
+            print(f"Pre-training update {step:,}: {shown}", flush=True)
+        yield step
 
 
 def _open_writer(directory: Path, cleanup: ExitStack) -> "SummaryWriter":

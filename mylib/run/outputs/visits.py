@@ -10,17 +10,16 @@ from mylib.core.files import atomic_path
 from mylib.data import Collector
 from mylib.env import DummyVectorEnv
 from mylib.run.outputs.video import twin
-from mylib.run.settings.grids import MiniGridSettings
 
 _EPISODES = 50
 _TILE = 32
 
 
-def draw_visits(like: Collector, settings: MiniGridSettings, seed: int) -> None:
+def draw_visits(like: Collector, env: gym.Env[Any, Any], seed: int, path: str, title: str) -> None:
     """Play one layout many times, and shade each cell by the share of episodes that reached it."""
     from matplotlib.figure import Figure
 
-    tracker = _Tracker(settings.make_env(layout_seed=settings.layout_seed or 0))
+    tracker = _Tracker(env)
     with closing(DummyVectorEnv([lambda: tracker])) as envs:
         envs.seed(seed)
         twin(like, envs, like.max_episode_steps).collect(n_episode=_EPISODES)
@@ -34,9 +33,8 @@ def draw_visits(like: Collector, settings: MiniGridSettings, seed: int) -> None:
     figure.colorbar(shading, label=f"share of {_EPISODES} episodes that reached the cell")
     (left, top), (right, bottom) = walls.min(0), walls.max(0) + 1
     axes.set(xlim=(left, right), ylim=(bottom, top), xticks=[], yticks=[])
-    axes.set_title(f"bonus: {getattr(settings, 'bonus', 'none')}")
-    assert settings.visits is not None
-    with atomic_path(settings.visits) as partial:
+    axes.set_title(title)
+    with atomic_path(path) as partial:
         figure.savefig(partial, format="png", bbox_inches="tight")
 
 

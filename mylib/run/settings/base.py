@@ -1,17 +1,19 @@
 """The settings that every training script has."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 import gymnasium as gym
 import torch
 
 from mylib.core.errors import UsageError
+from mylib.data import Collector, ReplayBuffer
 from mylib.env import MaskFromInfo, make_env
+from mylib.logger.wandb import require_login
+from mylib.run.outputs.video import check_film_path
 from mylib.run.settings.roles import (
-    Fraction,
     Incidental,
     Needs,
     NonNegative,
@@ -23,6 +25,9 @@ from mylib.run.settings.roles import (
     needs,
     no_effect,
 )
+from mylib.run.weights import WEIGHTS_NAME, weights_file
+
+Step = Callable[[Collector], None]  # of a run's finish; it is given the collector that tests
 
 _Seed = Annotated[int, Range("from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
 _WANDB = needs("logger", "wandb")
@@ -32,7 +37,14 @@ _EVALUATES = Needs(
     "--watch without --save-buffer-name",
     lambda s: not (s.watch and asdict(s).get("save_buffer_name")),
 )
-_NO_TASK = Needs("a run without --task", lambda s: not s.task)
+
+
+class StartedRun(Protocol):
+    """What a warm-up needs of a `Run`."""
+
+    resumes: bool
+
+    def pretrain(self, updates: Iterable[dict[str, float]]) -> None: ...
 
 
 def _default_device() -> str:
@@ -90,6 +102,37 @@ class RunSettings:
         """Whether the settings that are marked `Training` have an effect."""
         return not self.watch
 
+    def describe_task(self) -> str:
+        """What the run's directory, charts and logs are named after."""
+        return self.task
+
+    def check_before_starting(self, resumes: bool) -> None:
+        """Refuse at once what would otherwise fail after the envs are made, or after training."""
+        _check_device(self.device)
+        if self.watch and self.run_dir:
+            raise UsageError("--run-dir trains. To watch that run, give it as --resume-path.")
+        if self.resume_path and not resumes:
+            weights_file(self.resume_path)
+        elif self.watch:
+            raise UsageError(f"--watch needs a policy: add --resume-path RUN/{WEIGHTS_NAME}.")
+        if self.record:
+            check_film_path(self.record)
+        if self.logger == "wandb" and not self.watch:
+            require_login()
+
+    def finishing_steps(self) -> list[Step]:
+        """Functions that are given the test collector after training, or after watching.
+
+        After training, its policy still has the last weights, and not yet the best.
+        """
+        return []
+
+    def read_dataset(
+        self, env: gym.Env[Any, Any] | None
+    ) -> tuple[ReplayBuffer, ReplayBuffer | None]:
+        """What `Run.load_buffer` returns."""
+        raise UsageError("These settings name no file to learn from: subclass OfflineSettings.")
+
     def refuse(self, *names: str, needs: str) -> None:
         """Refuse these settings if flags gave them, for a need that shows only in the env or data.
 
@@ -127,21 +170,6 @@ class GymSettings(RunSettings):
         return options
 
 
-@dataclass(frozen=True)
-class OfflineSettings(RunSettings):
-    """For scripts that learn from a file. Without a task, they judge by held-out episodes."""
-
-    task: str = ""  # the env to test on; without one, the last weights are saved
-    load_buffer_name: Training[str] = ""  # an HDF5 file, a .pkl of your own, or a Minari dataset
-    lazy: Training[Incidental[bool]] = False  # sample from the file even if it would fit in memory
-    # without a task, the share of episodes to report the loss on
-    held_out: Annotated[Fraction, _NO_TASK] = 0.1
-    # of a file that does not say: the env's own, or scaled to run from -1 to 1
-    action_units: Training[Literal["env", "scaled"] | None] = None
-    # without a task, the env's bounds: LOW HIGH, or every low and then every high
-    action_bounds: Annotated[tuple[float, ...], _NO_TASK] = ()
-
-
 def stop_fn_for(settings: RunSettings, *goals: float | None) -> Callable[[float], bool]:
     """A trainer's `stop_fn` for the first of `goals` that is set, unless `--no-early-stop`."""
     goal = next((one for one in goals if one is not None), None)
@@ -149,3 +177,19 @@ def stop_fn_for(settings: RunSettings, *goals: float | None) -> Callable[[float]
         stopping = ("early_stop", "stop_count", "confirm_episodes")
         settings.refuse(*stopping, needs="--stop-reward, as this task has no goal of its own")
     return lambda reward: settings.early_stop and goal is not None and reward >= goal
+
+
+def _check_device(name: str) -> None:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UsageError(f"Unknown device {name!r}. Use cpu, cuda or cuda:N.") from None
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    count = (
+        torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
+    )
+    if device.type != "cpu" and (device.index or 0) >= count:
+        raise UsageError(
+            f"--device {name} was asked for, but torch {torch.__version__} finds {count} such "
+            "devices. Use --device cpu, or install a build of torch for your GPU."
+        )

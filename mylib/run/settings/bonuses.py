@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from mylib.exploration import E3B, ICM, RND, VAE, Bonus, Counts
 from mylib.run.settings.base import RunSettings
+from mylib.run.settings.offpolicy import OffPolicySettings
 from mylib.run.settings.roles import Fraction, Needs, NonNegative, Positive, Training, needs
 
 _Type = TypeVar("_Type")
@@ -56,7 +57,7 @@ class BonusSettings(RunSettings):
         if self.bonus == "rnd":
             return RND(observations, **options, **_given(width=width), newest=newest)
         # An off-policy script updates hundreds of times for each rollout of an on-policy one.
-        options["picture_interval"] = 1000 if hasattr(self, "update_per_step") else 10
+        options["picture_interval"] = 1000 if isinstance(self, OffPolicySettings) else 10
         return VAE(
             observations, **options, **_given(latent_size=width), mode=self.vae_mode, newest=newest
         )

@@ -1,13 +1,17 @@
 """The settings of scripts for MiniGrid."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 
+from mylib.core.rng import derive_seeds
+from mylib.data import Collector
 from mylib.env import make_minigrid_env
 from mylib.env.grid.minigrid import View
-from mylib.run.settings.base import RunSettings
+from mylib.run.outputs.curve import check_picture_path
+from mylib.run.outputs.visits import draw_visits
+from mylib.run.settings.base import RunSettings, Step
 from mylib.run.settings.roles import Fraction, NonNegative, Output, Positive, needs
 
 
@@ -38,3 +42,20 @@ class MiniGridSettings(RunSettings):
     def frame_channels(self) -> int:
         """How many of an observation's channels are its newest frame, or 0 if it is no stack."""
         return (1 if self.grey else 3) if self.warp and self.mission == "drop" else 0
+
+    def check_before_starting(self, resumes: bool) -> None:
+        super().check_before_starting(resumes)
+        if self.visits:
+            check_picture_path(self.visits, "--visits")
+
+    def finishing_steps(self) -> list[Step]:
+        return [*super().finishing_steps(), self._map_visits]
+
+    def _map_visits(self, tests: Collector) -> None:
+        if self.visits:
+            env = self.make_env(layout_seed=self.layout_seed or 0)
+            (seed,) = derive_seeds(self.seed, "visits", 1)
+            draw_visits(
+                tests, env, seed, self.visits, f"bonus: {asdict(self).get('bonus', 'none')}"
+            )
+            print(f"Drew the visited cells to {self.visits}", flush=True)

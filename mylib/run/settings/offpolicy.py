@@ -7,8 +7,7 @@ from mylib.core import LinearSchedule
 from mylib.data import PrioritizedVectorReplayBuffer, ReplayBuffer, VectorReplayBuffer
 from mylib.data.collect.base import BaseCollector
 from mylib.policy import DQNPolicy
-from mylib.run.run import Run
-from mylib.run.settings.base import RunSettings, stop_fn_for
+from mylib.run.settings.base import RunSettings, StartedRun, stop_fn_for
 from mylib.run.settings.roles import (
     TRAINING,
     Fraction,
@@ -57,7 +56,7 @@ class OffPolicySettings(RunSettings):
     test_from_reward: Goal = None  # skip tests until training episodes average this
     confirm_episodes: Stopping[NonNegative[int]] = 0  # added to a test that would stop the run
 
-    def warm_up(self, run: Run, collector: BaseCollector) -> None:
+    def warm_up(self, run: StartedRun, collector: BaseCollector) -> None:
         """Play `warmup_steps` at random, unless the run resumes from a checkpoint."""
         if self.warmup_steps and not run.resumes:
             collector.collect(n_step=self.warmup_steps, random=True)

@@ -2,13 +2,12 @@
 
 import argparse
 import io
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any, TypeVar
 
-from mylib.core.errors import MylibError
+from mylib.run.exits import exiting
 from mylib.run.settings.base import RunSettings
 from mylib.run.settings.roles import check_needs, check_ranges, flag
 from mylib.run.settings.sources import Choices, Recipes, Sources
@@ -38,7 +37,7 @@ def parse_settings(
             and under any that is keyed by a pair such as `(task, algo)`.
     """
     argv = sys.argv[1:] if argv is None else list(argv)
-    try:
+    with exiting():
         given = _given(cls, argv)
         sources = Sources(cls, recipes or {}, presets or {}, algos or {}, _choices(argv), given)
         defaults, saved = sources.defaults()
@@ -48,8 +47,6 @@ def parse_settings(
         check_needs(settings, new)
         object.__setattr__(settings, "given", frozenset(new))
         return settings
-    except MylibError as error:
-        sys.exit(f"error: {error}")
 
 
 def run_script(
@@ -60,13 +57,9 @@ def run_script(
     A user's mistake ends the process with its message in place of a traceback.
     """
     argv = sys.argv[1:] if argv is None else list(argv)
-    try:
+    with exiting(OSError):
         check_needs(settings := _read(cls, argv), _given(cls, argv))
         main(settings)
-    except (MylibError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
 
 
 def _read(cls: type[_Plain], argv: list[str], **options: Any) -> _Plain:

@@ -9,8 +9,7 @@ from mylib.data import Collector, PrioritizedVectorReplayBuffer, ReplayBuffer, V
 from mylib.exploration import WorldModel
 from mylib.net.recurrent import RecurrentQ
 from mylib.policy import RecurrentDQNPolicy
-from mylib.run.run import Run
-from mylib.run.settings.base import RunSettings, stop_fn_for
+from mylib.run.settings.base import RunSettings, StartedRun, stop_fn_for
 from mylib.run.settings.roles import Fraction, Goal, Needs, NonNegative, Positive, Role, Training
 
 _WORLD_MODEL = Needs("an agent with a world model", lambda s: s.has_world_model())
@@ -104,7 +103,7 @@ class RecurrentSettings(RunSettings):
             return VectorReplayBuffer(*sizes, **options)
         return PrioritizedVectorReplayBuffer(*sizes, self.alpha, self.beta, **options)
 
-    def warm_up(self, run: Run, collector: Collector, encoder_updates: int = 0) -> None:
+    def warm_up(self, run: StartedRun, collector: Collector, encoder_updates: int = 0) -> None:
         """Play at random, and pre-train the policy's world model on that, if it has one."""
         if run.resumes:
             return
