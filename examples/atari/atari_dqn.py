@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import torch
 
-from mylib.data import Collector
+from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.net import atari
 from mylib.net.discrete import ImplicitQuantileNetwork, NoisyLinear
 from mylib.policy import C51Policy, DQNPolicy, IQNPolicy
@@ -95,7 +95,8 @@ def main(cfg: Settings) -> None:
             policy.set_eps(cfg.eps_test)
             return run.watch(test_collector)
 
-        buffer = cfg.make_buffer(**cfg.layout())
+        buffer_class = PrioritizedVectorReplayBuffer if cfg.prioritized else VectorReplayBuffer
+        buffer = cfg.make_buffer(buffer_class, **cfg.layout())
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
         cfg.warm_up(run, train_collector)
 

@@ -95,7 +95,8 @@ def main(cfg: Settings) -> None:
         if cfg.watch or cfg.resume_path or cfg.record or cfg.render:
             raise UsageError("This trains no agent, so there is none to watch, resume or record.")
         policy, encoders = RandomPolicy(env.action_space), make_encoders(cfg, test_envs)
-        run.start(policy, partial(wrap_deepmind, cfg.task, False, False, frame_stack=1))
+        whole_games = partial(wrap_deepmind, cfg.task, episode_life=False, clip_rewards=False)
+        run.start(policy, partial(whole_games, frame_stack=1))
         assert run.directory is not None
 
         buffer = VectorReplayBuffer(cfg.steps, cfg.training_num, ignore_obs_next=True)

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal
 
 from torch import nn
 
-from mylib.data import Collector
+from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.env import make_atari_env, wrap_deepmind
 from mylib.exploration import CPCEncoder, InverseEncoder, LatentEncoder, WMSEEncoder, spread_eps
 from mylib.net.atari import CompactFeatures
 from mylib.net.common import Net
 from mylib.net.encoders import make_encoder
 from mylib.net.recurrent import RecurrentQ
+from mylib.policy import RecurrentDQNPolicy
 from mylib.run import (
     Fraction,
     Needs,
@@ -97,7 +98,7 @@ def make_features(cfg: Settings, envs: Any, size: int) -> nn.Module:
     frames = envs.observation_space[0]
     if cfg.network == "nature":
         nature = make_encoder(frames)
-        return Net(nature, 0, [size], device=cfg.device) if size else nature
+        return Net(nature, hidden_sizes=[size], device=cfg.device) if size else nature
     c, h, w = frames.shape
     net = CompactFeatures(c, h, w, cfg.device, size or 128)
     net.set_background(envs.reset()[0])
@@ -115,9 +116,8 @@ def make_latents(cfg: Settings, envs: Any) -> LatentEncoder:
 
 def main(cfg: Settings) -> None:
     with Run(cfg, "lwm" if cfg.agent == "lwm" else "recurrent-dqn") as run:
-        counts = (cfg.seed, cfg.training_num, cfg.test_num)
         env, train_envs, test_envs = make_atari_env(
-            cfg.task, *counts, frame_stack=1, clip_rewards=False
+            cfg.task, cfg.seed, cfg.training_num, cfg.test_num, frame_stack=1, clip_rewards=False
         )
         run.closes(env, train_envs, test_envs)
 
@@ -128,8 +128,9 @@ def main(cfg: Settings) -> None:
             if cfg.encoder_path and not (cfg.resume_path or run.resumes):
                 latents.load(cfg.encoder_path)
             bonus = cfg.make_world_model(latents, actions, encoder_interval=cfg.encoder_interval)
-        policy = cfg.make_policy(net, bonus)
-        run.start(policy, partial(wrap_deepmind, cfg.task, False, False, frame_stack=1))
+        policy = cfg.make_policy(net, bonus, policy_class=RecurrentDQNPolicy)
+        whole_games = partial(wrap_deepmind, cfg.task, episode_life=False, clip_rewards=False)
+        run.start(policy, partial(whole_games, frame_stack=1))
 
         test_collector = Collector(
             policy, test_envs, exploration_noise=True, max_episode_steps=cfg.max_test_steps
@@ -137,7 +138,8 @@ def main(cfg: Settings) -> None:
         if cfg.watch:
             return run.watch(test_collector)
 
-        buffer = cfg.make_buffer(ignore_obs_next=True)
+        buffer_class = PrioritizedVectorReplayBuffer if cfg.alpha else VectorReplayBuffer
+        buffer = cfg.make_buffer(buffer_class, ignore_obs_next=True)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
         cfg.warm_up(run, train_collector, cfg.encoder_updates)
 

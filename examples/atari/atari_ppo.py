@@ -16,6 +16,7 @@ from mylib.net.discrete import Actor, Critic, NoisyLinear
 from mylib.net.encoders import make_encoder
 from mylib.net.initialize import init_actor_critic
 from mylib.net.memory import Memory
+from mylib.policy import A2CPolicy, PPOPolicy
 from mylib.run import (
     BonusSettings,
     Fraction,
@@ -98,10 +99,17 @@ def make_envs(cfg: Settings) -> tuple[Any, Any, Any]:
     """A function that makes one test env, then the training envs and the test envs."""
     if games.is_atari(cfg.task):
         frames: dict = dict(frame_stack=cfg.frames_stack, frame_size=cfg.frame_size)
-        counts = (cfg.seed, cfg.training_num, cfg.test_num)
-        env, *envs = games.make_atari_env(cfg.task, *counts, env_threads=cfg.env_threads, **frames)
+        env, train_envs, test_envs = games.make_atari_env(
+            cfg.task,
+            cfg.seed,
+            cfg.training_num,
+            cfg.test_num,
+            env_threads=cfg.env_threads,
+            **frames,
+        )
         env.close()
-        return partial(games.wrap_deepmind, cfg.task, False, False, **frames), envs[0], envs[1]
+        whole_games = partial(games.wrap_deepmind, cfg.task, episode_life=False, clip_rewards=False)
+        return partial(whole_games, **frames), train_envs, test_envs
 
     def one(**options: Any) -> gym.Env:
         env = games.make_game_env(
@@ -120,7 +128,9 @@ def make_networks(cfg: Settings, envs: Any, value_heads: int) -> tuple[nn.Module
     linear = partial(NoisyLinear, noisy_std=cfg.noisy_std) if cfg.noisy_std else nn.Linear
     trunk: nn.Module
     if cfg.network == "nature":
-        trunk = Net(make_encoder(frames), 0, [512], device=cfg.device, linear_layer=linear)
+        trunk = Net(
+            make_encoder(frames), hidden_sizes=[512], device=cfg.device, linear_layer=linear
+        )
     else:
         c, h, w = frames.shape
         trunk = CompactFeatures(c, h, w, cfg.device, gains=cfg.gains, linear_layer=linear)
@@ -142,8 +152,11 @@ def main(cfg: Settings) -> None:
 
         frames, actions = train_envs.observation_space[0], train_envs.action_space[0]
         discount = None if cfg.bonus == "none" else cfg.bonus_discount
+        actor, critic = make_networks(cfg, test_envs, value_heads=1 if discount is None else 2)
         policy = cfg.make_policy(
-            *make_networks(cfg, test_envs, 1 if discount is None else 2),
+            actor,
+            critic,
+            policy_class=PPOPolicy if cfg.algo == "ppo" else A2CPolicy,
             action_space=actions,
             bonus=cfg.make_bonus(frames, actions, newest=1),
             bonus_discount=discount,

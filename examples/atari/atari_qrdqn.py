@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from mylib.data import Collector
+from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.net.atari import QRDQN, CompactQRDQN
 from mylib.policy import QRDQNPolicy
 from mylib.run import AtariDQNSettings, Positive, Run, parse_settings
@@ -42,13 +42,12 @@ def main(cfg: Settings) -> None:
         env, train_envs, test_envs = cfg.make_envs()
         run.closes(env, train_envs, test_envs)
 
-        c, h, w = env.observation_space.shape
-        shape = (c, h, w, env.action_space.n, cfg.num_quantiles, cfg.device)
+        (c, h, w), actions = env.observation_space.shape, env.action_space.n
         net: torch.nn.Module
         if cfg.network == "nature":
-            net = QRDQN(*shape)
+            net = QRDQN(c, h, w, actions, cfg.num_quantiles, device=cfg.device)
         else:
-            net = CompactQRDQN(*shape, **cfg.pixels())
+            net = CompactQRDQN(c, h, w, actions, cfg.num_quantiles, cfg.device, **cfg.pixels())
             net.set_background(test_envs.reset()[0])
         net.to(cfg.device)
         optim = torch.optim.Adam(net.parameters(), lr=cfg.lr, eps=cfg.adam_eps, fused=True)
@@ -68,7 +67,8 @@ def main(cfg: Settings) -> None:
             policy.set_eps(cfg.eps_test)
             return run.watch(test_collector)
 
-        buffer = cfg.make_buffer(**cfg.layout())
+        buffer_class = PrioritizedVectorReplayBuffer if cfg.prioritized else VectorReplayBuffer
+        buffer = cfg.make_buffer(buffer_class, **cfg.layout())
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
         cfg.warm_up(run, train_collector)
 

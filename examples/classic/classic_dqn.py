@@ -8,7 +8,7 @@ import gymnasium as gym
 import torch
 
 from mylib.core import UsageError
-from mylib.data import Collector
+from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.env import DummyVectorEnv
 from mylib.net.common import Net
 from mylib.net.discrete import ImplicitQuantileNetwork, NoisyLinear
@@ -91,13 +91,12 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> DQNPolicy:
     if cfg.algo == "dqn":
         net, kind = q_net(), DQNPolicy
     elif cfg.algo == "qrdqn":
-        net, kind = (
-            q_net(num_atoms=cfg.num_atoms),
-            partial(QRDQNPolicy, num_quantiles=cfg.num_atoms),
-        )
+        net = q_net(num_atoms=cfg.num_atoms)
+        kind = partial(QRDQNPolicy, num_quantiles=cfg.num_atoms)
     elif cfg.algo == "iqn":
-        sizes = (int(actions.n), cfg.hidden_sizes[-1:], cfg.num_cosines)
-        net, kind = ImplicitQuantileNetwork(mlp(), *sizes, dueling=cfg.dueling, **layers), IQNPolicy
+        head: dict = dict(num_cosines=cfg.num_cosines, dueling=cfg.dueling, **layers)
+        net = ImplicitQuantileNetwork(mlp(), int(actions.n), cfg.hidden_sizes[-1:], **head)
+        kind = IQNPolicy
     else:
         net = q_net(num_atoms=cfg.num_atoms, softmax=True)
         kind = partial(C51Policy, num_atoms=cfg.num_atoms, v_min=cfg.v_min, v_max=cfg.v_max)
@@ -124,7 +123,8 @@ def main(cfg: Settings) -> None:
             policy.set_eps(cfg.eps_test)
             return run.watch(test_collector)
 
-        buffer = cfg.make_buffer()
+        buffer_class = PrioritizedVectorReplayBuffer if cfg.prioritized else VectorReplayBuffer
+        buffer = cfg.make_buffer(buffer_class)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
         cfg.warm_up(run, train_collector)
 

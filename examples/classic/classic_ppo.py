@@ -17,6 +17,7 @@ from mylib.net.discrete import Actor, Critic, NoisyLinear
 from mylib.net.encoders import make_encoder
 from mylib.net.initialize import init_actor_critic
 from mylib.net.memory import Memory
+from mylib.policy import A2CPolicy, PPOPolicy
 from mylib.run import GymSettings, OnPolicySettings, Positive, Run, Training, parse_settings
 from mylib.trainer import OnpolicyTrainer
 
@@ -113,8 +114,11 @@ def main(cfg: Settings) -> None:
         norm_obs = cfg.norm_obs and bool(standardized_leaves(observations))
         if cfg.norm_obs and not norm_obs:
             cfg.refuse("norm_obs", needs=f"a Box among the observations, not {observations}")
+        actor, critic = make_networks(cfg, observations, actions)
         policy = cfg.make_policy(
-            *make_networks(cfg, observations, actions),
+            actor,
+            critic,
+            policy_class=PPOPolicy if cfg.algo == "ppo" else A2CPolicy,
             observation_space=observations,
             action_space=actions,
             norm_obs=norm_obs,

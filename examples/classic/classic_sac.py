@@ -97,30 +97,34 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
         encoder = make_encoder(observations)
         return Net(encoder, hidden_sizes=cfg.hidden_sizes, device=cfg.device, **options)
 
-    def with_optim(net: torch.nn.Module) -> tuple[torch.nn.Module, torch.optim.Optimizer]:
-        return net, torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
+    def adam(net: torch.nn.Module) -> torch.optim.Optimizer:
+        return torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
 
-    def critic() -> tuple[torch.nn.Module, torch.optim.Optimizer]:
-        return with_optim(Critic(mlp(action_shape=actions.shape, concat=True), device=cfg.device))
+    def make_critic() -> Critic:
+        return Critic(mlp(action_shape=actions.shape, concat=True), device=cfg.device)
 
     sigma = cfg.exploration_noise
     noise = OUNoise(sigma=sigma, dt=1.0) if cfg.noise == "ou" else GaussianNoise(sigma=sigma)
     shared: dict = dict(tau=cfg.tau, gamma=cfg.gamma, estimation_step=cfg.n_step)
     shared |= dict(exploration_noise=noise, action_space=actions)
+    actor: torch.nn.Module
     if cfg.algo == "sac":
-        own: dict = dict(device=cfg.device, unbounded=True, conditioned_sigma=True)
-        actor = with_optim(ActorProb(mlp(), actions.shape, **own))
-        log_alpha = torch.tensor([cfg.alpha], device=cfg.device).log().requires_grad_()
-        learned = (-actions.low.size, log_alpha, torch.optim.Adam([log_alpha], lr=cfg.lr))
-        alpha = learned if cfg.auto_alpha else cfg.alpha
-        return SACPolicy(*actor, *critic(), *critic(), alpha=alpha, **shared)
-    actor = with_optim(Actor(mlp(), actions.shape, device=cfg.device))
+        gaussian: dict = dict(unbounded=True, conditioned_sigma=True)
+        actor = ActorProb(mlp(), actions.shape, device=cfg.device, **gaussian)
+    else:
+        actor = Actor(mlp(), actions.shape, device=cfg.device)
+    shared |= dict(actor=actor, actor_optim=adam(actor))
     if cfg.algo == "ddpg":
-        return DDPGPolicy(*actor, *critic(), **shared)
-    shared |= dict(policy_noise=cfg.policy_noise, noise_clip=cfg.noise_clip)
-    return TD3Policy(
-        *actor, *critic(), *critic(), update_actor_freq=cfg.update_actor_freq, **shared
-    )
+        critic = make_critic()
+        return DDPGPolicy(critic=critic, critic_optim=adam(critic), **shared)
+    one, two = make_critic(), make_critic()
+    shared |= dict(critic1=one, critic1_optim=adam(one), critic2=two, critic2_optim=adam(two))
+    if cfg.algo == "td3":
+        shared |= dict(policy_noise=cfg.policy_noise, noise_clip=cfg.noise_clip)
+        return TD3Policy(update_actor_freq=cfg.update_actor_freq, **shared)
+    log_alpha = torch.tensor([cfg.alpha], device=cfg.device).log().requires_grad_()
+    learned = (-actions.low.size, log_alpha, torch.optim.Adam([log_alpha], lr=cfg.lr))
+    return SACPolicy(alpha=learned if cfg.auto_alpha else cfg.alpha, **shared)
 
 
 def main(cfg: Settings) -> None:

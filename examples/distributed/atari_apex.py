@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from mylib.core import UsageError
-from mylib.data import Collector
+from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.distributed import RayCollector, connect
 from mylib.exploration import spread_eps
 from mylib.net.atari import QRDQN, CompactQRDQN
@@ -79,13 +79,12 @@ def main(cfg: Settings) -> None:
         if not cfg.watch:
             connect(cfg.ray_address)
 
-        c, h, w = env.observation_space.shape
-        shape = (c, h, w, env.action_space.n, cfg.num_quantiles, cfg.device)
+        (c, h, w), actions = env.observation_space.shape, env.action_space.n
         net: torch.nn.Module
         if cfg.network == "nature":
-            net = QRDQN(*shape)
+            net = QRDQN(c, h, w, actions, cfg.num_quantiles, device=cfg.device)
         else:
-            net = CompactQRDQN(*shape, **cfg.pixels())
+            net = CompactQRDQN(c, h, w, actions, cfg.num_quantiles, cfg.device, **cfg.pixels())
             net.set_background(test_envs.reset()[0])
         net.to(cfg.device)
         optim = torch.optim.Adam(net.parameters(), lr=cfg.lr, eps=cfg.adam_eps, fused=True)
@@ -108,7 +107,8 @@ def main(cfg: Settings) -> None:
         def envs_fn() -> Any:  # each worker calls this
             return cfg.make_envs(cfg.training_num // cfg.workers)[1]
 
-        buffer = cfg.make_buffer(**cfg.layout())
+        buffer_class = PrioritizedVectorReplayBuffer if cfg.prioritized else VectorReplayBuffer
+        buffer = cfg.make_buffer(buffer_class, **cfg.layout())
         train_collector = RayCollector(
             policy,
             envs_fn,

@@ -101,7 +101,13 @@ def main(cfg: Settings) -> None:
         optim = torch.optim.Adam(net.parameters(), cfg.lr)
         lr = LinearSchedule(cfg.lr, 0 if cfg.lr_decay else cfg.lr, cfg.epoch * cfg.step_per_epoch)
         # One-step targets: longer ones would mix in the values of the random actions.
-        policy = DQNPolicy(net, optim, cfg.gamma, 1, cfg.target_update_freq)
+        policy = DQNPolicy(
+            net,
+            optim,
+            discount_factor=cfg.gamma,
+            estimation_step=1,
+            target_update_freq=cfg.target_update_freq,
+        )
         policy.set_eps(cfg.eps_train)
         run.start(policy, env_fn)
 

@@ -90,8 +90,15 @@ def make_tasks(cfg: Settings, mdp: tabular.MDP | None, rng: np.random.Generator)
 
 
 def main(cfg: Settings) -> None:
-    rows = (cfg.main_rows, cfg.weight_rows, cfg.inverse_rows)
-    estimator = tabular.Estimator(cfg.estimator, *rows, cfg.kappa, cfg.l2, cfg.penalty)
+    estimator = tabular.Estimator(
+        cfg.estimator,
+        main_rows=cfg.main_rows,
+        weight_rows=cfg.weight_rows,
+        inverse_rows=cfg.inverse_rows,
+        kappa=cfg.kappa,
+        l2=cfg.l2,
+        penalty=cfg.penalty,
+    )
     rng = np.random.default_rng(cfg.seed)
     mdp = None if cfg.tasks == "synthetic" else make_mdp(cfg, rng)
     truth = tabular.PrincipalSubspace(make_tasks(cfg, mdp, rng), cfg.dimension)

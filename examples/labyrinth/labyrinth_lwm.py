@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from mylib.data import Collector
+from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.env import DummyVectorEnv, make_env
 from mylib.net.encoders import make_encoder
 from mylib.net.recurrent import RecurrentQ
-from mylib.policy import BasePolicy, RandomPolicy
+from mylib.policy import BasePolicy, RandomPolicy, RecurrentDQNPolicy
 from mylib.run import (
     Fraction,
     Needs,
@@ -69,11 +69,12 @@ RECIPES = {"mylib/Labyrinth-v0": LABYRINTH}
 def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
     if cfg.agent == "random":
         return RandomPolicy(actions)
-    net, bonus = RecurrentQ(make_encoder(observations), actions.n, cfg.hidden_size, 32), None
+    net = RecurrentQ(make_encoder(observations), actions.n, cfg.hidden_size, embedding_size=32)
+    bonus = None
     if cfg.agent == "lwm":  # the flags themselves are the latents
         options = dict(embedding_size=32, flags=True, clip=None)
         bonus = cfg.make_world_model(make_encoder(observations), actions, **options)
-    return cfg.make_policy(net, bonus)
+    return cfg.make_policy(net, bonus, policy_class=RecurrentDQNPolicy)
 
 
 def main(cfg: Settings) -> None:
@@ -99,7 +100,9 @@ def main(cfg: Settings) -> None:
                     player(shown).collect(n_episode=cfg.shown_episodes, render=0.1)
             return run.watch(player(test_envs))
 
-        train_collector = Collector(policy, train_envs, cfg.make_buffer(), exploration_noise=True)
+        buffer_class = PrioritizedVectorReplayBuffer if cfg.alpha else VectorReplayBuffer
+        buffer = cfg.make_buffer(buffer_class)
+        train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
         options = cfg.trainer_options()
         if cfg.agent == "random":
             options["max_epoch"] = 0

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 
 from mylib.core import UsageError
-from mylib.data import Collector
+from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.env import DummyVectorEnv
 from mylib.net.atari import CompactDQN
 from mylib.net.common import Net
@@ -92,7 +92,8 @@ def main(cfg: Settings) -> None:
             policy.set_eps(cfg.eps_test)
             return run.watch(test_collector)
 
-        buffer = cfg.make_buffer(ignore_obs_next=True)
+        buffer_class = PrioritizedVectorReplayBuffer if cfg.prioritized else VectorReplayBuffer
+        buffer = cfg.make_buffer(buffer_class, ignore_obs_next=True)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
         cfg.warm_up(run, train_collector)
 

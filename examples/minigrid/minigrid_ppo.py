@@ -15,6 +15,7 @@ from mylib.net.discrete import Actor, Critic, NoisyLinear
 from mylib.net.encoders import make_encoder
 from mylib.net.initialize import init_actor_critic
 from mylib.net.memory import Memory
+from mylib.policy import A2CPolicy, PPOPolicy
 from mylib.run import (
     BonusSettings,
     Fraction,
@@ -86,12 +87,12 @@ def make_networks(cfg: Settings, envs: Any, value_heads: int) -> tuple[nn.Module
         trunk.set_background(envs.reset()[0])
     else:
         encoder = make_encoder(observations)
-        trunk = Net(encoder, 0, [cfg.hidden_size], device=cfg.device, linear_layer=linear)
+        trunk = Net(encoder, hidden_sizes=[cfg.hidden_size], device=cfg.device, linear_layer=linear)
     if cfg.memory_size:
         trunk = Memory(trunk, cfg.memory_size)
     hidden = [-(-cfg.hidden_size // 2)]
     actor = Actor(trunk, actions.n, hidden, softmax_output=False, device=cfg.device)
-    critic = Critic(trunk, hidden, value_heads, device=cfg.device)
+    critic = Critic(trunk, hidden, last_size=value_heads, device=cfg.device)
     init_actor_critic(actor, critic, value_gain=0.01)
     return actor, critic
 
@@ -106,8 +107,11 @@ def main(cfg: Settings) -> None:
 
         observations, actions = train_envs.observation_space[0], train_envs.action_space[0]
         discount = None if cfg.bonus == "none" else cfg.bonus_discount
+        actor, critic = make_networks(cfg, test_envs, value_heads=1 if discount is None else 2)
         policy = cfg.make_policy(
-            *make_networks(cfg, test_envs, 1 if discount is None else 2),
+            actor,
+            critic,
+            policy_class=PPOPolicy if cfg.algo == "ppo" else A2CPolicy,
             action_space=actions,
             bonus=cfg.make_bonus(observations, actions, cfg.frame_channels()),
             bonus_discount=discount,
@@ -128,7 +132,7 @@ def main(cfg: Settings) -> None:
             logger=run.logger,
             halt_fn=run.should_halt,
             bonus_warmup=0 if cfg.bonus == "none" else cfg.bonus_warmup,
-            **cfg.trainer_options(None),
+            **cfg.trainer_options(threshold=None),
         )
         run.train(trainer)
 

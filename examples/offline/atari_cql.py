@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal
 
+import gymnasium as gym
 import torch
 
 from mylib.core import UsageError
@@ -86,19 +87,19 @@ REFERENCE = dict(
 
 
 def make_network(cfg: Settings, observations: Any, actions: Any) -> torch.nn.Module:
-    if len(observations.shape) != 3 or not hasattr(actions, "n"):
+    if len(observations.shape) != 3 or not isinstance(actions, gym.spaces.Discrete):
         raise UsageError(
             f"This script needs stacks of frames and discrete actions, but {cfg.load_buffer_name} "
             f"has observations of shape {observations.shape} and actions from {actions}."
         )
-    c, h, w = observations.shape
+    (c, h, w), count = observations.shape, int(actions.n)
     options: dict = {"device": cfg.device}
     if cfg.algo == "cql":
         options["num_quantiles"] = cfg.num_quantiles
     if cfg.network == "nature":
-        return (QRDQN if cfg.algo == "cql" else DQN)(c, h, w, actions.n, **options)
+        return (QRDQN if cfg.algo == "cql" else DQN)(c, h, w, count, **options)
     options["white"] = 255.0 if observations.dtype == "uint8" else 1.0
-    return (CompactQRDQN if cfg.algo == "cql" else CompactDQN)(c, h, w, actions.n, **options)
+    return (CompactQRDQN if cfg.algo == "cql" else CompactDQN)(c, h, w, count, **options)
 
 
 def main(cfg: Settings) -> None:
@@ -126,16 +127,17 @@ def main(cfg: Settings) -> None:
             policy = DiscreteCQLPolicy(
                 net,
                 optim,
-                cfg.gamma,
-                cfg.num_quantiles,
-                cfg.n_step,
-                cfg.target_update_freq,
+                discount_factor=cfg.gamma,
+                num_quantiles=cfg.num_quantiles,
+                estimation_step=cfg.n_step,
+                target_update_freq=cfg.target_update_freq,
                 min_q_weight=cfg.min_q_weight,
                 is_double=cfg.double,
                 average_updates=cfg.average_updates,
             ).to(cfg.device)
             policy.set_eps(cfg.eps_test)
-        run.start(policy, partial(wrap_deepmind, cfg.task, False, False, **frames))
+        whole_games = partial(wrap_deepmind, cfg.task, episode_life=False, clip_rewards=False)
+        run.start(policy, partial(whole_games, **frames))
 
         test_collector = None
         if test_envs is not None:

@@ -9,13 +9,20 @@ from typing import Annotated, Any, Literal
 import gymnasium as gym
 import torch
 
-from mylib import policy as policies
 from mylib.core import UsageError
-from mylib.data import Collector
+from mylib.data import Collector, ReplayBuffer
 from mylib.env import DummyVectorEnv
 from mylib.net import continuous, discrete
 from mylib.net.common import Net
 from mylib.net.encoders import Standardize, make_encoder
+from mylib.policy import (
+    BasePolicy,
+    DiscreteBCQPolicy,
+    DiscreteCQLPolicy,
+    DiscreteCRRPolicy,
+    ImitationPolicy,
+    TD3BCPolicy,
+)
 from mylib.run import (
     Fraction,
     Goal,
@@ -70,7 +77,9 @@ PENDULUM = dict(hidden_sizes=(64, 64), gamma=0.98, tau=0.02, alpha=50.0, epoch=1
 RECIPES = {"CartPole-v1": CARTPOLE, "Pendulum-v1": PENDULUM}
 
 
-def continuous_policy(cfg: Settings, observations: Any, actions: Any, buffer: Any) -> Any:
+def continuous_policy(
+    cfg: Settings, observations: Any, actions: Any, buffer: ReplayBuffer | None
+) -> BasePolicy:
     if cfg.algo not in ("bc", "td3bc"):
         raise UsageError(f"These actions are from {actions}, so use --algo td3bc or bc.")
 
@@ -80,21 +89,22 @@ def continuous_policy(cfg: Settings, observations: Any, actions: Any, buffer: An
             encoder.fit(buffer.sample(4096)[0].obs)
         return Net(encoder, hidden_sizes=cfg.hidden_sizes, device=cfg.device, **options)
 
-    def with_optim(net: torch.nn.Module) -> tuple[torch.nn.Module, torch.optim.Optimizer]:
-        return net, torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
+    def adam(net: torch.nn.Module) -> torch.optim.Optimizer:
+        return torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
 
-    actor = with_optim(continuous.Actor(mlp(), actions.shape, device=cfg.device))
+    actor = continuous.Actor(mlp(), actions.shape, device=cfg.device)
     if cfg.algo == "bc":
-        return policies.ImitationPolicy(*actor, action_space=actions, action_scaling=True)
-    first, second = (
-        with_optim(continuous.Critic(mlp(action_shape=actions.shape, concat=True), (), cfg.device))
+        return ImitationPolicy(actor, adam(actor), action_space=actions, action_scaling=True)
+    one, two = (
+        continuous.Critic(mlp(action_shape=actions.shape, concat=True), device=cfg.device)
         for _ in range(2)
     )
-    own: dict = dict(alpha=cfg.alpha, estimation_step=cfg.n_step, action_space=actions)
-    return policies.TD3BCPolicy(*actor, *first, *second, cfg.tau, cfg.gamma, **own)
+    own: dict = dict(critic1=one, critic1_optim=adam(one), critic2=two, critic2_optim=adam(two))
+    own |= dict(tau=cfg.tau, gamma=cfg.gamma, alpha=cfg.alpha, estimation_step=cfg.n_step)
+    return TD3BCPolicy(actor, adam(actor), action_space=actions, **own)
 
 
-def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> Any:
+def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
     if not isinstance(actions, gym.spaces.Discrete) or cfg.algo == "td3bc":
         raise UsageError(f"--algo {cfg.algo} cannot learn actions that are from {actions}.")
     count = int(actions.n)
@@ -111,18 +121,18 @@ def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> Any:
         nets.append(discrete.Critic(mlp(), last_size=count, device=cfg.device))
     optim = torch.optim.Adam(nets.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
     if cfg.algo == "bc":
-        return policies.ImitationPolicy(net, optim, action_space=actions)
+        return ImitationPolicy(net, optim, action_space=actions)
     shared: dict = dict(discount_factor=cfg.gamma, target_update_freq=cfg.target_update_freq)
     shared["action_space"] = actions
     if cfg.algo == "crr":
         own: dict = dict(beta=cfg.beta, min_q_weight=cfg.min_q_weight, deterministic_eval=True)
-        return policies.DiscreteCRRPolicy(net, nets[1], optim, **shared, **own)
+        return DiscreteCRRPolicy(net, nets[1], optim, **shared, **own)
     shared["estimation_step"] = cfg.n_step
     if cfg.algo == "bcq":
         own = dict(unlikely_action_threshold=cfg.unlikely_action_threshold)
-        return policies.DiscreteBCQPolicy(net, nets[1], optim, **shared, **own)
+        return DiscreteBCQPolicy(net, nets[1], optim, **shared, **own)
     own = dict(num_quantiles=cfg.num_quantiles, min_q_weight=cfg.min_q_weight)
-    return policies.DiscreteCQLPolicy(net, optim, **shared, **own)
+    return DiscreteCQLPolicy(net, optim, **shared, **own)
 
 
 def main(cfg: Settings) -> None:
@@ -131,11 +141,11 @@ def main(cfg: Settings) -> None:
         if not cfg.watch:
             buffer, held_out = run.load_buffer(env)
         source = env or buffer.origin
-        spaces = (source.observation_space, source.action_space)
-        if isinstance(source.action_space, gym.spaces.Box):
-            policy = continuous_policy(cfg, *spaces, None if cfg.watch else buffer)
+        observations, actions = source.observation_space, source.action_space
+        if isinstance(actions, gym.spaces.Box):
+            policy = continuous_policy(cfg, observations, actions, None if cfg.watch else buffer)
         else:
-            policy = discrete_policy(cfg, *spaces)
+            policy = discrete_policy(cfg, observations, actions)
         run.start(policy.to(cfg.device), cfg.make_env)
 
         test_collector, goal = None, cfg.stop_reward

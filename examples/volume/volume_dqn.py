@@ -7,7 +7,7 @@ import gymnasium as gym
 import torch
 
 from mylib.core import UsageError
-from mylib.data import Collector
+from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.env import DummyVectorEnv
 from mylib.net.volume import VolumeDQN, save_pack
 from mylib.policy import BasePolicy, DQNPolicy
@@ -74,8 +74,17 @@ def main(cfg: Settings) -> None:
         if not isinstance(actions, gym.spaces.Discrete):
             raise UsageError(f"This needs a task with Discrete actions, not {actions}.")
         volumes = observations["obs"] if cfg.mask_key else observations
-        layers = (cfg.channels, cfg.kernels, cfg.strides, cfg.hidden_sizes, cfg.white, cfg.pooling)
-        net = VolumeDQN(volumes.shape or (), int(actions.n), cfg.device, *layers).to(cfg.device)
+        net = VolumeDQN(
+            volumes.shape or (),
+            int(actions.n),
+            device=cfg.device,
+            channels=cfg.channels,
+            kernels=cfg.kernels,
+            strides=cfg.strides,
+            hidden_sizes=cfg.hidden_sizes,
+            white=cfg.white,
+            pooling=cfg.pooling,
+        ).to(cfg.device)
         optim = torch.optim.Adam(net.parameters(), lr=cfg.lr, fused=True)
         policy = DQNPolicy(net, optim, action_space=actions, **cfg.policy_options())
         run.start(policy, cfg.make_env)
@@ -87,7 +96,8 @@ def main(cfg: Settings) -> None:
             policy.set_eps(cfg.eps_test)
             return run.watch(test_collector)
 
-        buffer = cfg.make_buffer(ignore_obs_next=True)
+        buffer_class = PrioritizedVectorReplayBuffer if cfg.prioritized else VectorReplayBuffer
+        buffer = cfg.make_buffer(buffer_class, ignore_obs_next=True)
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
         cfg.warm_up(run, train_collector)
 

@@ -58,12 +58,15 @@ class AtariDQNSettings(DQNSettings, BonusSettings):
 
     def make_envs(self, training_num: int | None = None) -> tuple[Any, Any, Any]:
         """What `make_atari_env` gives: a single env, the training envs and the test envs."""
-        counts = (self.seed, training_num or self.training_num, self.test_num)
-        return make_atari_env(self.task, *counts, env_threads=self.env_threads, **self._frames())
+        options = dict(env_threads=self.env_threads, **self._frames())
+        count = training_num or self.training_num
+        return make_atari_env(self.task, self.seed, count, self.test_num, **options)
 
     def make_env(self, **options: Any) -> gym.Env[Any, Any]:
         """One env that plays whole games for raw scores. `options` are for `wrap_deepmind`."""
-        return wrap_deepmind(self.task, False, False, **self._frames(), **options)
+        return wrap_deepmind(
+            self.task, episode_life=False, clip_rewards=False, **self._frames(), **options
+        )
 
     def layout(self) -> dict[str, Any]:
         """The options with which a buffer keeps each frame once."""

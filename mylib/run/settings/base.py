@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 import gymnasium as gym
 import torch
@@ -29,6 +29,7 @@ from mylib.run.weights import WEIGHTS_NAME, weights_file
 
 Step = Callable[[Collector], None]  # of a run's finish; it is given the collector that tests
 
+_Made = TypeVar("_Made")
 _Seed = Annotated[int, Range("from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
 _WANDB = needs("logger", "wandb")
 _NO_RUN_DIR = Needs("a run without --run-dir or --watch", lambda s: not (s.run_dir or s.watch))
@@ -177,6 +178,13 @@ def stop_fn_for(settings: RunSettings, *goals: float | None) -> Callable[[float]
         stopping = ("early_stop", "stop_count", "confirm_episodes")
         settings.refuse(*stopping, needs="--stop-reward, as this task has no goal of its own")
     return lambda reward: settings.early_stop and goal is not None and reward >= goal
+
+
+def class_for(given: type[_Made] | None, usual: type[_Made]) -> type[_Made]:
+    """The class that a script names, if it is the one that the settings ask for, or a subclass."""
+    if not issubclass(given := given or usual, usual):
+        raise UsageError(f"These settings need a {usual.__name__}, which {given.__name__} is not.")
+    return given
 
 
 def _check_device(name: str) -> None:

@@ -7,7 +7,7 @@ from mylib.core import LinearSchedule
 from mylib.data import PrioritizedVectorReplayBuffer, ReplayBuffer, VectorReplayBuffer
 from mylib.data.collect.base import BaseCollector
 from mylib.policy import DQNPolicy
-from mylib.run.settings.base import RunSettings, StartedRun, stop_fn_for
+from mylib.run.settings.base import RunSettings, StartedRun, class_for, stop_fn_for
 from mylib.run.settings.roles import (
     TRAINING,
     Fraction,
@@ -120,12 +120,16 @@ class DQNSettings(OffPolicySettings):
             average_updates=self.average_updates,
         )
 
-    def make_buffer(self, **options: Any) -> ReplayBuffer:
-        """With a ring for each training env. `options` are those of `ReplayBuffer`."""
-        sizes = (self.buffer_size, self.training_num)
-        if self.prioritized:
-            return PrioritizedVectorReplayBuffer(*sizes, self.alpha, self.beta, **options)
-        return VectorReplayBuffer(*sizes, **options)
+    def make_buffer(
+        self, buffer_class: type[ReplayBuffer] | None = None, **options: Any
+    ) -> ReplayBuffer:
+        """With a ring for each training env. `options` are those of `ReplayBuffer`.
+
+        `buffer_class` is the vector buffer that `prioritized` asks for, or your own subclass of it.
+        """
+        options |= dict(alpha=self.alpha, beta=self.beta) if self.prioritized else {}
+        usual = PrioritizedVectorReplayBuffer if self.prioritized else VectorReplayBuffer
+        return class_for(buffer_class, usual)(self.buffer_size, self.training_num, **options)
 
     def anneal(self, policy: DQNPolicy, buffer: ReplayBuffer, env_step: int) -> None:
         """For a trainer's `train_fn`: set ε, the learning rate and β to their values by now."""

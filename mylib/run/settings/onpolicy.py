@@ -9,7 +9,7 @@ from torch import nn
 from mylib.core import LinearSchedule
 from mylib.net.memory import Memory
 from mylib.policy import A2CPolicy, PPOPolicy
-from mylib.run.settings.base import RunSettings, stop_fn_for
+from mylib.run.settings.base import RunSettings, class_for, stop_fn_for
 from mylib.run.settings.roles import (
     Fraction,
     Goal,
@@ -63,8 +63,17 @@ class OnPolicySettings(RunSettings):
     stop_count: Stopping[Positive[int]] = 1  # tests that must have reached it
     test_from_reward: Goal = None  # skip tests until training episodes average this
 
-    def make_policy(self, actor: nn.Module, critic: nn.Module, **options: Any) -> A2CPolicy:
-        """`algo` on `device`, with its optimiser. `options` are more keywords for the policy."""
+    def make_policy(
+        self,
+        actor: nn.Module,
+        critic: nn.Module,
+        policy_class: type[A2CPolicy] | None = None,
+        **options: Any,
+    ) -> A2CPolicy:
+        """`algo` on `device`, with its optimiser. `options` are more keywords for the policy.
+
+        `policy_class` is `PPOPolicy` or `A2CPolicy`, as `algo` says, or your own subclass of it.
+        """
         actors = dict.fromkeys(actor.to(self.device).parameters())
         critics = [one for one in critic.to(self.device).parameters() if one not in actors]
         critic_lr = self.lr if self.critic_lr is None else self.critic_lr
@@ -80,10 +89,10 @@ class OnPolicySettings(RunSettings):
                 target_kl=self.target_kl,
             )
         remembers = any(isinstance(part, Memory) for part in actor.modules())
-        policy = (PPOPolicy if self.algo == "ppo" else A2CPolicy)(
+        policy = class_for(policy_class, PPOPolicy if self.algo == "ppo" else A2CPolicy)(
             actor,
             critic,
-            kind(groups, self.lr, eps=1e-5),
+            kind(groups, lr=self.lr, eps=1e-5),
             discount_factor=self.gamma,
             gae_lambda=self.gae_lambda,
             vf_coef=self.vf_coef,

@@ -8,8 +8,8 @@ import torch
 from mylib.data import Collector, PrioritizedVectorReplayBuffer, ReplayBuffer, VectorReplayBuffer
 from mylib.exploration import WorldModel
 from mylib.net.recurrent import RecurrentQ
-from mylib.policy import RecurrentDQNPolicy
-from mylib.run.settings.base import RunSettings, StartedRun, stop_fn_for
+from mylib.policy import BasePolicy, RecurrentDQNPolicy
+from mylib.run.settings.base import RunSettings, StartedRun, class_for, stop_fn_for
 from mylib.run.settings.roles import Fraction, Goal, Needs, NonNegative, Positive, Role, Training
 
 _WORLD_MODEL = Needs("an agent with a world model", lambda s: s.has_world_model())
@@ -78,13 +78,18 @@ class RecurrentSettings(RunSettings):
             **options,
         )
 
-    def make_policy(self, net: RecurrentQ, bonus: WorldModel | None) -> RecurrentDQNPolicy:
+    def make_policy(
+        self,
+        net: RecurrentQ,
+        bonus: WorldModel | None,
+        policy_class: type[RecurrentDQNPolicy] = RecurrentDQNPolicy,
+    ) -> RecurrentDQNPolicy:
         """On `device`, with its optimiser, and with the ε of tests."""
-        policy = RecurrentDQNPolicy(
+        policy = policy_class(
             net,
             torch.optim.Adam(net.to(self.device).parameters(), self.lr, eps=self.adam_eps),
-            self.gamma,
-            self.n_step,
+            discount_factor=self.gamma,
+            estimation_step=self.n_step,
             tau=self.tau,
             burn_in=self.burn_in,
             unroll=self.unroll,
@@ -97,18 +102,23 @@ class RecurrentSettings(RunSettings):
         policy.set_eps(self.eps_test)
         return policy.to(self.device)
 
-    def make_buffer(self, **options: Any) -> ReplayBuffer:
-        sizes = (self.buffer_size, self.training_num)
-        if not self.alpha:
-            return VectorReplayBuffer(*sizes, **options)
-        return PrioritizedVectorReplayBuffer(*sizes, self.alpha, self.beta, **options)
+    def make_buffer(
+        self, buffer_class: type[ReplayBuffer] | None = None, **options: Any
+    ) -> ReplayBuffer:
+        """A vector buffer, which is prioritised if `alpha` is above 0."""
+        options |= dict(alpha=self.alpha, beta=self.beta) if self.alpha else {}
+        usual = PrioritizedVectorReplayBuffer if self.alpha else VectorReplayBuffer
+        return class_for(buffer_class, usual)(self.buffer_size, self.training_num, **options)
 
     def warm_up(self, run: StartedRun, collector: Collector, encoder_updates: int = 0) -> None:
         """Play at random, and pre-train the policy's world model on that, if it has one."""
         if run.resumes:
             return
         collector.collect(n_step=self.warmup_steps, random=True)
-        if isinstance(bonus := getattr(collector.policy, "exploration_bonus", None), WorldModel):
+        policy = collector.policy
+        if isinstance(policy, BasePolicy) and isinstance(
+            bonus := policy.exploration_bonus, WorldModel
+        ):
             run.pretrain(bonus.pretrain(collector.buffer, encoder_updates, self.pretrain_updates))
 
     def trainer_options(self) -> dict[str, Any]:
