@@ -70,7 +70,8 @@ def test_the_last_hundred_games_are_logged_every_thousand_updates(tmp_path):
 def test_what_a_run_leaves_behind(tmp_path, capsys):
     run = train(tmp_path, "--record", tmp_path / "film.GIF")
     lines = capsys.readouterr().out.splitlines()
-    assert lines[0] == f"Training dqn on CartPole-v1, seed 0, cpu; results go to {run}"
+    where = "dqn on CartPole-v1, seed 0, cpu"
+    assert lines[0] == f"Training {where}; engine: by hand; results go to {run}"
     assert {path.name.split(".")[0] for path in run.glob("[!.]*")} == {
         *("config", "curve", "episodes", "events", "policy", "result"),
         *("agent", "checkpoint-000001", "checkpoint-000002"),

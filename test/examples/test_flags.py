@@ -1,11 +1,11 @@
 """Every flag of every example takes effect or is refused."""
 
+import inspect
 import io
 import json
 import re
 import runpy
 import shlex
-import sys
 import tempfile
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
@@ -79,6 +79,8 @@ def scenarios():
         for choice in choices(name):
             if not is_quick and "bonus" in choice:  # MiniGrid's scripts try each, and sooner
                 continue
+            if not is_quick and "engine" in choice:  # `Run` reads it, whatever the script
+                continue
             marks = () if name.startswith("classic") and "algo" in choice else pytest.mark.thorough
             yield pytest.param(name, choice, id=f"{name} {choice}", marks=marks)
 
@@ -112,7 +114,8 @@ def idle_settings(main, cfg, monkeypatch):
     used = READ_BY_THE_PARSER | STATEMENTS
 
     def read(self, name):
-        if sys._getframe(1).f_globals["__name__"] != "dataclasses":  # which reads all, to save them
+        caller = inspect.currentframe().f_back.f_globals["__name__"]
+        if caller != "dataclasses":  # which reads all, to save them
             used.add(name)
         return object.__getattribute__(self, name)
 
@@ -239,6 +242,7 @@ def parse(command):
         ("atari_qrdqn --scale-obs 2", "the value 0 or 1"),
         ("minigrid_ppo --bonus count --bonus-lr 0.1", "--bonus icm, rnd, vae or e3b"),
         ("classic_offline --task CartPole-v1 --held-out 0.2", "a run without --task"),
+        ("classic_dqn --watch --engine plain", "a run that trains an agent"),
         ("atari_cql --watch --lr 0.1", "a run that trains an agent"),
         ("subspaces --estimator oracle --kappa 1", "--estimator lissa"),
     ],

@@ -140,13 +140,15 @@ def test_each_rate_is_its_own_and_falls_with_the_steps():
     flags = "--lr 0.4 --critic-lr 0.8 --lr-decay --clip-decay --epoch 2 --step-per-epoch 50"
     cfg = settings("classic", *flags.split())
     observations, actions = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2)
-    nets = SCRIPTS["classic"].make_networks(cfg, observations, actions)
-    policy = cfg.make_policy(*nets, action_space=actions)
+    actor, critic = SCRIPTS["classic"].make_networks(cfg, observations, actions)
+    policy = cfg.make_policy(actor, critic, action_space=actions)
+    clips = []
+    policy.set_eps_clip = clips.append
     for step in (50, 75):
         cfg.anneal(policy, step)
     assert [group["lr"] for group in policy.optim.param_groups] == [0.1, 0.2]
     assert policy.optim.param_groups[1]["params"] == list(policy.critic.parameters())
-    assert policy._eps_clip == 0.05
+    assert clips == [0.1, 0.05]
     bonus = settings("grid", "--bonus", "icm", "--bonus-lr", 0.3).make_bonus(observations, actions)
     assert bonus.optim.param_groups[0]["lr"] == 0.3
 

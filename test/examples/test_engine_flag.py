@@ -1,0 +1,71 @@
+"""`--engine`, and the first line of a run."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from toys import ROOT, load_example
+
+from mylib.cli.report.records import read_run
+from mylib.policy import DQNPolicy
+from mylib.run import parse_settings
+
+example = load_example("classic/classic_dqn.py")
+TINY = "--epoch 1 --step-per-epoch 20 --warmup-steps 100 --n-step 1 --test-num 1 --batch-size 4"
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def train(flags):
+    argv = ["--device", "cpu", *flags.split()]
+    example.main(parse_settings(example.Settings, example.RECIPES, argv=argv))
+
+
+def losses_run(flags):
+    """How often `DQNPolicy.loss` itself ran. A patch would send the work down the plain path."""
+    calls, code, before = [], DQNPolicy.loss.__code__, sys.getprofile()
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_code is code:
+            calls.append(frame.f_lineno)
+
+    sys.setprofile(note)
+    try:
+        train(flags)
+    finally:
+        sys.setprofile(before)
+    return len(calls)
+
+
+def test_plain_runs_the_readable_loss_and_may_change_on_resuming(capsys):
+    assert losses_run(f"{TINY} --run-dir a --engine plain") == 2
+    assert "; engine: plain, as that was asked for; " in capsys.readouterr().out.splitlines()[0]
+    assert losses_run("--run-dir a --epoch 2 --engine auto") == 0
+    assert "; engine: by hand; " in capsys.readouterr().out.splitlines()[0]
+
+
+def test_the_first_line_says_why_no_engine_took_the_job(capsys, monkeypatch):
+    class Mine(DQNPolicy):
+        def process_fn(self, batch, buffer, indices):
+            return super().process_fn(batch, buffer, indices)
+
+    monkeypatch.setattr(example, "DQNPolicy", Mine)
+    train(f"{TINY} --epoch 0")
+    assert "engine: plain, as Mine has its own process_fn;" in capsys.readouterr().out
+
+
+def test_a_run_from_before_the_flag_resumes_with_it_and_is_pooled_with_others():
+    shutil.copytree(ROOT / "test/files/checkpoint-format-1", "runs/old")
+    shutil.copytree("runs/old", "resumed")
+    config = json.loads(Path("runs/old/config.json").read_text())
+    assert "engine" not in config["settings"]
+    train(f"--run-dir resumed --engine plain --epoch {config['settings']['epoch'] + 1}")
+    for seed, engine in ((11, "plain"), (12, "auto")):
+        train(f"--config runs/old --seed {seed} --engine {engine} --logdir runs")
+    old, *new = (read_run(file.parent) for file in sorted(Path("runs").rglob("config.json"))[::-1])
+    assert len(new) == 2 and all(one.settings == old.settings for one in new)
