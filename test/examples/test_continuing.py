@@ -92,7 +92,7 @@ def test_a_run_that_is_stopped_twice_ends_as_an_unbroken_one(tmp_path, monkeypat
     main(name, f"{flags} --run-dir whole")
     for steps, given in ((1, flags), (4, "")):
         with monkeypatch.context() as patch:
-            calls = itertools.count(1 - (case == "world model" and steps == 1))
+            calls = itertools.count(1)
             patch.setattr(Run, "should_halt", lambda _, n=steps, calls=calls: next(calls) >= n)
             main(name, f"{given} --run-dir broken")
     assert latest(tmp_path / "broken")["parts"]["trainer"]["steps_in_epoch"] is not None

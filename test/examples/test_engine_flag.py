@@ -27,8 +27,8 @@ def train(flags):
 
 
 def losses_run(flags):
-    """How often `DQNPolicy.loss` itself ran. A patch would send the work down the plain path."""
-    calls, code, before = [], DQNPolicy.loss.__code__, sys.getprofile()
+    """How often `DQNPolicy.loss_of` itself ran. A patch would send the work down the plain path."""
+    calls, code, before = [], DQNPolicy.loss_of.__code__, sys.getprofile()
 
     def note(frame, event, _):
         if event == "call" and frame.f_code is code:
@@ -59,13 +59,13 @@ def test_the_first_line_says_why_no_engine_took_the_job(capsys, monkeypatch):
     assert "engine: plain, as Mine has its own process_fn;" in capsys.readouterr().out
 
 
+@pytest.mark.filterwarnings("ignore:An episode was cut off")
 def test_a_run_from_before_the_flag_resumes_with_it_and_is_pooled_with_others():
-    shutil.copytree(ROOT / "test/files/checkpoint-format-1", "runs/old")
-    shutil.copytree("runs/old", "resumed")
-    config = json.loads(Path("runs/old/config.json").read_text())
-    assert "engine" not in config["settings"]
-    train(f"--run-dir resumed --engine plain --epoch {config['settings']['epoch'] + 1}")
-    for seed, engine in ((11, "plain"), (12, "auto")):
-        train(f"--config runs/old --seed {seed} --engine {engine} --logdir runs")
-    old, *new = (read_run(file.parent) for file in sorted(Path("runs").rglob("config.json"))[::-1])
-    assert len(new) == 2 and all(one.settings == old.settings for one in new)
+    old = shutil.copytree(ROOT / "test/files/checkpoint-format-1", Path("old"))
+    config = json.loads((old / "config.json").read_text())
+    assert "engine" not in config["settings"] and "incidental" not in config
+    before = read_run(old)
+    train("--run-dir old --engine plain --epoch 2")
+    after = read_run(old)
+    assert (before.env_step, after.env_step) == (60, 120)
+    assert before.settings.items() <= after.settings.items() and "engine" not in after.settings

@@ -40,21 +40,27 @@ def result_of(folder):
     return json.loads(Path(folder, "result.json").read_text())
 
 
-def assert_the_command_gives_an_unbroken_run():
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    lwm.main(replace(LWM, run_dir=str(folder := tmp_path_factory.mktemp("unbroken"))))
+    return folder
+
+
+def assert_the_command_gives(unbroken):
     assert not list(Path("run").glob("checkpoint-*"))
-    folders = ("run", "unbroken")
-    for folder in folders:
-        lwm.main(replace(LWM, run_dir=folder))
-    again, unbroken = (torch.load(f"{folder}/policy-0001.pth") for folder in folders)
-    torch.testing.assert_close(again, unbroken, rtol=0, atol=0)
-    assert result_of("run") | {"seconds": 0} == result_of("unbroken") | {"seconds": 0}
+    lwm.main(LWM)
+    again, wanted = (torch.load(f"{folder}/policy-0001.pth") for folder in ("run", unbroken))
+    torch.testing.assert_close(again, wanted, rtol=0, atol=0)
+    assert result_of("run") | {"seconds": 0} == result_of(unbroken) | {"seconds": 0}
 
 
 @pytest.mark.parametrize(
     ("owner", "method", "number"),
     [(Collector, "collect", signal.SIGINT), (WorldModel, "pretrain", signal.SIGTERM)],
 )
-def test_a_signal_before_training_ends_the_program_at_once(monkeypatch, owner, method, number):
+def test_a_signal_before_training_ends_the_program_at_once(
+    monkeypatch, owner, method, number, unbroken
+):
     def interrupted(*_, **__):
         signal.raise_signal(number)
         pytest.fail("the work went on")
@@ -65,14 +71,14 @@ def test_a_signal_before_training_ends_the_program_at_once(monkeypatch, owner, m
         lwm.main(LWM)
     assert stop.value.code == 128 + number and signal.getsignal(number) is before
     assert result_of("run")["ended_by"] == "interrupt"
-    assert_the_command_gives_an_unbroken_run()
+    assert_the_command_gives(unbroken)
 
 
-def test_pretraining_that_ran_out_of_time_is_made_whole_the_next_time(capsys):
+def test_pretraining_that_ran_out_of_time_is_made_whole_the_next_time(capsys, unbroken):
     lwm.main(replace(LWM, max_minutes=1e-6))
     assert "Pre-training is cut short" in capsys.readouterr().out
     assert result_of("run").items() >= {"ended_by": "time", "final_episodes": 10}.items()
-    assert_the_command_gives_an_unbroken_run()
+    assert_the_command_gives(unbroken)
 
 
 def test_a_caller_gets_the_result_and_exceptions_in_place_of_an_exit(monkeypatch):
