@@ -24,7 +24,7 @@ from mylib.trainer.testing import RewardMetric
 class OnpolicyTrainer(Trainer):
     """Collects a rollout, updates the policy on all of it, empties the buffer, and repeats.
 
-    Other arguments are those of `OffpolicyTrainer`.
+    The buffer grows if a rollout does not fit. Other arguments are those of `OffpolicyTrainer`.
 
     Args:
         repeat_per_collect: passes over each rollout.
@@ -75,7 +75,6 @@ class OnpolicyTrainer(Trainer):
             require_positive(episode_per_collect=self.episode_per_collect)
         if self.step_per_collect is not None:
             require_positive(step_per_collect=self.step_per_collect)
-            _require_room(self.train_collector, self.step_per_collect)
         require_positive(repeat_per_collect=self.repeat_per_collect, batch_size=self.batch_size)
         require_not_negative(bonus_warmup=self.bonus_warmup)
         super().__post_init__()
@@ -97,9 +96,6 @@ class OnpolicyTrainer(Trainer):
         collected = self._test_in_training() if self._unlearned_steps else self._collect()
         if self._finished:
             return collected
-        if len(collector.buffer) < collected:  # the length of episodes cannot be checked before
-            message = "A rollout outgrew the buffer, which lost its first steps. Use a larger one."
-            warnings.warn(message, stacklevel=2)
         losses = self.policy.update(
             0, collector.buffer, batch_size=self.batch_size, repeat=self.repeat_per_collect
         )
@@ -115,19 +111,27 @@ class OnpolicyTrainer(Trainer):
         with self._reporting_errors():
             self._before_collect()
             try:
-                result = self.train_collector.collect(
-                    n_step=self.step_per_collect, n_episode=self.episode_per_collect
-                )
+                result = self._play_rollout()
             except Exception:  # part of a rollout would be joined to the next one
                 self.train_collector.reset_buffer(keep_statistics=True)
                 raise
         self._after_collect(result)
         return result["n/st"]
 
+    def _play_rollout(self, random: bool = False) -> dict[str, Any]:
+        store = self.train_collector.buffer.row_store
+        store.grows = True
+        try:
+            return self.train_collector.collect(
+                n_step=self.step_per_collect, n_episode=self.episode_per_collect, random=random
+            )
+        finally:
+            store.grows = False
+
     def _warm_up_bonus(self) -> int:
         collector, bonus = self.train_collector, self.policy.exploration_bonus
         assert bonus is not None
-        collector.collect(self.step_per_collect, self.episode_per_collect, random=True)
+        self._play_rollout(random=True)
         bonus.warm_up(collector.buffer[:])
         self._warmups_left -= 1
         if self._warmups_left:
@@ -135,15 +139,6 @@ class OnpolicyTrainer(Trainer):
         else:  # so that no reported episode began at random
             collector.reset()
         return 0
-
-
-def _require_room(collector: Collector, steps: int) -> None:
-    buffer, each = collector.buffer, -(-steps // collector.env_num)
-    if buffer.maxsize // buffer.buffer_num < each:
-        raise UsageError(
-            f"A rollout of {steps:,} steps does not fit a buffer of {buffer.maxsize:,} rows. Use "
-            f"one of at least {each * buffer.buffer_num:,}, or a smaller step_per_collect."
-        )
 
 
 onpolicy_trainer_iter = OnpolicyTrainer

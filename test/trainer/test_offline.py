@@ -36,7 +36,11 @@ def test_epochs_counters_and_hooks():
 def test_it_stops_when_told_and_reports_as_tianshou_does():
     policy, buffer, tester = parts()
     result = offline_trainer(policy, buffer, tester, 9, 5, 2, 8, stop_fn=lambda _: True, **QUIET)
-    assert policy._iter == 5 and result["test_episode"] == 4 and "train_step" not in result
+    assert (
+        policy.get_state()["updates"] == 5
+        and result["test_episode"] == 4
+        and "train_step" not in result
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"is_double": False}, {"target_update_freq": 0}])
@@ -46,7 +50,7 @@ def test_overlap_changes_no_weight(options):
         policy, buffer, _ = parts(**options)
         offline_trainer(policy, buffer, None, 2, 19, 1, 8, overlap=overlap, **QUIET)
         policies.append(policy)
-    assert same_weights(*policies) and policies[1]._iter == 38
+    assert same_weights(*policies) and policies[1].get_state()["updates"] == 38
 
 
 def test_a_helper_that_is_waited_for_leaves_the_target_network_to_the_update():

@@ -1,3 +1,4 @@
+import itertools
 import threading
 from types import SimpleNamespace
 
@@ -250,7 +251,7 @@ def test_testing_does_not_change_training():
 
 
 def test_progress_is_plain_lines_off_a_terminal(capsys, monkeypatch):
-    monkeypatch.setattr("mylib.trainer.progress._SECONDS_PER_LINE", 0)
+    monkeypatch.setattr("time.monotonic", itertools.count(step=60).__next__)
     trainer_of().run()
     assert capsys.readouterr().err.splitlines()[-1] == "Epoch #2: env_step=8, return=6.0, loss=2.5"
 

@@ -6,7 +6,7 @@ from mylib.core import UsageError
 from mylib.data import Collector, VectorReplayBuffer
 from mylib.exploration import Counts
 from mylib.logger import LazyLogger
-from mylib.trainer import OnpolicyTrainer, onpolicy_trainer
+from mylib.trainer import Checkpoints, OnpolicyTrainer, onpolicy_trainer
 
 
 class Noting(Fixed):
@@ -79,11 +79,16 @@ def test_opening_rollouts_train_only_the_bonus_and_its_pictures_are_logged(tmp_p
     assert learned[4:] == [3, 4]
 
 
-def test_a_buffer_that_is_too_small_is_refused_where_that_is_known_before():
-    with pytest.raises(UsageError, match="at least 8"):
-        OnpolicyTrainer(**arguments(rows=4))
-    with pytest.warns(UserWarning, match="outgrew the buffer"):
-        onpolicy_trainer(**arguments(rows=4, step_per_collect=None, episode_per_collect=4))
+@pytest.mark.parametrize("counts", [{}, {"step_per_collect": None, "episode_per_collect": 4}])
+def test_a_small_buffer_grows_to_hold_the_rollout_and_resumes(tmp_path, counts):
+    def learned(rows, epochs):
+        with Checkpoints(tmp_path / str(rows)) as checkpoints:
+            options = arguments(rows=rows, max_epoch=epochs, checkpoints=checkpoints, **counts)
+            onpolicy_trainer(**options)
+        return options["policy"].updates
+
+    for epochs in (1, 2):
+        assert learned(2, epochs) == learned(100, epochs) != []
 
 
 def test_a_warm_up_without_a_bonus_is_pointed_out():
