@@ -19,7 +19,7 @@ from mylib.logger.base import CheckpointFn
 from mylib.policy import BasePolicy
 from mylib.trainer.base import Trainer, require_not_negative, require_positive
 from mylib.trainer.checkpoint.checkpoints import Checkpoints
-from mylib.trainer.helper import helper_thread
+from mylib.trainer.helper_thread import helper_thread
 from mylib.trainer.spellings import accepts_older_keywords
 from mylib.trainer.testing import RewardMetric
 

@@ -23,7 +23,7 @@ from mylib.data import Collector
 from mylib.data.collect.base import BaseCollector
 from mylib.data.collect.outcome import Outcome
 from mylib.policy import BasePolicy
-from mylib.trainer.helper import helper_thread
+from mylib.trainer.helper_thread import helper_thread
 from mylib.trainer.snapshot import Snapshot
 
 Losses = list[dict[str, Any]]

@@ -14,7 +14,7 @@ from toys import ROOT, load_example, thorough
 
 from mylib.run import Run, parse_settings
 from mylib.trainer import Checkpoints
-from mylib.trainer.checkpoint import files as checkpoint_files
+from mylib.trainer.checkpoint import file_format
 
 STEPS = "--epoch 2 --step-per-epoch 60 --test-num 2 --training-num 2 --max-test-steps 20"
 OFF_POLICY = f"{STEPS} --warmup-steps 20 --step-per-collect 4 --update-per-step 0.25 --batch-size 8"
@@ -59,7 +59,7 @@ def main(name, flags):
 
 
 def latest(folder):
-    return checkpoint_files.read(max(folder.glob("checkpoint-*.pt")))
+    return file_format.read(max(folder.glob("checkpoint-*.pt")))
 
 
 def episodes(folder, *kinds):

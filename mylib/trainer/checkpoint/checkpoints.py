@@ -17,7 +17,7 @@ from mylib.core.plain import from_plain, require_keys, to_plain
 from mylib.core.stopwatch import Stopwatch
 from mylib.data.buffer import checkpointing
 from mylib.policy import BasePolicy
-from mylib.trainer.checkpoint import contents, files
+from mylib.trainer.checkpoint import contents, file_format
 from mylib.trainer.checkpoint.folder import Folder
 from mylib.trainer.hooks import Hooks, Resumed, Training
 from mylib.trainer.interrupts import Interrupts
@@ -260,7 +260,7 @@ class Checkpoints(Hooks):
     def _record_best(self, score: Score, unsaved: dict[str, Any] | None = None) -> None:
         content = {"score": to_plain(score._asdict()), "unsaved": unsaved}
         with self.saving:
-            files.write(self.folder / BEST_NAME, content)
+            file_format.write(self.folder / BEST_NAME, content)
 
     def _restore(self, training: Training, file: Path, content: dict[str, Any]) -> None:
         large = self._files.blocks.read(content["blocks"])
@@ -292,7 +292,7 @@ class Checkpoints(Hooks):
 
 
 def _read(file: Path, keys: tuple[str, ...]) -> dict[str, Any]:
-    require_keys(content := files.read(file), keys, str(file))
+    require_keys(content := file_format.read(file), keys, str(file))
     return content
 
 

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from mylib.core.errors import UsageError
 from mylib.data.buffer.checkpointing import LargeArray
-from mylib.trainer.checkpoint import files
+from mylib.trainer.checkpoint import file_format
 from mylib.trainer.checkpoint.blocks import BlockStore, files_used
 
 _NAME = re.compile(r"checkpoint-(\d+)\.pt")
@@ -42,7 +42,7 @@ class Folder:
         try:
             listings = self.blocks.write(number, large)
             saved = {name: listing.to_plain() for name, listing in listings.items()}
-            files.write(file, content | {"rows": rows, "blocks": saved})
+            file_format.write(file, content | {"rows": rows, "blocks": saved})
             self.blocks.listings, self._files_used[file] = listings, files_used(saved)
         finally:
             self._prune()
@@ -56,5 +56,5 @@ class Folder:
             self._files_used.pop(file, None)
         for file in {*present[-self._keep :]} - self._files_used.keys():
             with suppress(UsageError, KeyError):  # a damaged one needs no blocks
-                self._files_used[file] = files_used(files.read(file)["blocks"])
+                self._files_used[file] = files_used(file_format.read(file)["blocks"])
         self.blocks.prune(set().union(*self._files_used.values()))
