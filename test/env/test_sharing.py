@@ -192,3 +192,5 @@ def test_an_attribute_is_set_wherever_it_is_kept(make):
             assert envs.get_env_attr(key) == [value]
         assert envs.reset()[0][0, 0] == pytest.approx(7)  # by statistics that have counted nothing
         assert envs.get_env_attr("unwrapped")[0].new == [1]
+        envs.set_env_attr("action_space", gym.spaces.Discrete(5))
+        assert envs.action_space[0].n == 5

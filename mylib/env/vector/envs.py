@@ -126,6 +126,9 @@ class BaseVectorEnv:
     def set_env_attr(self, key: str, value: Any, id: Ids = None) -> None:
         """Set an attribute on each env and on those of its wrappers that have it."""
         self.command(id, "set_attr", key, value)
+        if key == "action_space":
+            for k in self._idle(id):
+                self.action_space[k] = value
 
     def render(self, **kwargs: Any) -> list[Any]:
         return self.command(None, "render", kwargs)

@@ -39,11 +39,12 @@ class GymnasiumBackend(Backend):
             and (self._is_ale or isinstance(core, SyncVectorEnv | AsyncVectorEnv))
             and (self._hooks.reset_cancels_autoreset or self._mode is AutoresetMode.SAME_STEP)
         )
+        self._resets_in_step = self._mode is AutoresetMode.SAME_STEP
         self._ale_frames = np.zeros(env.num_envs, int)
         # There the reset runs in a worker, out of reach of the hooks.
         self._may_lose_finals = (
             isinstance(core, AsyncVectorEnv)
-            and self._mode is AutoresetMode.SAME_STEP
+            and self._resets_in_step
             and env.single_observation_space.is_np_flattenable
         )
         self._shown: Any = None
@@ -60,7 +61,8 @@ class GymnasiumBackend(Backend):
 
     def begin(self, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Start:
         if self._resets_apart and len(ids) < len(self._ids):
-            options = {**(reset_kwargs.get("options") or {}), "reset_mask": np.isin(self._ids, ids)}
+            (chosen := np.zeros(len(self._ids), bool))[ids] = True
+            options = {**(reset_kwargs.get("options") or {}), "reset_mask": chosen}
             reset_kwargs = {**reset_kwargs, "options": options}
         else:
             ids = self._ids
@@ -70,7 +72,7 @@ class GymnasiumBackend(Backend):
         return self._start(ids, self._shown, split_info(info, len(self._ids)))
 
     def advance(self, actions: np.ndarray, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Step:
-        we_reset = self._resets_apart and self._mode is not AutoresetMode.SAME_STEP
+        we_reset = self._resets_apart and not self._resets_in_step
         if reset_kwargs and not we_reset:
             raise UsageError(
                 "This vector env resets by itself, so gym_reset_kwargs cannot reach its resets. "
@@ -81,13 +83,13 @@ class GymnasiumBackend(Backend):
         obs, info = self._split_obs(batched_obs), split_info(batched_info, len(ids))
         step = Step(ids, obs, np.array(rew), np.array(terminated), np.array(truncated), info, None)
         ended = step.ended
-        if self._mode is AutoresetMode.SAME_STEP:
+        if self._resets_in_step:
             self._recover_finals(step, ids[ended])
         elif not we_reset:
             self._drop_resets(step, awaiting_reset)
         if self._keeps_score:
             self._add_scores(step)
-        if we_reset and ended.any():
+        if we_reset and np.count_nonzero(ended):
             step.started = self.begin(ids[ended], reset_kwargs)
         for env_id, row in zip(step.ids.tolist(), step.info):
             row["env_id"] = env_id

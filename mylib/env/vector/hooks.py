@@ -57,14 +57,16 @@ class Hooks:
 
     def add_info(self, batched: Info, info: Info, index: int) -> Info:
         """Gymnasium's own, which would force each value into the type of the first env's."""
-        if not info:
-            return batched
-        if "final_obs" in info:  # the reset that follows may write into it
-            info = {**info, "final_obs": owned(info["final_obs"])}
         for key, value in info.items():
-            if isinstance(column := batched.get(key), np.ndarray):
+            column = batched.get(key)
+            if isinstance(column, np.ndarray):
+                if column.ndim == 1 and _SCALARS.get(column.dtype) is type(value):
+                    column[index], batched[f"_{key}"][index] = value, True
+                    continue
                 batched[key] = _fit_for(column, value)
-        return self._add_info(batched, info, index)
+            # The reset that follows may write into a final observation.
+            self._add_info(batched, {key: owned(value) if key == "final_obs" else value}, index)
+        return batched
 
 
 class _SeparateStreams:
@@ -79,7 +81,7 @@ class _SeparateStreams:
 
 def _fit_for(column: np.ndarray, value: Any) -> np.ndarray:
     """`column`, in a type whose rows can hold `value` unchanged."""
-    if column.dtype == object or (column.ndim == 1 and _SCALARS.get(column.dtype) is type(value)):
+    if column.dtype == object:
         return column
     if isinstance(value, int | float | np.generic | np.ndarray):
         array = np.asarray(value)
