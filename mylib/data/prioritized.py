@@ -15,7 +15,7 @@ from mylib.data.store.priorities import Priorities
 
 
 @stock
-class PrioritizedReplayBuffer(ReplayBuffer, loads="prioritized ring"):
+class PrioritizedReplayBuffer(ReplayBuffer, loads="prioritized plain"):
     """Draws rows in proportion to priority ** alpha. A new row gets the highest priority so far.
 
     What is read has a `weight` for each row, by which a loss can undo that bias. Other options
@@ -86,7 +86,7 @@ class PrioritizedReplayBuffer(ReplayBuffer, loads="prioritized ring"):
 
 
 class PrioritizedVectorReplayBuffer(
-    PrioritizedReplayBuffer, VectorReplayBuffer, loads="prioritized rings"
+    PrioritizedReplayBuffer, VectorReplayBuffer, loads="prioritized vector"
 ):
     """`VectorReplayBuffer` with the priorities of `PrioritizedReplayBuffer`, over all its rings."""
 

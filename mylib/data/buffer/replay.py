@@ -16,10 +16,11 @@ from mylib.data.buffer.view import RelabelledColumn, view_class
 from mylib.data.formats import native, opening
 from mylib.data.origin import Origin
 from mylib.data.store import bulk, indexing, sampling, windows
+from mylib.data.store.compact import OPTIONS
 from mylib.data.store.store import FIELDS, Added, Relabel, Store
 from mylib.data.transitions import Reads, Transitions, read_transitions
 
-_OWN_ATTRIBUTES = ("options", "row_store", "_opened")
+_OWN_ATTRIBUTES = ("options", "row_store")
 _LOADED_AS: dict[str, type["ReplayBuffer"]] = {}  # subclasses, by the kind of file
 
 
@@ -39,7 +40,6 @@ class ReplayBuffer:
 
     __module__ = "mylib.data"  # which pickles name
     _has_priorities: ClassVar[bool] = False
-    _opened: opening.OpenFile  # a lazy buffer's
 
     def __init_subclass__(cls, loads: str | None = None, **others: Any) -> None:
         super().__init_subclass__(**others)
@@ -54,10 +54,8 @@ class ReplayBuffer:
         save_only_last_obs: bool = False,
         sample_avail: bool = False,
     ) -> None:
-        store = Store(
-            new_generator(), 1, size, stack_num, ignore_obs_next, save_only_last_obs, sample_avail
-        )
-        self._hold(store)
+        options = zip(OPTIONS, (stack_num, ignore_obs_next, save_only_last_obs, sample_avail))
+        self._hold(Store(new_generator(), 1, size, **dict(options)))
 
     @property
     def origin(self) -> Origin:
@@ -141,7 +139,7 @@ class ReplayBuffer:
     @classmethod
     def from_minari(cls, dataset: str | Path) -> "ReplayBuffer":
         """A full plain buffer from a Minari dataset on this machine, given by its id or folder."""
-        return ReplayBuffer._holding(opening.read_minari(dataset))
+        return _holding(ReplayBuffer, opening.read_minari(dataset), {})
 
     @classmethod
     def load_hdf5(
@@ -158,18 +156,13 @@ class ReplayBuffer:
         if lazy and (cls._has_priorities or not is_ours):
             raise UsageError(f"a lazy buffer cannot be a {cls.__name__}: leave out lazy=True")
         priorities = cls._has_priorities or (None if is_ours else False)
-        store, contents, opened = opening.read_hdf5(path, lazy, device, priorities)
-        name = ("prioritized " if store.priorities else "") + (
-            "rings" if contents.is_vector else "ring"
-        )
-        kind = (
-            _LOADED_AS.get("lazy" if opened else name, ReplayBuffer) if is_ours or opened else cls
-        )
-        buffer = kind._holding(store)
-        vars(buffer).update(_unreserved(kind, contents.attributes))
-        if opened:
-            buffer._opened = opened
-        return buffer
+        store, contents = opening.read_hdf5(path, lazy, device, priorities)
+        kind = "vector" if contents.is_vector else "plain"
+        if store.source:
+            cls = _LOADED_AS["lazy"]
+        elif is_ours:
+            cls = _LOADED_AS.get(f"prioritized {kind}" if store.priorities else kind, ReplayBuffer)
+        return _holding(cls, store, contents.attributes)
 
     def save_hdf5(self, path: str | Path, compression: str | None = "gzip") -> None:
         """Write everything but the random generator. On failure, an earlier file stays whole."""
@@ -241,8 +234,9 @@ class ReplayBuffer:
         Args:
             rows: hold only these, and draw them uniformly, whatever a subclass's `sample` and
                 `sample_indices` do. The view refuses to sample once this buffer has changed.
-            relabel: for some fields, a function from the indices of rows and their stored values
-                to the values to show in their place.
+                Windows are still drawn from every row.
+            relabel: for some fields, a function from the indices [B] of rows and their stored
+                values [B, ...] to the values to show in their place.
             uniform: leave out any priorities. The view then has the nearest class without them.
         """
         store, selection, relabel = self.row_store, None, dict(relabel or {})
@@ -311,13 +305,6 @@ class ReplayBuffer:
             ahead -= (ahead > 0) & data.lacks_next(rings.shift(index, ahead))
         return rings.shift(index[:, None], np.minimum(np.arange(limit), ahead[:, None])), ahead + 1
 
-    @classmethod
-    def _holding(cls, store: Store) -> Self:
-        """Made as unpickling makes it, since a subclass's constructor may take anything."""
-        self = cls.__new__(cls)
-        self._hold(store)
-        return self
-
     def _hold(self, store: Store) -> None:
         self.row_store, self.options = store, store.options
 
@@ -333,7 +320,7 @@ class ReplayBuffer:
         return indexing.checked_rows(self.row_store.data, index)
 
 
-class VectorReplayBuffer(ReplayBuffer, loads="rings"):
+class VectorReplayBuffer(ReplayBuffer, loads="vector"):
     """`buffer_num` rings that share `total_size` rows, one ring for each env.
 
     Other options are those of `ReplayBuffer`.
@@ -351,17 +338,8 @@ class VectorReplayBuffer(ReplayBuffer, loads="rings"):
         save_only_last_obs: bool = False,
         sample_avail: bool = False,
     ) -> None:
-        self._hold(
-            Store(
-                new_generator(),
-                buffer_num,
-                total_size,
-                stack_num,
-                ignore_obs_next,
-                save_only_last_obs,
-                sample_avail,
-            )
-        )
+        options = zip(OPTIONS, (stack_num, ignore_obs_next, save_only_last_obs, sample_avail))
+        self._hold(Store(new_generator(), buffer_num, total_size, **dict(options)))
 
     def add(self, batch: Any, buffer_ids: Any = None) -> Added:
         """Store one row of `batch` in each ring of `buffer_ids`, by default in every ring."""
@@ -374,6 +352,14 @@ class VectorReplayBuffer(ReplayBuffer, loads="rings"):
 def own_attributes(buffer: ReplayBuffer) -> dict[str, Any]:
     """What a user or a subclass has set on the buffer."""
     return _unreserved(type(buffer), vars(buffer))
+
+
+def _holding(cls: type[ReplayBuffer], store: Store, attributes: dict[str, Any]) -> ReplayBuffer:
+    """Made as unpickling makes one, since a subclass's constructor may take anything."""
+    buffer = cls.__new__(cls)
+    buffer.row_store, buffer.options = store, store.options
+    vars(buffer).update(_unreserved(cls, attributes))
+    return buffer
 
 
 def _unreserved(cls: type[ReplayBuffer], attributes: dict[str, Any]) -> dict[str, Any]:

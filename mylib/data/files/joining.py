@@ -14,6 +14,7 @@ from mylib.core.errors import UsageError
 from mylib.core.files import require_writable
 from mylib.data.batch import Batch
 from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer, own_attributes
+from mylib.data.buffer.view import View
 from mylib.data.files.action_units import ActionUnits, settle_units
 from mylib.data.files.fit import require_fit, stored_actions
 from mylib.data.files.loading import is_pickle, open_buffer
@@ -55,7 +56,7 @@ def convert(
         first = parts[0][1]
         # The sources are closed before the destination is replaced: it may be one of them, and
         # Windows does not replace an open file.
-        if len(parts) == 1 and isinstance(first, ReplayBuffer):
+        if len(parts) == 1 and isinstance(first, ReplayBuffer) and not isinstance(first, View):
             first.origin, is_vector = merged, isinstance(first, VectorReplayBuffer)
             with native.create(destination, "gzip") as output, opened:
                 return native.save(first.row_store, output, is_vector, own_attributes(first))

@@ -17,7 +17,6 @@ from mylib.data.store.episodes import find_episodes
 from mylib.data.store.priorities import Priorities
 from mylib.data.store.store import Store
 
-OPTIONS = ("stack_num", "ignore_obs_next", "save_only_last_obs", "sample_avail")
 _FLAGS = ("terminated", "truncated", "done")
 
 

@@ -54,13 +54,14 @@ class Inflater:
         size = self._id.get_storage_size() + _BYTES_TO_KEEP_A_CHUNK * len(firsts)
         if size > min(_MOST_KEPT_BYTES, usable_memory() // 4):
             return {}
-        return {first: self._packed(first) for first in firsts}
+        return {first: self.packed_chunk(first) for first in firsts}
 
-    def _packed(self, first: int) -> tuple[int, bytes]:
+    def packed_chunk(self, first: int) -> tuple[int, bytes]:
+        """The filters skipped for the chunk that starts at row `first`, and its bytes on disk."""
         return self._id.read_direct_chunk((first, *self._corner))
 
     def _chunk(self, first: int) -> bytes:
-        skipped_filters, packed = self._kept[first] if self._kept else self._packed(first)
+        skipped_filters, packed = self._kept[first] if self._kept else self.packed_chunk(first)
         if skipped_filters:
             return self._dataset[first : first + self._shape[0]].tobytes()
         stream = zlib_ng.decompressobj()

@@ -16,9 +16,10 @@ from mylib.core.resources import require_memory
 from mylib.data import tree
 from mylib.data.formats import guards, text
 from mylib.data.formats.column import as_columns, blocks
-from mylib.data.formats.contents import OPTIONS, Contents, check_lengths, check_rings
+from mylib.data.formats.contents import Contents, check_lengths, check_rings
 from mylib.data.formats.table import Table
 from mylib.data.origin import origin_from_json, origin_to_json
+from mylib.data.store.compact import OPTIONS
 from mylib.data.store.rings import Rings
 from mylib.data.store.store import Store
 

@@ -4,9 +4,8 @@ import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import h5py
 import torch
 
 from mylib.core.resources import usable_memory
@@ -16,7 +15,7 @@ from mylib.data.formats import flat, guards, minari, native, tianshou
 from mylib.data.formats.column import FileColumn, chunk_rows
 from mylib.data.formats.contents import Contents, as_store
 from mylib.data.store import columns
-from mylib.data.store.store import Store
+from mylib.data.store.store import OpenFile, Store
 
 _SHARE_OF_MEMORY = 0.75  # that a buffer may take before it is read lazily
 
@@ -25,17 +24,9 @@ class AssumptionWarning(UserWarning):
     """Says what another library's file lacks, and how it was read without that."""
 
 
-class OpenFile(NamedTuple):
-    """What a lazy store's columns read."""
-
-    file: h5py.File
-    path: str
-    stamp: tuple[int, int]  # its size, and when it was changed
-
-
 def read_hdf5(
     path: str | Path, lazy: bool | None, device: Any, priorities: bool | None
-) -> tuple[Store, Contents, OpenFile | None]:
+) -> tuple[Store, Contents]:
     """With `lazy=None`, the rows stay in the file if they would not fit in memory.
 
     `priorities` says whether rows will be drawn by priority. With None, the file decides.
@@ -47,7 +38,7 @@ def read_hdf5(
             if guards.has_entries(file, "episode_0"):
                 raise ValueError("it is part of a Minari dataset: use ReplayBuffer.from_minari")
             raise ValueError("it is HDF5, but not a buffer of mylib's, Tianshou's or D4RL's")
-        contents, kept = reader.read(file), None
+        contents = reader.read(file)
         if contents.tensor_paths and torch.device(device or "cpu").type != "cpu":
             raise ValueError(f"a buffer keeps its tensors on the CPU: leave out device={device!r}")
         if priorities and not contents.priorities:
@@ -62,14 +53,15 @@ def read_hdf5(
         store = as_store(contents, lazy)
         if lazy:
             status = Path(path).stat()
-            kept = OpenFile(file, str(Path(path).resolve()), (status.st_size, status.st_mtime_ns))
+            stamp = status.st_size, status.st_mtime_ns
+            store.source = OpenFile(file.close, str(Path(path).resolve()), stamp)
             opened.pop_all()
             if _has_long_chunks(contents):
                 contents.assumptions.append(
                     "its chunks are too long to sample from quickly; `mylib convert` mends that"
                 )
     report(path, contents.assumptions)
-    return store, contents, kept
+    return store, contents
 
 
 def read_minari(source: str | Path) -> Store:

@@ -13,6 +13,7 @@ from mylib.data.store.sparse import SparseColumn
 #: A field that is not stored. It has `obs` as a stack, for rows whose history is not coming.
 WHOLE_STACK = "_whole_stack"
 
+OPTIONS = ("stack_num", "ignore_obs_next", "save_only_last_obs", "sample_avail")
 _BOOKKEEPING_BYTES = 9  # per row: two slots and a flag
 
 
@@ -28,19 +29,18 @@ class RingColumns:
         self,
         count: int,
         capacity: int,
-        stack_num: int,
-        ignore_obs_next: bool,
-        save_only_last_obs: bool,
-        sample_avail: bool,
+        stack_num: int = 1,
+        ignore_obs_next: bool = False,
+        save_only_last_obs: bool = False,
+        sample_avail: bool = False,
     ) -> None:
         self.size = count * capacity
         require_memory(
             self.size * _BOOKKEEPING_BYTES, f"Even empty, a buffer of {self.size:,} rows"
         )
-        self.stack_num = stack_num
-        self.ignore_obs_next = ignore_obs_next
-        self.save_only_last_obs = save_only_last_obs
-        self.sample_avail = sample_avail
+        self.stack_num, self.ignore_obs_next = int(stack_num), bool(ignore_obs_next)
+        self.save_only_last_obs, self.sample_avail = bool(save_only_last_obs), bool(sample_avail)
+        self.options: dict[str, Any] = {name: getattr(self, name) for name in OPTIONS}
         self.rings = Rings(count, capacity)
         self.columns: dict[str, Any] = {"done": np.zeros(self.size, bool)}
         self._next_obs = SparseColumn(self.size, "obs_next")
@@ -161,19 +161,12 @@ class RingColumns:
         """A copy with twice the room in each ring."""
         old = self.rings
         require_memory(2 * self.size * columns.row_bytes(self.columns), "Doubling the buffer")
-        new = RingColumns(
-            old.count,
-            2 * old.capacity,
-            self.stack_num,
-            self.ignore_obs_next,
-            self.save_only_last_obs,
-            self.sample_avail,
-        )
+        new = RingColumns(old.count, 2 * old.capacity, **self.options)
 
         def moved(index: np.ndarray) -> np.ndarray:
             return new.rings.first_row[index // old.capacity] + old.rank(index)
 
-        rows, state = old.nth(np.arange(old.length.sum())), self.snapshot()
+        rows, state = old.stored(), self.snapshot()
         state["rings"]["cursor"] = old.length
         state["columns"] = tree.map_leaves(lambda x: tree.blank_like(x, new.size), self.columns)
         columns.assign(state["columns"], moved(rows), tree.take(self.columns, rows))

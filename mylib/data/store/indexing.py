@@ -7,14 +7,13 @@ import numpy as np
 import torch
 
 from mylib.data import tree
-from mylib.data.store import sampling
 from mylib.data.store.compact import RingColumns
 
 
 def checked_rows(store: RingColumns, index: Any) -> np.ndarray:
     """Slices and negative numbers count through the stored rows."""
     if isinstance(index, slice):
-        return np.sort(sampling.stored(store))[index]
+        return np.sort(store.rings.stored())[index]
     index = tree.as_array(index) if isinstance(index, torch.Tensor) else np.asarray(index)
     if index.dtype == bool:
         index = np.flatnonzero(index)

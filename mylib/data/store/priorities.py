@@ -104,7 +104,7 @@ class Priorities:
             and ((masses > 0) & (masses <= 2 * _MOST**self.alpha)).all()
         ):
             raise ValueError("its priorities are not all positive and finite")
-        for index, part in zip(sampling.chunks(sampling.stored(store)), sampling.chunks(masses)):
+        for index, part in zip(sampling.chunks(store.rings.stored()), sampling.chunks(masses)):
             self.masses[index] = part
             self._enter(index)
         return self

@@ -48,6 +48,10 @@ class Rings:
         ring = ends.searchsorted(ordinals, "right")
         return self.first_row[ring] + (self.cursor[ring] - ends[ring] + ordinals) % self.capacity
 
+    def stored(self) -> np.ndarray:
+        """Every row, oldest first and ring after ring."""
+        return self.nth(np.arange(self.length.sum()))
+
     def rank(self, index: np.ndarray) -> np.ndarray:
         """How many older rows each row's ring holds."""
         ring = index // self.capacity

@@ -28,11 +28,6 @@ class Selection:
         return self._usable
 
 
-def stored(store: RingColumns) -> np.ndarray:
-    """Every row, oldest first and ring after ring, whether or not it may be sampled."""
-    return store.rings.nth(np.arange(store.rings.length.sum()))
-
-
 def chunks(rows: np.ndarray) -> list[np.ndarray]:
     """Parts small enough that work on each takes little memory."""
     return np.array_split(rows, 1 + len(rows) // _CHUNK_ROWS)
@@ -40,7 +35,7 @@ def chunks(rows: np.ndarray) -> list[np.ndarray]:
 
 def in_order(store: RingColumns) -> np.ndarray:
     """Every row that may be sampled, oldest first and ring after ring."""
-    index = stored(store)
+    index = store.rings.stored()
     if store.stack_num == 1:
         return index
     return np.concatenate(

@@ -3,13 +3,13 @@
 import copy
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from mylib.core.errors import UsageError
-from mylib.core.plain import from_plain, to_plain
+from mylib.core.plain import from_plain, require_keys, to_plain
 from mylib.core.rng import new_generator
 from mylib.data import tree
 from mylib.data.batch import Batch, wrap
@@ -28,7 +28,14 @@ Relabel = Callable[[np.ndarray, Any], Any]
 Added = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 _FORMAT = 1  # of snapshots
+_KEYS = ("format", "layout", "store", "tensor_paths", "episodes", "origin", "rng")
 _STACKED = ("obs", "obs_next", "info", "policy")
+
+
+class OpenFile(NamedTuple):
+    close: Callable[[], None]
+    path: str
+    stamp: tuple[int, int]  # its size, and when it was changed
 
 
 class Store:
@@ -38,42 +45,31 @@ class Store:
     """
 
     def __init__(
-        self,
-        rng: np.random.Generator,
-        buffer_num: int,
-        total_size: float,
-        stack_num: int = 1,
-        ignore_obs_next: bool = False,
-        save_only_last_obs: bool = False,
-        sample_avail: bool = False,
+        self, rng: np.random.Generator, buffer_num: int, total_size: float, **options: Any
     ) -> None:
-        sizes = {"size": total_size, "buffer_num": buffer_num, "stack_num": stack_num}
+        sizes = dict(size=total_size, buffer_num=buffer_num, stack_num=options.get("stack_num", 1))
         for name, value in sizes.items():
             if not value >= 1:
                 raise UsageError(f"a buffer's {name} must be at least 1, got {value}")
-        self.options: dict[str, Any] = {
-            "stack_num": int(stack_num),
-            "ignore_obs_next": bool(ignore_obs_next),
-            "save_only_last_obs": bool(save_only_last_obs),
-            "sample_avail": bool(sample_avail),
-        }
         count = operator.index(buffer_num)
-        self.data = RingColumns(count, -(-int(total_size) // count), **self.options)
+        self.data = RingColumns(count, -(-int(total_size) // count), **options)
+        self.options = self.data.options
         self.rings, self.rng, self.origin = self.data.rings, rng, Origin()
         self.tensor_paths: set[tree.Path] = set()
         self.tally, self.episode_start = Tally(count), self.rings.first_row.copy()
         self.priorities: Priorities | None = None
         self.grows = False  # whether a full ring doubles, and so overwrites nothing
         self.read_only: str | None = None  # the reason
+        self.source: OpenFile | None = None  # which a lazy store's columns read
         self.relabel: dict[str, tuple[Relabel, ...]] = {}
-        self._selection: sampling.Selection | None = None
+        self.selection: sampling.Selection | None = None
 
     @property
     def columns(self) -> dict[str, Any]:
         return self.data.columns
 
     def __len__(self) -> int:
-        return len(self._selection.rows) if self._selection else int(self.rings.length.sum())
+        return len(self.selection.rows) if self.selection else int(self.rings.length.sum())
 
     def view(
         self, rows: sampling.Selection | None, relabel: Mapping[str, Relabel], uniform: bool
@@ -86,7 +82,7 @@ class Store:
         }
         view.priorities = None if uniform else self.priorities
         if rows:
-            view._selection, view.rng = rows, new_generator()
+            view.selection, view.rng = rows, new_generator()
         return view
 
     def add(self, batch: Any, buffer_ids: Any) -> Added:
@@ -158,7 +154,7 @@ class Store:
 
     def stored(self) -> np.ndarray:
         """Every row, oldest first and ring after ring, whether or not it may be sampled."""
-        return self._selection.rows if self._selection else sampling.stored(self.data)
+        return self.selection.rows if self.selection else self.rings.stored()
 
     def unfinished(self) -> np.ndarray:
         newest = self.rings.newest()[self.rings.length > 0]
@@ -166,11 +162,11 @@ class Store:
 
     def usable(self) -> np.ndarray:
         """Every row that may be sampled, in order."""
-        return self._selection.usable().copy() if self._selection else sampling.in_order(self.data)
+        return self.selection.usable().copy() if self.selection else sampling.in_order(self.data)
 
     def draw_uniformly(self, count: int) -> np.ndarray:
-        if self._selection:
-            return self.rng.choice(self._selection.usable(), count)
+        if self.selection:
+            return self.rng.choice(self.selection.usable(), count)
         return sampling.uniform(self.data, count, self.rng)
 
     def keys(self) -> list[str]:
@@ -237,8 +233,10 @@ class Store:
 
     @classmethod
     def restored(cls, state: dict[str, Any], with_priorities: bool) -> "Store":
-        if state["format"] > _FORMAT:
+        if state.get("format", _FORMAT) > _FORMAT:
             raise UsageError(f"this buffer has format {state['format']}; upgrade mylib to load it")
+        required = {key: state[key] for key in state.keys() - {"priorities", "attributes"}}
+        require_keys(required, _KEYS, "the buffer's state")
         if with_priorities and "priorities" not in state:
             raise UsageError("this state is that of a buffer without priorities")
         self = cls(np.random.default_rng(0), **state["layout"])

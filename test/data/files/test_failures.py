@@ -220,13 +220,15 @@ def test_sampled_chunks_stay_in_memory_only_if_they_fit(path, room, reads, monke
     monkeypatch.setattr(inflate, "_MOST_KEPT_BYTES", room)
     with ReplayBuffer.load_hdf5(path, lazy=True) as buffer:
         assert np.array_equal(buffer.obs[[49, 0]], obs[[49, 0]])
-        calls, read = [], inflate.Inflater._packed
-        monkeypatch.setattr(inflate.Inflater, "_packed", lambda *a: calls.append(1) or read(*a))
+        calls, read = [], inflate.Inflater.packed_chunk
+        monkeypatch.setattr(
+            inflate.Inflater, "packed_chunk", lambda *a: calls.append(1) or read(*a)
+        )
         assert np.array_equal(buffer.obs[[30, 9, 48]], obs[[30, 9, 48]]) and len(calls) == reads
 
 
 def test_a_file_cannot_replace_a_buffers_methods(path):
     with h5py.File(path, "r+") as file:
-        in_header(attributes={"sample": "1", "_store": "1", "note": "1"})(file)
+        in_header(attributes={"sample": "1", "row_store": "1", "note": "1"})(file)
     buffer = ReplayBuffer.load_hdf5(path)
     assert buffer.note == 1 and len(buffer.sample(3)[0]) == 3
