@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
+from mylib.core.plain import require_keys
 from mylib.policy import BasePolicy
 from mylib.run.outputs.curve import draw_curve, draw_losses
 from mylib.run.outputs.episodes import EPISODES_NAME, EpisodeLogger, best_test_mean
@@ -105,10 +105,12 @@ class RunDirectory:
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
+        require_keys(state, ("seconds", "episodes", "best_file"), "the run's state")
         self._clock.earlier = state["seconds"]
         self.episodes.rewind(state["episodes"])
-        if not self.best.weights.exists():  # or else it may be a later best
-            _put_back(self.best.weights, state)
+        if state["best_file"] is not None and not self.best.weights.exists():  # it may be newer
+            with atomic_path(self.best.weights) as partial:
+                partial.write_bytes(state["best_file"])
         self._begin()
         self._is_ours = True
 
@@ -189,12 +191,3 @@ def _claim(directory: Path) -> bool:
     except FileExistsError:
         return False
     return True
-
-
-def _put_back(best: Path, state: dict[str, Any]) -> None:
-    if state.get("best_file") is not None:
-        with atomic_path(best) as partial:
-            partial.write_bytes(state["best_file"])
-    elif state.get("best_weights") is not None:  # format 1
-        with atomic_path(best) as partial:
-            torch.save(state["best_weights"], partial)

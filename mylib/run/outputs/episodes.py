@@ -12,6 +12,7 @@ import numpy as np
 
 from mylib.core import MovAvg
 from mylib.core.files import writing
+from mylib.core.plain import require_keys
 from mylib.logger import BaseLogger
 
 EPISODES_NAME = "episodes.csv"
@@ -76,6 +77,7 @@ class EpisodeLogger:
 
     def rewind(self, position: dict[str, Any]) -> None:
         """Forget the episodes since then."""
+        require_keys(position, ("bytes", "averages", "counts"), "the place in episodes.csv")
         self._bytes = self._file.seek(self._file.truncate(min(position["bytes"], self._bytes)))
         self._trained_games, self._next_mean = position["counts"]
         averages = (self.recent_length, *self._last_hundred.values())

@@ -71,8 +71,8 @@ class RunSettings:
     logdir: Annotated[str, Role.OUTPUT, _NO_RUN_DIR] = "log"  # the run directory is made under this
     # the run directory itself; a run that is already there resumes
     run_dir: Annotated[str | None, Role.CALL] = None
-    # seconds between checkpoints
-    checkpoint_seconds: Training[Incidental[NonNegative[float] | None]] = 60.0
+    # seconds between checkpoints; auto is 60, or longer if saving would take over 2% of the time
+    checkpoint_seconds: Training[Incidental[NonNegative[float] | Literal["auto"] | None]] = "auto"
     # stop if the disk has no room for the buffer, in place of saving checkpoints without it
     always_save_buffer: Training[Incidental[bool]] = False
     # above 0, keep the weights after every so many epochs
