@@ -82,6 +82,8 @@ class RunDirectory:
         self.best = BestPolicy(path, policy)
         self.checkpoints.save_weights = self.best.save_weights
         if not resumes:
+            if (path / RESULT_NAME).exists():  # of a try that ended before its first step
+                self.best.weights.unlink(missing_ok=True)
             self._begin()
         if settings.logger == "wandb":
             name = f"{settings.describe_task()}__{self._algorithm}__{settings.seed}__{path.name}"

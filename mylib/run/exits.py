@@ -15,9 +15,10 @@ _result: ContextVar[dict[str, Any] | None] = ContextVar("result", default=None)
 @contextmanager
 def exiting(*mistakes: type[Exception]) -> Iterator[None]:
     """Exit with a message for a `MylibError` or any of `mistakes`, and quietly for Ctrl-C."""
+    caught: tuple[type[BaseException], ...] = (MylibError, KeyboardInterrupt, *mistakes)
     try:
         yield
-    except (MylibError, KeyboardInterrupt, *mistakes) as error:
+    except caught as error:
         if _result.get() is not None:
             raise
         sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else f"error: {error}")

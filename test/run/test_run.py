@@ -13,7 +13,7 @@ from mylib.core import UsageError
 from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.exploration import WorldModel
 from mylib.policy import A2CPolicy, PPOPolicy
-from mylib.run import DQNSettings, parse_settings
+from mylib.run import DQNSettings, Run, parse_settings
 from mylib.run.exits import call_script
 
 lwm, ppo = load_example("labyrinth/labyrinth_lwm.py"), load_example("classic/classic_ppo.py")
@@ -74,10 +74,19 @@ def test_a_signal_before_training_ends_the_program_at_once(
     assert_the_command_gives(unbroken)
 
 
-def test_pretraining_that_ran_out_of_time_is_made_whole_the_next_time(capsys, unbroken):
+def test_pretraining_that_ran_out_of_time_is_made_whole_the_next_time(
+    capsys, monkeypatch, unbroken
+):
     lwm.main(replace(LWM, max_minutes=1e-6))
     assert "Pre-training is cut short" in capsys.readouterr().out
     assert result_of("run").items() >= {"ended_by": "time", "final_episodes": 10}.items()
+    train = Run.train
+
+    def train_with_no_stale_policy(run, trainer):
+        assert not Path("run/policy.pth").exists()
+        train(run, trainer)
+
+    monkeypatch.setattr(Run, "train", train_with_no_stale_policy)
     assert_the_command_gives(unbroken)
 
 
