@@ -71,13 +71,13 @@ def _report(args: argparse.Namespace) -> None:
 
 
 def _inspect(args: argparse.Namespace) -> None:
-    from mylib.cli import pictures
+    from mylib.cli import chart, video
     from mylib.cli.summary import Summary
     from mylib.data.files.loading import open_buffer
     from mylib.run.outputs.video import check_film_path
 
     if args.plot:
-        pictures.check_plot_path(args.plot)
+        chart.check_plot_path(args.plot)
     if args.film:
         check_film_path(args.film)
     elif args.episode is not None or args.film_steps is not None:
@@ -86,11 +86,11 @@ def _inspect(args: argparse.Namespace) -> None:
     summary = Summary(buffer, args.file)
     print(summary, flush=True)
     if args.plot:
-        pictures.plot(summary, args.plot)
+        chart.plot(summary, args.plot)
         print(f"\nDrew {args.plot}")
     if args.film:
         episode, steps = args.episode or 0, 5000 if args.film_steps is None else args.film_steps
-        count = pictures.film(buffer, summary.episodes, episode, steps, args.film)
+        count = video.write_video(buffer, summary.episodes, episode, steps, args.film)
         print(f"\nSaved a video of {count:,} steps of episode {episode} to {args.film}")
 
 

@@ -1,19 +1,4 @@
 """Tianshou's import path for `mylib.net.discrete`."""
 
-from mylib.net.discrete import (
-    Actor,
-    Critic,
-    ImplicitQuantileNetwork,
-    IntrinsicCuriosityModule,
-    NoisyLinear,
-    sample_noise,
-)
-
-__all__ = [
-    "Actor",
-    "Critic",
-    "ImplicitQuantileNetwork",
-    "IntrinsicCuriosityModule",
-    "NoisyLinear",
-    "sample_noise",
-]
+from mylib.net.discrete import *  # noqa: F403
+from mylib.net.discrete import __all__ as __all__
