@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -177,19 +177,14 @@ def make_run_directory(logdir: str, task: str, algorithm: str, seed: int) -> Pat
     task_folders = [re.sub(r"[^\w.-]|^\.", "_", part) for part in task.split("/")]
     parent = Path(logdir, *task_folders, algorithm, str(seed))
     stamp = time.strftime("%y%m%d-%H%M%S")
-    names = itertools.chain([stamp], (f"{stamp}-{k}" for k in itertools.count(2)))
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        return next(parent / name for name in names if _claim(parent / name))
+        for count in itertools.count(1):
+            with suppress(FileExistsError):
+                (path := parent / (stamp if count == 1 else f"{stamp}-{count}")).mkdir()
+                break
     except OSError as error:
         raise UsageError(
             f"Cannot write under {logdir}: {error}. Choose another --logdir."
         ) from error
-
-
-def _claim(directory: Path) -> bool:
-    try:
-        directory.mkdir()
-    except FileExistsError:
-        return False
-    return True
+    return path

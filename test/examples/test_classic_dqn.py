@@ -23,8 +23,8 @@ TINY = "--epoch 2 --step-per-epoch 100 --warmup-steps 50 --test-num 2 --hidden-s
 
 def main(*argv):
     presets = {"reference": example.REFERENCE}
-    tables = (example.Settings, example.RECIPES, presets, list(map(str, argv)))
-    example.main(parse_settings(*tables, algos=example.ALGOS))
+    options = dict(argv=list(map(str, argv)), algos=example.ALGOS)
+    example.main(parse_settings(example.Settings, example.RECIPES, presets, **options))
 
 
 def train(logdir, *argv):
