@@ -1,5 +1,7 @@
 """Errors whose message is the whole story, so that a script can show it without a traceback."""
 
+from collections.abc import Collection
+
 
 class MylibError(Exception):
     """Base class of the errors below."""
@@ -23,3 +25,11 @@ class MemoryLimitError(MylibError, MemoryError):
 
 class WorkerError(MylibError, RuntimeError):
     """An env's worker process raised, died or fell silent."""
+
+
+def require_keys(state: Collection[str], keys: Collection[str], what: str) -> None:
+    """Refuse a `state` that has other keys than these, and name them."""
+    if missing := [key for key in keys if key not in state]:
+        raise UsageError(f"{what} lacks {missing}")
+    if unknown := [key for key in state if key not in keys]:
+        raise UsageError(f"{what} has the unknown {unknown}")

@@ -3,14 +3,12 @@
 NumPy arrays are not plain, so they travel as tensors or lists under a tag.
 """
 
-from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 from mylib.core import objects
-from mylib.core.errors import UsageError
 
 _TAG, _OBJECT_TAG = "__numpy__", "__object__"
 _PLAIN_TYPES = (type(None), bool, int, float, complex, str, bytes)
@@ -59,11 +57,3 @@ def from_plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(from_plain, value))
     return value
-
-
-def require_keys(state: Mapping[str, Any], keys: Collection[str], what: str) -> None:
-    """Refuse a `state` that has other keys than these, and name them."""
-    if missing := [key for key in keys if key not in state]:
-        raise UsageError(f"{what} lacks {missing}")
-    if unknown := [key for key in state if key not in keys]:
-        raise UsageError(f"{what} has the unknown {unknown}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mylib.core.errors import NonFiniteError
+from mylib.core.errors import NonFiniteError, require_keys
 
 
 class MovAvg:
@@ -37,6 +37,7 @@ class MovAvg:
         return {"values": list(self._values)}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        require_keys(state, ["values"], "a moving average's state")
         self._values.clear()
         self._values.extend(state["values"])
 
@@ -83,5 +84,7 @@ class RunningMeanStd:
         return {key: np.asarray(getattr(self, key)).tolist() for key in ("mean", "var", "count")}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        stored = state.keys() - {"clip", "epsilon"}  # which an agent's files keep beside them
+        require_keys(stored, ["mean", "var", "count"], "the state of running statistics")
         self.mean, self.var = np.array(state["mean"]), np.array(state["var"])
         self.count = state["count"]

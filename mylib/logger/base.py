@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mylib.core.plain import require_keys
+from mylib.core.errors import require_keys
 
 CheckpointFn = Callable[[int, int, int], Any]
 

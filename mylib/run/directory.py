@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from mylib.core.errors import UsageError
+from mylib.core.errors import UsageError, require_keys
 from mylib.core.files import atomic_path
-from mylib.core.plain import require_keys
 from mylib.policy import BasePolicy
 from mylib.run.outputs.curve import draw_curve, draw_losses
 from mylib.run.outputs.episodes import EPISODES_NAME, EpisodeLogger, best_test_mean

@@ -11,7 +11,8 @@ from itertools import islice
 from typing import Any, Self
 
 from mylib.core import MovAvg, UsageError
-from mylib.core.plain import from_plain, require_keys, to_plain
+from mylib.core.errors import require_keys
+from mylib.core.plain import from_plain, to_plain
 from mylib.data.collect.outcome import summarize
 from mylib.logger import LazyLogger
 from mylib.logger.base import CheckpointFn

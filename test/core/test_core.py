@@ -6,7 +6,7 @@ import pytest
 import torch
 from toys import through_a_file
 
-from mylib.core import LinearSchedule, MemoryLimitError, MovAvg, resources
+from mylib.core import LinearSchedule, MemoryLimitError, MovAvg, RunningMeanStd, resources
 from mylib.core.arrays import common_dtype, holds_exactly
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import derive_seeds, new_generator
@@ -113,3 +113,11 @@ loaded = {"wandb", "tensorboard", "matplotlib", "ale_py", "ray", "tyro", "scipy"
 assert not loaded, loaded
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("kind", [MovAvg, RunningMeanStd])
+def test_statistics_refuse_a_state_with_other_keys(kind):
+    with pytest.raises(ValueError, match=r"unknown.*median"):
+        kind().set_state(kind().get_state() | {"median": 1})
+    with pytest.raises(ValueError, match="lacks"):
+        kind().set_state({})

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from mylib.core.errors import UsageError
-from mylib.core.plain import from_plain, require_keys, to_plain
+from mylib.core.errors import UsageError, require_keys
+from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import new_generator
 from mylib.data import tree
 from mylib.data.batch import Batch, wrap

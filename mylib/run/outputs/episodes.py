@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from mylib.core import MovAvg
+from mylib.core.errors import require_keys
 from mylib.core.files import writing
-from mylib.core.plain import require_keys
 from mylib.logger import BaseLogger
 
 EPISODES_NAME = "episodes.csv"

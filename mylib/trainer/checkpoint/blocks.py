@@ -18,9 +18,8 @@ import torch
 from zlib_ng import zlib_ng
 
 from mylib.core import objects
-from mylib.core.errors import UsageError
+from mylib.core.errors import UsageError, require_keys
 from mylib.core.files import atomic_path
-from mylib.core.plain import require_keys
 from mylib.core.resources import require_memory
 from mylib.data.buffer.checkpointing import LargeArray
 

@@ -11,9 +11,9 @@ from typing import Any, Literal, Self
 
 import torch
 
-from mylib.core.errors import NonFiniteError, UsageError, WriteError
+from mylib.core.errors import NonFiniteError, UsageError, WriteError, require_keys
 from mylib.core.files import atomic_path
-from mylib.core.plain import from_plain, require_keys, to_plain
+from mylib.core.plain import from_plain, to_plain
 from mylib.core.stopwatch import Stopwatch
 from mylib.data.buffer import checkpointing
 from mylib.policy import BasePolicy

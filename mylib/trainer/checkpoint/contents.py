@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from mylib.core.errors import UsageError
-from mylib.core.plain import from_plain, require_keys, to_plain
+from mylib.core.errors import UsageError, require_keys
+from mylib.core.plain import from_plain, to_plain
 from mylib.core.torch_internals import device_of
 from mylib.data.buffer import checkpointing
 from mylib.trainer.hooks import Training
