@@ -306,7 +306,7 @@ class Trainer(Training):
         """Count and log what was collected. If it looks good enough, test whether to stop."""
         assert self.train_collector is not None
         self.env_step += result["n/st"]
-        self._latest |= {"n/ep": result["n/ep"], "n/st": result["n/st"]}
+        self._latest["n/ep"], self._latest["n/st"] = result["n/ep"], result["n/st"]
         if result["n/ep"]:  # report whole games, whatever the buffer calls an episode
             games = summarize(result["game_rews"], result["game_lens"])
             result = with_metric({**result, **games}, self.reward_metric)

@@ -99,24 +99,33 @@ class OffpolicyTrainer(Trainer):
             self._overlap.owe(state["owed_updates"])
 
     def _step(self) -> int:
-        steps = self._test_in_training() if self._unlearned_steps else self._collect()
-        for _ in range(0 if self._finished or self._overlap else self._updates_for(steps)):
-            self._after_update(self.policy.update(self.batch_size, self.train_collector.buffer))
+        if self._unlearned_steps:
+            steps = self._test_in_training()
+        else:
+            result = self._collect_ahead(self._overlap) if self._overlap else self._collect()
+            self._after_collect(result)
+            steps = result["n/st"]
+        if not (self._finished or self._overlap):
+            for _ in range(self._updates_for(steps)):
+                self._after_update(self.policy.update(self.batch_size, self.train_collector.buffer))
         return steps
 
-    def _collect(self) -> int:
+    def _collect(self) -> dict[str, Any]:
+        try:  # as `_reporting_errors` does, without its cost in every step
+            self._before_collect()
+            return self.train_collector.collect(n_step=self.step_per_collect)
+        except Exception as error:
+            self._hooks.on_error(self, error)
+            raise
+
+    def _collect_ahead(self, overlap: Overlap) -> dict[str, Any]:
         with self._reporting_errors():
             self._before_collect()
-            if not self._overlap:
-                result = self.train_collector.collect(n_step=self.step_per_collect)
-        if self._overlap:
-            losses, collected = self._overlap.round(self.step_per_collect, self._updates_for)
-            for loss in losses:
-                self._after_update(loss)
-            with self._reporting_errors():
-                result = collected()
-        self._after_collect(result)
-        return result["n/st"]
+        losses, collected = overlap.round(self.step_per_collect, self._updates_for)
+        for loss in losses:
+            self._after_update(loss)
+        with self._reporting_errors():
+            return collected()
 
     def _updates_for(self, steps: int) -> int:
         due = self.update_per_step * steps
