@@ -175,6 +175,13 @@ def rename_the_algorithm(checkpoint):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"algorithm": "other"}))
 
 
+def add_a_key_to_the_run(file):
+    content = {"format": file_format.FORMAT, **file_format.read(file)}
+    content["extras"]["run"]["stray"] = 1
+    torch.save(content, other := file.with_suffix(".new"))  # the tensors are mapped from `file`
+    other.replace(file)
+
+
 def flip_a_bit(file):
     content = bytearray(file.read_bytes())
     content[content.index(torch.load(file)["random"]["torch"].numpy().tobytes()) + 99] ^= 1
@@ -189,6 +196,7 @@ def flip_a_bit(file):
         (lambda file: torch.save({"format": 1, "code": print}, file), "", "is damaged"),
         (lambda file: torch.save({"format": 99}, file), "", "upgrade mylib"),
         (lambda file: torch.save({"format": 1}, file), "", "does not fit"),
+        (add_a_key_to_the_run, "", "the run's state has the unknown .'stray'"),
         (lambda file: file.unlink(), "", "results, but no checkpoint"),
         (lambda file: None, "--lr 0.5", "has --lr 0.003, and cannot resume with 0.5"),
         (rename_the_algorithm, "", "trains other, and cannot resume as dqn"),
