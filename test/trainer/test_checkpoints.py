@@ -3,6 +3,7 @@ import errno
 import itertools
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import time
@@ -14,7 +15,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from toys import Counter, same_weights, thorough
+from toys import ROOT, Counter, same_weights, thorough
 
 from mylib.core import MovAvg, UsageError, WriteError
 from mylib.core.errors import WorkerError
@@ -404,3 +405,15 @@ def test_slow_saves_are_spaced_out_unless_the_period_is_fixed(
     trainer = build(tmp_path, saving=saving, train_fn=take_40_seconds)
     run(trainer)
     assert sorted(set(steps)) == [*saved_at, 40]
+
+
+def test_a_stored_checkpoint_of_format_2_resumes(tmp_path, capsys):
+    """It is what `run(build(folder, halt_fn=after(7), **options))` left."""
+    options = dict(prioritized=True, rows=70_000, tests=PAIR[0], save_best_fn=id)
+    folder = shutil.copytree(ROOT / "test/files/checkpoint-format-2", tmp_path / "a")
+    (whole := build(None, **options)).run()
+    resumed = run(build(folder, seed=1, **options))
+    assert "at step 28. The buffer was restored." in capsys.readouterr().out
+    torch.testing.assert_close(resumed.policy.state_dict(), whole.policy.state_dict())
+    rows = [one.train_collector.buffer[:].obs for one in (resumed, whole)]
+    np.testing.assert_allclose(*rows, atol=1e-6)
