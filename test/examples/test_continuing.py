@@ -175,13 +175,6 @@ def rename_the_algorithm(checkpoint):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"algorithm": "other"}))
 
 
-def add_a_key_to_the_run(file):
-    content = {"format": file_format.FORMAT, **file_format.read(file)}
-    content["extras"]["run"]["stray"] = 1
-    torch.save(content, other := file.with_suffix(".new"))  # the tensors are mapped from `file`
-    other.replace(file)
-
-
 def flip_a_bit(file):
     content = bytearray(file.read_bytes())
     content[content.index(torch.load(file)["random"]["torch"].numpy().tobytes()) + 99] ^= 1
@@ -196,7 +189,6 @@ def flip_a_bit(file):
         (lambda file: torch.save({"format": 1, "code": print}, file), "", "is damaged"),
         (lambda file: torch.save({"format": 99}, file), "", "upgrade mylib"),
         (lambda file: torch.save({"format": 1}, file), "", "does not fit"),
-        (add_a_key_to_the_run, "", "the run's state has the unknown .'stray'"),
         (lambda file: file.unlink(), "", "results, but no checkpoint"),
         (lambda file: None, "--lr 0.5", "has --lr 0.003, and cannot resume with 0.5"),
         (rename_the_algorithm, "", "trains other, and cannot resume as dqn"),
@@ -246,3 +238,12 @@ def test_a_lost_policy_is_put_back_from_a_checkpoint_of_format_1(tmp_path):
     (folder / "policy.pth").unlink()
     main("classic/classic_dqn", "--run-dir a")
     torch.testing.assert_close(torch.load(folder / "policy.pth"), before, rtol=0, atol=0)
+
+
+def test_an_unknown_key_in_the_runs_own_state_is_named(tmp_path):
+    folder = shutil.copytree(ROOT / "test/files/checkpoint-format-1", tmp_path / "a")
+    content = latest(folder)
+    content["extras"]["run"]["stray"] = 1
+    file_format.write(folder / "checkpoint-000003.pt", content)
+    with pytest.raises(SystemExit, match=r"the run's state has the unknown \['stray'"):
+        main("classic/classic_dqn", "--run-dir a")
