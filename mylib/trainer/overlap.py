@@ -98,7 +98,7 @@ class Overlap:
 
     def owed(self) -> dict[str, Any]:
         """The pending updates, for a checkpoint. Those that are drawn will be drawn again alike."""
-        are_drawn = self._updates and not self._reads_buffer
+        are_drawn = bool(self._updates) and not self._reads_buffer
         rewound = {"generator": self._generator_before_drawing} if are_drawn else {}
         return {"owed_updates": len(self._updates), **rewound}
 
