@@ -49,9 +49,9 @@ class View:
 
 
 @cache
-def view_class(kind: type, drawn_as: type | None) -> type[View]:
-    """`View` over `kind`. Given `drawn_as`, it draws rows with that class's methods."""
-    own = {name: getattr(drawn_as, name) for name in _DRAWING} if drawn_as else {}
+def view_class(kind: type, *methods: Callable[..., Any]) -> type:
+    """`View` over `kind`. Any `methods` replace its `sample` and `sample_indices`."""
+    own = dict(zip(_DRAWING, methods))
     if issubclass(kind, View):
         return type(kind.__name__, (kind,), own)
     slots = ("viewed", "row_store", "_arguments")  # which stay out of the shared attributes
