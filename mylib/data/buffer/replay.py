@@ -91,7 +91,7 @@ class ReplayBuffer:
     def __getattr__(self, key: str) -> Any:
         if key != "row_store" and key in (store := self.row_store).columns:
             if key in store.relabel:
-                return RelabelledColumn(store, key)
+                return RelabelledColumn(store, key)  # type: ignore[abstract]  # it has __array__
             return wrap(store.with_tensors(store.columns[key], key))
         if key in ("info", "policy"):
             return Batch()
@@ -245,12 +245,10 @@ class ReplayBuffer:
         if rows is not None:
             rows, uniform = self._checked_index(rows).ravel(), True
             selection = sampling.Selection(store.data, rows, self.sample_indices(0))
-        kind = view_class(
-            self._without_priorities() if uniform else type(self),
-            ReplayBuffer if selection else None,
-        )
+        kind: type = self._without_priorities() if uniform else type(self)
+        drawing = (ReplayBuffer.sample, ReplayBuffer.sample_indices) if selection else ()
         arguments = {"rows": rows, "relabel": relabel, "uniform": uniform}
-        return kind(self, store.view(selection, relabel, uniform), arguments)
+        return view_class(kind, *drawing)(self, store.view(selection, relabel, uniform), arguments)
 
     def read_fields(self, indices: np.ndarray, keys: Iterable[str]) -> Batch:
         """These fields of `self[indices]`, for indices that were drawn from this buffer."""

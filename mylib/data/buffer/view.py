@@ -1,5 +1,6 @@
 """A buffer seen in part, without its priorities, or with some fields changed as they are read."""
 
+from collections.abc import Callable
 from functools import cache
 from operator import methodcaller
 from pathlib import Path
