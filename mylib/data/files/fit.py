@@ -53,6 +53,13 @@ def _same_form(rows: Any, space: spaces.Space[Any]) -> bool:
         wanted = {str(key): part for key, part in space.items()}
         same_keys = parts is not None and parts.keys() == wanted.keys()
         return same_keys and all(_same_form(rows[key], wanted[key]) for key in wanted)
+    if isinstance(space, spaces.Tuple) and isinstance(rows, np.ndarray) and rows.dtype != object:
+        # The parts share one type, so only their number and their classes can be checked.
+        return rows.shape[1:2] == (len(space),) and all(
+            _same_form(rows[:, k], part)
+            for k, part in enumerate(space)
+            if isinstance(part, spaces.Discrete)
+        )
     if space.shape is None:
         return True
     if parts is not None or rows.shape[1:] != space.shape:
