@@ -258,5 +258,5 @@ class RayCollector(BaseCollector):
             raise
         outcome.include(delivery.outcome)
         self._stored += delivery.outcome.steps
-        self.times.acting.seconds += delivery.acting_seconds
-        self.times.emulating.seconds += delivery.emulating_seconds
+        self.times.acting.seconds += delivery.times.acting.seconds
+        self.times.emulating.seconds += delivery.times.emulating.seconds

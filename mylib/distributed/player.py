@@ -16,6 +16,7 @@ import torch
 
 from mylib.core.rng import derive_seeds, new_generator
 from mylib.data import Collector, Origin
+from mylib.data.collect.base import CollectTimes
 from mylib.data.collect.outcome import Outcome
 from mylib.distributed.parcels import Outbox
 from mylib.policy import BasePolicy
@@ -25,8 +26,7 @@ from mylib.policy import BasePolicy
 class Delivery:
     parcel: bytes
     outcome: Outcome
-    acting_seconds: float
-    emulating_seconds: float
+    times: CollectTimes
 
 
 class Player:
@@ -68,8 +68,7 @@ class Player:
             policy.set_eps(eps)
         collector.reset_stat()
         outcome = collector.play_steps(steps, policy, at_random)
-        acting, emulating = collector.times
-        return Delivery(self._outbox.take(), outcome, acting.seconds, emulating.seconds)
+        return Delivery(self._outbox.take(), outcome, collector.times)
 
     def close(self) -> None:
         if self._collector is not None:

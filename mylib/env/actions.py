@@ -20,7 +20,12 @@ def conform(actions: Any, space: spaces.Space[Any], count: int) -> np.ndarray:
     if len(actions) != count:
         raise UsageError(f"the policy gave {len(actions)} actions for {count} envs")
     if isinstance(space, spaces.Discrete):
-        return _whole(_shaped(actions, space, count), space, space.start, space.n)
+        actions, start = _shaped(actions, space, count), int(space.start)
+        if actions.dtype.kind == "i":  # a few are checked far sooner in Python
+            values = actions.tolist()
+            if start <= min(values) and max(values) < start + int(space.n):
+                return actions.astype(space.dtype)
+        return _whole(actions, space, space.start, space.n)
     if isinstance(space, spaces.Dict):
         parts = {key: conform(actions[key], part, count) for key, part in space.items()}
         return object_array([dict(zip(parts, row)) for row in zip(*parts.values())])

@@ -1,6 +1,7 @@
 """Torch's layers that, in training mode, draw at random or depend on the rest of the batch."""
 
 from collections.abc import Iterable
+from functools import cache
 
 from torch import nn
 
@@ -17,8 +18,10 @@ _MAY_DROP_OUT = (nn.RNNBase, nn.MultiheadAttention)
 
 def unsteady_layers(nets: Iterable[nn.Module]) -> list[nn.Module]:
     """Those that are in training mode now."""
-    return [one for one in modules_in(nets) if one.training and _is_unsteady(one)]
+    suspects = [one for one in modules_in(nets) if _may_be_unsteady(type(one)) and one.training]
+    return [one for one in suspects if not isinstance(one, _MAY_DROP_OUT) or one.dropout > 0]
 
 
-def _is_unsteady(layer: nn.Module) -> bool:
-    return isinstance(layer, _UNSTEADY) or (isinstance(layer, _MAY_DROP_OUT) and layer.dropout > 0)
+@cache  # as every collect asks
+def _may_be_unsteady(kind: type) -> bool:
+    return issubclass(kind, _UNSTEADY + _MAY_DROP_OUT)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from mylib.data.collect.base import BaseCollector
 from mylib.data.collect.outcome import Outcome, summarize
 from mylib.data.collect.playable import Chooser, Playable, playable
 from mylib.data.convert import to_numpy
+from mylib.data.formats.writer import HDF5Writer
 from mylib.data.origin import Origin
 from mylib.data.prioritized import PrioritizedReplayBuffer
 from mylib.data.store import columns
@@ -30,9 +31,6 @@ from mylib.data.store.tally import Tally
 from mylib.env import VectorEnvWrapper
 from mylib.env.adapt import as_vector_env, backend_of
 from mylib.env.backend import Start, Step
-
-if TYPE_CHECKING:
-    from mylib.data.files import HDF5Writer
 
 
 @stock
@@ -55,7 +53,7 @@ class Collector(BaseCollector):
         self,
         policy: Chooser,
         env: Any,
-        buffer: "ReplayBuffer | HDF5Writer | None" = None,
+        buffer: ReplayBuffer | HDF5Writer | None = None,
         preprocess_fn: Callable[..., Any] | None = None,
         exploration_noise: bool = False,
         *,
@@ -74,7 +72,7 @@ class Collector(BaseCollector):
         self.preprocess_fn = preprocess_fn
         self.exploration_noise = exploration_noise
         self.max_episode_steps = max_episode_steps
-        is_recording = not isinstance(self.buffer, ReplayBuffer)
+        is_recording = isinstance(buffer, HDF5Writer)
         self.record_log_prob = is_recording if record_log_prob is None else record_log_prob
         self._playable.check_action_space(self._backend.action_spaces[0])
         self._ids = np.arange(self.env_num)
@@ -161,12 +159,10 @@ class Collector(BaseCollector):
         """The task, spaces and preprocessing of the rows that it collects."""
         task, preprocessing = self._backend.describe()
         seen = None if self.preprocess_fn else self._backend.single_observation_space
-        actions = self._backend.action_spaces[0]
+        actions = own = self._backend.action_spaces[0]
         if mapping := self._playable.get_action_map():
             actions = mapping.stored_space(actions)
-        return Origin(
-            task, seen, actions, preprocessing, env_action_space=self._backend.action_spaces[0]
-        )
+        return Origin(task, seen, actions, preprocessing, env_action_space=own)
 
     def play_steps(
         self,
@@ -226,9 +222,8 @@ class Collector(BaseCollector):
             shown = parts["shown"]
             self._obs, self._info = shown["_obs"], shown["_info"]
             self._actor.first, self._actor.last_step = shown["_fresh"], shown["_last_step"]
-            self._actor.memory = parts["memory"] and Batch(
-                tree.map_leaves(partial(_owned, device), parts["memory"])
-            )
+            memory = tree.map_leaves(partial(_owned, device), parts["memory"])
+            self._actor.memory = None if memory is None else Batch(memory)
             self._tally.returns, self._tally.lengths = parts["tally"]
             self._moves_seen = self._backend.moves
             if len(lost):
@@ -250,15 +245,15 @@ class Collector(BaseCollector):
         if self._moves_seen != self._backend.moves:
             self.reset_env(reset_kwargs)  # someone else moved the envs, or a step failed midway
         # The episodes that each env still owes.
-        owed = np.full(self.env_num, np.inf)
+        owed = None
         if n_episode:
             owed = (n_episode + self._ids[::-1]) // self.env_num
             # Envs without a share may still have to step, and those steps are not stored.
             self._write(partial(self.buffer.row_store.truncate, self._ids[owed == 0]))
         self._actor.policy = policy
         with policy.acting():
-            while outcome.steps < (n_step or np.inf) and np.count_nonzero(owed):
-                ids = self._ids if self._backend.lockstep or n_step else np.flatnonzero(owed)
+            while outcome.steps < (n_step or 0) if owed is None else owed.any():
+                ids = self._ids if owed is None or self._backend.lockstep else np.flatnonzero(owed)
                 self._moves_seen = None
                 with self.times.acting:
                     chosen = self._choose(ids, random)
@@ -268,11 +263,11 @@ class Collector(BaseCollector):
                 finished = ids[:0]
                 if len(step.ids):
                     rows = self._transitions(step, chosen, ids)
-                    finished = self._record(rows, step, owed if n_episode else None, outcome)
+                    finished = self._record(rows, step, owed, outcome)
                 if step.started:
                     self._begin(step.started)
                 # Where we ended the episode, the env has not been reset.
-                may_cut = len(finished) and (n_episode or self.preprocess_fn)
+                may_cut = len(finished) > 0 and bool(n_episode or self.preprocess_fn)
                 if may_cut and len(cut := np.setdiff1d(finished, step.ids[step.ended])):
                     self._restart(cut, reset_kwargs)
                 self._moves_seen = self._backend.moves
@@ -293,7 +288,7 @@ class Collector(BaseCollector):
             info = tree.take(self._info, ids)
             choice = self._actor.choose(obs, info, ids, self.exploration_noise, wanted)
         fields = {"act": choice.act, "policy": choice.extras}
-        return fields | {"act_log_prob": choice.log_prob} if wanted else fields
+        return fields | {columns.LOG_PROB: choice.log_prob} if wanted else fields
 
     def _transitions(self, step: Step, chosen: dict[str, Any], ids: np.ndarray) -> Batch:
         """The rows that `step` completes. The envs' current observations move on."""
@@ -311,15 +306,16 @@ class Collector(BaseCollector):
         ended = fields["terminated"] | fields["truncated"]
         rows = wrap({"obs": tree.take(self._obs, step.ids), **fields, **chosen, "done": ended})
         if self.preprocess_fn:
+            ended = step.ended  # as the function may write into the rows
             self._preprocess(rows, step)
             fields = {key: intake.plain_rows(rows[key]) for key in ("obs_next", "rew", "info")}
         intake.require_finite(fields["rew"], "reward", step.ids)
         intake.require_finite(fields["obs_next"], "observation", step.ids)
         self._actor.note_step(step.ids, rows.act, fields["rew"])
         # A final observation is never shown: its mask, say, may allow no action.
-        if len(playing := (~step.ended).nonzero()[0]) == len(step.ids):
+        if not np.count_nonzero(ended):
             self._show(step.ids, fields["obs_next"], fields["info"])
-        elif len(playing):
+        elif len(playing := (~ended).nonzero()[0]):
             obs, info = tree.take(fields["obs_next"], playing), tree.take(fields["info"], playing)
             self._show(step.ids[playing], obs, info)
         return rows
@@ -403,9 +399,7 @@ class Collector(BaseCollector):
         obs = intake.obs_rows(start.obs, self._backend.single_observation_space)
         info = intake.info_rows(start.info)
         if self.preprocess_fn:
-            changed = Batch(self.preprocess_fn(obs=wrap(obs), info=wrap(info), env_id=start.ids))
-            obs = intake.plain_rows(changed.get("obs", obs))
-            info = intake.plain_rows(changed.get("info", info))
+            obs, info = intake.preprocessed(self.preprocess_fn, start.ids, obs=obs, info=info)
         intake.require_finite(obs, "observation", start.ids)
         self._show(start.ids, obs, info)
         self._tally.clear(start.ids)

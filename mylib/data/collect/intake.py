@@ -1,5 +1,6 @@
 """Turning what envs return into trees of arrays, and checking it on the way in."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from gymnasium import spaces
 from mylib.core.arrays import object_array
 from mylib.core.errors import NonFiniteError
 from mylib.data import tree
-from mylib.data.batch import Batch
+from mylib.data.batch import Batch, wrap
 from mylib.env.backend import Info, Observations
 
 
@@ -31,6 +32,12 @@ def info_rows(infos: list[Info]) -> dict[str, Any]:
     if all(list(info) == keys for info in infos):
         return {str(key): tree.stack([info[key] for info in infos]) for key in keys}
     return tree.stack([{str(key): value for key, value in info.items()} for info in infos])
+
+
+def preprocessed(function: Callable[..., Any], ids: np.ndarray, **fields: Any) -> list[Any]:
+    """Each of `fields`, or what a user's `preprocess_fn` gives in its place."""
+    changed = Batch(function(**vars(wrap(fields)), env_id=ids))
+    return [plain_rows(changed.get(key, value)) for key, value in fields.items()]
 
 
 def plain_rows(value: Any) -> Any:

@@ -56,6 +56,8 @@ def summarize(returns: Sequence[Any] | np.ndarray, lengths: Any) -> dict[str, An
     """The entries of a collect result that describe finished episodes."""
     rews, lens = np.array(returns, float), np.array(lengths, int)
     result: dict[str, Any] = {"n/ep": len(lens), "rews": rews, "lens": lens}
+    if not len(lens):  # as after most collects of a few steps
+        return result | {"rew": 0.0, "rew_std": 0.0, "len": 0.0, "len_std": 0.0}
     for key, values in (("rew", rews), ("len", lens)):
         # NumPy's own mean and std take longer than a step of a small env.
         mean = float(values.sum()) / max(1, values.size)

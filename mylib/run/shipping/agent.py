@@ -9,8 +9,6 @@ import numpy as np
 import torch
 
 from mylib.core.errors import UsageError
-from mylib.data import Batch, tree
-from mylib.data.batch import wrap
 from mylib.data.collect import intake
 from mylib.data.collect.actor import Actor
 from mylib.env.space_json import space_from_json
@@ -121,16 +119,15 @@ class Agent:
         return rows, infos
 
     def _preprocessed(self, function: Callable[..., Any], rows: Any, infos: Any) -> tuple[Any, Any]:
-        key = "obs" if self._actor.first[0] else "obs_next"
-        given = {key: wrap(rows), "info": wrap(infos), "env_id": _ENV.copy()}
-        if not self._actor.first[0]:
-            given |= {"rew": np.array([self._reward]), "done": np.zeros(1, bool)}
-            given |= {"policy": Batch(), "act": self._last_act}
-        changed = Batch(function(**given))
-        if "rew" in changed:
-            self._reward = float(tree.as_array(changed.rew).sum())
-        rows, infos = changed.get(key, rows), changed.get("info", infos)
-        return intake.plain_rows(rows), intake.plain_rows(infos)
+        if self._actor.first[0]:
+            rows, infos = intake.preprocessed(function, _ENV.copy(), obs=rows, info=infos)
+            return rows, infos
+        step = {"rew": np.array([self._reward]), "done": np.zeros(1, bool), "act": self._last_act}
+        rows, infos, rew, *_ = intake.preprocessed(
+            function, _ENV.copy(), obs_next=rows, info=infos, **step, policy={}
+        )
+        self._reward = float(rew.sum())
+        return rows, infos
 
     def _choose(self, obs: Any, info: Any) -> None:
         self._actor.note_step(_ENV, self._last_act, np.array([self._reward]))
