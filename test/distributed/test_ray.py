@@ -76,9 +76,13 @@ def test_a_local_ray_is_on_loopback_and_has_no_process_that_reports(cluster):
 
 
 def test_envs_on_ray_give_the_rows_of_local_ones_and_name_their_faults(cluster):
+    def cartpole():
+        (env := gym.make("CartPole-v1")).unwrapped.pid = os.getpid()
+        return env
+
     buffers = [VectorReplayBuffer(100, 2) for _ in range(2)]
     for kind, buffer in zip((DummyVectorEnv, RayVectorEnv), buffers):
-        envs = kind([lambda: gym.make("CartPole-v1")] * 2)
+        envs = kind([cartpole] * 2)
         envs.seed(3)
         Collector(dqn(4), envs, buffer).collect(n_step=100, random=True)
     assert_same(buffers[0][:], buffers[1][:])
@@ -86,7 +90,7 @@ def test_envs_on_ray_give_the_rows_of_local_ones_and_name_their_faults(cluster):
         envs.get_env_attr("missing")
     with pytest.raises(WorkerError, match=r"(?s)env 1 raised.*invalid"):
         envs.step([0, 7])
-    ray.kill(envs._workers[0]._actor)
+    psutil.Process(envs.get_env_attr("pid", 0)[0]).kill()
     with pytest.raises(WorkerError, match="env 0 died"):
         while True:
             envs.reset()

@@ -380,9 +380,12 @@ def test_exporting_does_not_depend_on_a_drawn_mask(monkeypatch):
 def test_a_games_pictures_are_warped_and_stacked(tmp_path):
     game = partial(make_game_env, "MiniGrid-Empty-5x5-v0", 0)
     own_run(tmp_path, lambda: WarpFrames(game(), 12, stack=2))
-    raw, warped, senses = game(), WarpFrames(game(), 12, stack=2), load_agent(tmp_path)._senses
+    raw, warped, agent = game(), WarpFrames(game(), 12, stack=2), load_agent(tmp_path)
+    shown = []
+    agent.policy.register_forward_pre_hook(lambda _, given: shown.append(given[0].obs[0]))
     for move in (lambda env: env.reset(seed=0), lambda env: env.step(0), lambda env: env.step(1)):
-        np.testing.assert_array_equal(senses(move(raw)[0], None), move(warped)[0])
+        agent.act(move(raw)[0])
+        np.testing.assert_array_equal(shown.pop(), move(warped)[0])
 
 
 class Mine(DQNPolicy):
