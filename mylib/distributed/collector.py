@@ -127,6 +127,8 @@ class RayCollector(BaseCollector):
         if not self._workers:
             raise RuntimeError("this RayCollector has been closed")
         began, outcome, age = time.perf_counter(), Outcome(), 0
+        if self._take_turn():
+            self.buffer.row_store.truncate(np.arange(self.env_num))
         while outcome.steps < n_step:
             # No random batch may be left over for the next call.
             self._ask(-((outcome.steps - n_step) // self._batch_steps) if random else None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 from torch import nn
 
@@ -18,7 +19,8 @@ _MAY_DROP_OUT = (nn.RNNBase, nn.MultiheadAttention)
 
 def unsteady_layers(nets: Iterable[nn.Module]) -> list[nn.Module]:
     """Those that are in training mode now."""
-    suspects = [one for one in modules_in(nets) if _may_be_unsteady(type(one)) and one.training]
+    layers: list[Any] = modules_in(nets)
+    suspects = [one for one in layers if _may_be_unsteady(type(one)) and one.training]
     return [one for one in suspects if not isinstance(one, _MAY_DROP_OUT) or one.dropout > 0]
 
 

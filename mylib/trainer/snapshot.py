@@ -45,7 +45,7 @@ class Snapshot:
             vars(twin).clear()
             vars(twin).update(before)
         yield self._policies[0][0]
-        for (twin, source, _), before in zip(self._policies, befores):
+        for (twin, original, _), before in zip(self._policies, befores):
             for key, value in vars(twin).items():
                 if key not in before or value is not before[key]:
-                    vars(source)[key] = value
+                    vars(original)[key] = value

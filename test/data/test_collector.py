@@ -275,3 +275,16 @@ def test_dropout_is_off_while_acting_and_on_again_afterwards():
     policy.dropout = torch.nn.Dropout(1.0)
     Collector(policy.train(), counters([9]), buffer := ReplayBuffer(3)).collect(n_step=3)
     assert buffer.act.tolist() == [1, 1, 1] and policy.dropout.training
+
+
+def test_turns_on_one_buffer_do_not_continue_each_others_episodes():
+    buffer = ReplayBuffer(20)
+    first, second = (Collector(Fixed(), counters((50,)), buffer) for _ in range(2))
+    for collector in (first, first, second, first):
+        collector.collect(n_step=2)
+    first.buffer = ReplayBuffer(20)
+    first.collect(n_step=2)
+    first.buffer = buffer
+    first.collect(n_step=2)
+    assert buffer[:].obs[:, 2].tolist() == [0, 1, 2, 3, 0, 1, 4, 5, 8, 9]
+    assert np.flatnonzero(buffer[:].truncated).tolist() == [3, 5, 7]

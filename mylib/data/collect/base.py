@@ -2,9 +2,13 @@
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from mylib.core.stopwatch import Stopwatch
 from mylib.data.buffer.replay import ReplayBuffer
+
+#: For each buffer, a token of the latest collect that wrote to it.
+_turns: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
 
 
 class CollectTimes(NamedTuple):
@@ -18,6 +22,7 @@ class BaseCollector(ABC):
     policy: Any
     buffer: ReplayBuffer
     env_num: int
+    _turn: object = None
 
     @abstractmethod
     def collect(
@@ -61,6 +66,12 @@ class BaseCollector(ABC):
     def wrapper_state(self) -> Any:
         """That of a wrapper around the envs, such as a normaliser, or None."""
         return None
+
+    def _take_turn(self) -> bool:
+        """Whether the buffer's open episodes may be another's, or lack some of our steps."""
+        is_broken = _turns.get(self.buffer, self) is not self._turn
+        _turns[self.buffer] = self._turn = object()
+        return is_broken
 
     def _count(self, steps: int, episodes: int, seconds: float) -> None:
         self.collect_step += steps

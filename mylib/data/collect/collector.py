@@ -212,6 +212,7 @@ class Collector(BaseCollector):
 
     def set_episodes(self, state: dict[str, Any], device: Any) -> int:
         lost = self._ids
+        self._take_turn()  # the buffer's open episodes are those that we resume
         if state["wrapper"] is not None:
             self.env.set_state(state["wrapper"])
         if parts := from_plain(state["open"]):
@@ -225,6 +226,7 @@ class Collector(BaseCollector):
             memory = tree.map_leaves(partial(_owned, device), parts["memory"])
             self._actor.memory = None if memory is None else Batch(memory)
             self._tally.returns, self._tally.lengths = parts["tally"]
+            self.buffer.row_store.truncate(self._ids[self._actor.first])  # any there is another's
             self._moves_seen = self._backend.moves
             if len(lost):
                 self._restart(lost, {})
@@ -244,6 +246,8 @@ class Collector(BaseCollector):
         began, outcome, reset_kwargs = time.perf_counter(), Outcome(), gym_reset_kwargs or {}
         if self._moves_seen != self._backend.moves:
             self.reset_env(reset_kwargs)  # someone else moved the envs, or a step failed midway
+        if self._take_turn():
+            self._write(partial(self.buffer.row_store.truncate, self._ids))
         # The episodes that each env still owes.
         owed = None
         if n_episode:
