@@ -51,7 +51,7 @@ def draw(comparison: Comparison) -> bytes:
 
 def _draw_seeds(axes: Axes, seeds: list[tuple[np.ndarray, np.ndarray]], style: Any) -> None:
     for x, y in seeds:
-        thin = dict(alpha=0.35, linewidth=0.7) if len(seeds) > 1 else {}
+        thin: dict[str, Any] = dict(alpha=0.35, linewidth=0.7) if len(seeds) > 1 else {}
         axes.plot(x, y, marker="o" if len(x) == 1 else "", **thin, **style)
     if len(seeds) < 2:
         return

@@ -90,7 +90,7 @@ class AtariVectorEnv(Backend):
             raise UsageError(f"ALE's vector env can be reset with a seed, but not with {unknown}")
         self.moves += 1
         if reset_kwargs.get("seed") is not None:
-            self._next_seeds[ids] = np.take(seed_per_env(reset_kwargs["seed"], len(self)), ids)
+            self._next_seeds[ids] = np.array(seed_per_env(reset_kwargs["seed"], len(self)))[ids]
         # ALE takes a mask only after one full reset.
         chosen = np.isin(self._ids, self._ids if self._ale is None else ids)
         options = None if chosen.all() else {"reset_mask": chosen}

@@ -92,9 +92,9 @@ class ProcessWorker(Worker):
         self._arena = context.RawArray(ctypes.c_uint8, shared_bytes) if shared_bytes else None
         self._pipe, far_end = context.Pipe()
         self._ticket = Ticket()
-        make_host = CloudpickleWrapper(partial(WorkerHost, env_fn, index, self._ticket.seeds))
+        make_host: Any = partial(WorkerHost, env_fn, index, self._ticket.seeds)
         self._process = context.Process(
-            target=_serve, args=(far_end, make_host, self._arena), daemon=True
+            target=_serve, args=(far_end, CloudpickleWrapper(make_host), self._arena), daemon=True
         )
         with _stop_signals_held(context.get_start_method()):
             self._process.start()
