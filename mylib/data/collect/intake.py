@@ -30,8 +30,13 @@ def obs_rows(obs: Observations, space: spaces.Space[Any] | None) -> Any:
 def info_rows(infos: list[Info]) -> dict[str, Any]:
     keys = list(infos[0])
     if all(list(info) == keys for info in infos):
-        return {str(key): tree.stack([info[key] for info in infos]) for key in keys}
-    return tree.stack([{str(key): value for key, value in info.items()} for info in infos])
+        rows = {str(key): tree.stack([info[key] for info in infos]) for key in keys}
+    else:
+        rows = tree.stack([{str(key): value for key, value in info.items()} for info in infos])
+    return {  # tensors stack as a tensor, and columns hold arrays
+        key: values if type(values) is np.ndarray else tree.map_leaves(tree.as_array, values)
+        for key, values in rows.items()
+    }
 
 
 def preprocessed(function: Callable[..., Any], ids: np.ndarray, **fields: Any) -> list[Any]:
