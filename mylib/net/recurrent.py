@@ -49,7 +49,7 @@ class RecurrentQ(nn.Module):
         )
 
     def forward(
-        self, obs: Any, act: np.ndarray, rew: np.ndarray, resets: np.ndarray, state: Tensor | None
+        self, obs: Any, act: Any, rew: np.ndarray, resets: np.ndarray, state: Tensor | None
     ) -> Tensor:
         """The states [B, T, H] after each step of B windows, from `state` [B, H] or from zeros.
 
@@ -59,8 +59,9 @@ class RecurrentQ(nn.Module):
             resets: [B, T], the steps before which the state is zeroed.
         """
         features = self.preprocess(obs)[0].unflatten(0, act.shape)
-        last = np.dstack([act[..., None] == np.arange(self.action_count), rew])
-        inputs = torch.cat([features, sent(last, features.device, features.dtype)], 2)
+        device, dtype = features.device, features.dtype
+        taken = sent(act, device)[..., None] == torch.arange(self.action_count, device=device)
+        inputs = torch.cat([features, taken.to(dtype), sent(rew, device, dtype)[..., None]], 2)
         return self.gru.unroll(self.embed(inputs), resets, state)
 
     def values(self, states: Tensor) -> Tensor:

@@ -50,6 +50,7 @@ class BasePolicy(Stateful, ABC, nn.Module):
     sees_last_step = False
     carries_state = False
     _acts_with_bonus = False
+    _learning_options: tuple[str, ...] | None = None  # the keywords that our `learn` reads
     _stored_keys = {"lr_scheduler": "lr_scheduler", "bonus": "_bonus"}
 
     def __init__(
@@ -164,6 +165,10 @@ class BasePolicy(Stateful, ABC, nn.Module):
         """Sample, `process_fn`, `learn`, `post_process_fn`. A size of 0 takes the whole buffer."""
         if buffer is None:
             return {}
+        if kwargs and (known := self._learning_options) is not None:
+            unknown = sorted(kwargs.keys() - known)
+            if unknown and not first_override(self, None, ["learn", "update"]):
+                raise UsageError(f"{type(self).__name__}.update makes no use of {unknown}")
         plan = self._update_plan()
         if plan and (finish := self._engine.draw(self, plan, buffer, sample_size)):
             return finish()

@@ -27,6 +27,7 @@ class ReplayPolicy(BasePolicy):
         n_step: the steps of real reward in a target, or None for a method that has no targets.
     """
 
+    _learning_options = ()
     _stored_keys = {"updates": "_update_count"}
 
     def __init__(

@@ -17,6 +17,7 @@ from mylib.net.atari import (
 from mylib.net.common import MLP, ActorCritic, Net, Recurrent
 from mylib.net.continuous import ActorProb
 from mylib.net.discrete import ImplicitQuantileNetwork, NoisyLinear, sample_noise
+from mylib.net.recurrent import RecurrentQ
 
 
 def frames(count=3, shape=(4, 84, 84)):
@@ -208,3 +209,9 @@ def test_gains_equal_scaling_the_frames_mean_and_their_differences_from_it(busy)
     obs[:, :, : 0 if busy else 20] = 0
     mean = obs.mean(1, keepdims=True)
     torch.testing.assert_close(ours(obs)[0], plain(0.2 * mean + 2 * (obs - mean))[0])
+
+
+def test_a_recurrent_network_takes_its_actions_on_any_device():
+    net = RecurrentQ(Net(3, 0, [4], device="meta"), 2, 8).to("meta")
+    act, rew = torch.zeros(2, 5, dtype=torch.long, device="meta"), np.zeros((2, 5))
+    assert net(np.zeros((10, 3)), act, rew, np.zeros((2, 5), bool), None).shape == (2, 5, 8)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import zoo
 from gymnasium import spaces
 from toys import Fixed, Table, row
 
@@ -198,3 +199,12 @@ def test_norm_obs_takes_booleans_and_bytes_and_scales_nothing_twice(dtype):
 def test_no_float64_goes_to_a_device_that_may_lack_it():
     assert sent(np.zeros(1), "meta").dtype == torch.float32
     assert sent(np.zeros(1), "cpu").dtype == torch.float64
+
+
+@pytest.mark.parametrize(
+    ("name", "given"), [("dqn", {"repeat": 2}), ("ppo", dict(batch_size=4, repeat=1, repeats=3))]
+)
+def test_an_update_refuses_a_keyword_that_it_would_not_read(name, given):
+    (collector := zoo.collector_for(name, policy := zoo.SPECIMENS[name]())).collect(n_step=8)
+    with pytest.raises(UsageError, match=r"makes no use of \['repeats?'\]"):
+        policy.update(4, collector.buffer, **given)

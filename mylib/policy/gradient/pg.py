@@ -58,6 +58,7 @@ class PGPolicy(BasePolicy):
 
     #: What the loss reads of a batch, beside the observation and action.
     _learned_fields: tuple[str, ...] = ("returns",)
+    _learning_options = ("batch_size", "repeat")
     _trains_memory = False
     _stored_keys = {
         "optim": "optim",
