@@ -27,7 +27,7 @@ def repeated(algorithm, count, step, units, updates=True) -> Work:
             for _ in range(count):
                 step()
 
-    return Work(advance, units, algorithm.optim._optim if updates else None)
+    return Work(advance, units, algorithm.optim._optim if updates else None)  # noqa: SLF001
 
 
 def collector_for(algorithm, env_fn, count, buffer):
@@ -119,7 +119,7 @@ def draw(rows) -> Work:
 
     def step():
         batch, indices = buffer.sample(32)
-        algorithm._preprocess_batch(batch, buffer, indices)
+        algorithm._preprocess_batch(batch, buffer, indices)  # noqa: SLF001
 
     return repeated(algorithm, work.DRAWS, step, work.DRAWS, updates=False)
 

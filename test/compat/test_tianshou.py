@@ -149,7 +149,7 @@ def test_basic_logger_and_bare_numbers(tmp_path):
     with SummaryWriter(tmp_path) as writer, pytest.warns(DeprecationWarning):
         logger = BasicLogger(writer, update_interval=5)
         logger.write("train/eps", 3, 0.5)
-        (event,) = logger._series()["train/eps"]
+        (event,) = logger._series()["train/eps"]  # noqa: SLF001
     assert isinstance(logger, TensorboardLogger) and (event.step, event.value) == (3, 0.5)
 
 

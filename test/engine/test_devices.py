@@ -110,7 +110,7 @@ class Crossings(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
-        if function is torch.ops.aten._to_copy.default and args[0].is_cpu and not result.is_cpu:
+        if function is torch.ops.aten._to_copy.default and args[0].is_cpu and not result.is_cpu:  # noqa: SLF001
             self.copies.append((result.ndim, result.dtype, kwargs.get("non_blocking", False)))
         return result
 
@@ -158,7 +158,7 @@ def test_a_step_taken_blindly_is_skipped_if_it_would_spoil_the_weights(spoiled):
 def test_a_compiled_update_is_whole_graphs_and_equals_a_plain_one(name, monkeypatch):
     def backend(graph, inputs):
         graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)  # noqa: SLF001
 
     torch.compiler.reset()
     with monkeypatch.context() as patch:  # so that both draw from torch's generator

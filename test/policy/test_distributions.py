@@ -82,7 +82,7 @@ def test_c51_loss_by_hand():
     buffer.add(row(0, 0.5, obs_next=0))
     batch = policy.process_fn(buffer[:], buffer, np.arange(1))
     assert batch.returns.tolist() == [[-0.25, 0.5, 1.25]]
-    assert policy._target_dist(batch)[0].tolist() == pytest.approx([0.05, 0.3, 0.65])
+    assert policy._target_dist(batch)[0].tolist() == pytest.approx([0.05, 0.3, 0.65])  # noqa: SLF001
     assert policy.loss_of(Transitions.of(batch)).priority.item() == pytest.approx(0.89221, abs=1e-5)
     assert policy.update(1, buffer)["loss"] == pytest.approx(0.89221, abs=1e-5)
 
@@ -92,7 +92,7 @@ def test_c51_takes_the_distribution_where_the_n_steps_end():
     for t in range(2):
         buffer.add(row(t, obs_next=t + 1))
     batch = policy.process_fn(buffer[:1], buffer, np.arange(1))
-    assert policy._target_dist(batch).tolist() == [[0, 0, 1]]
+    assert policy._target_dist(batch).tolist() == [[0, 0, 1]]  # noqa: SLF001
 
 
 def test_c51_acts_on_the_mean():

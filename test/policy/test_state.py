@@ -67,5 +67,5 @@ def test_a_subclasss_own_attributes_survive_the_migration_from_format_1():
     old = {f"_{key}": state[key] for key in ("train_rng", "test_rng")}
     old |= dict(optim=state["optim"], eps=0.3, _iter=5, _gamma=0.1, tau=0.25, later=3)
     policy.set_state(old)
-    assert (policy.eps, policy._iter, policy._gamma) == (0.3, 5, 0.99)
+    assert (policy.eps, policy._iter, policy._gamma) == (0.3, 5, 0.99)  # noqa: SLF001
     assert (policy.tau, policy.later) == (0.25, 3)

@@ -37,7 +37,7 @@ class Hooks:
         elif isinstance(core, AsyncVectorEnv):
             core.set_attr(_NAME, [_SeparateStreams(index) for index in range(core.num_envs)])
         self._step, self._reset = core.step, core.reset
-        self._add_info = core._add_info
+        self._add_info = core._add_info  # noqa: SLF001
         vars(core).update(step=self.step, reset=self.reset, _add_info=self.add_info)
         setattr(core, _NAME, self)
 
