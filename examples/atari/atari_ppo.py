@@ -117,8 +117,8 @@ def make_envs(cfg: Settings) -> tuple[Any, Any, Any]:
         )
         return games.WarpFrames(env, cfg.frame_size, stack=cfg.frames_stack)
 
-    train_envs = games.DummyVectorEnv([lambda: games.ClipRewards(one())] * cfg.training_num)
-    return one, train_envs, games.DummyVectorEnv([one] * cfg.test_num)
+    clipped = games.DummyVectorEnv([lambda: games.ClipRewards(one())] * cfg.training_num)
+    return one, clipped, games.DummyVectorEnv([one] * cfg.test_num)
 
 
 def make_networks(cfg: Settings, envs: Any, value_heads: int) -> tuple[nn.Module, nn.Module]:

@@ -20,7 +20,7 @@ _MAY_DROP_OUT = (nn.RNNBase, nn.MultiheadAttention)
 def unsteady_layers(nets: Iterable[nn.Module]) -> list[nn.Module]:
     """Those that are in training mode now."""
     layers: list[Any] = modules_in(nets)
-    suspects = [one for one in layers if _may_be_unsteady(type(one)) and one.training]
+    suspects = [one for one in layers if _may_be_unsteady(one.__class__) and one.training]
     return [one for one in suspects if not isinstance(one, _MAY_DROP_OUT) or one.dropout > 0]
 
 
