@@ -1,11 +1,13 @@
-"""The table and the chart of the speed benchmarks."""
+"""The tables and the chart of the speed benchmarks."""
 
 from pathlib import Path
 
+from limit import Limit
 from matplotlib.figure import Figure
 from race import Standing, best_peer
 
 Results = dict[str, list[Standing]]  # by the job's title
+Shares = list[tuple[str, Standing, Limit]]  # a job's title, mylib's standing in it, and its limit
 
 
 def table(results: Results) -> str:
@@ -26,6 +28,25 @@ def table(results: Results) -> str:
                 f"{one.peak_mb:,.0f}",
             ]
             lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def share_table(shares: Shares) -> str:
+    lines = [
+        "| Job | Contender | MFLOP a step | GFLOP/s | Env's µs a step | Limit | Share of it |",
+        "|---|---|---|---|---|---|---|",
+    ]
+    for title, standing, limit in shares:
+        cells = [
+            title,
+            standing.name,
+            f"{limit.flop / 1e6:.3g}",
+            _figure(limit.flop_per_second / 1e9),
+            _figure(limit.env_seconds * 1e6),
+            _figure(limit.rate),
+            f"{standing.median / limit.rate:.0%}",
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
 

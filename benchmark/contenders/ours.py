@@ -31,6 +31,10 @@ def ppo():
     return script.ppo(gym.make_vec("CartPole-v1", work.PPO_ENVS), dist_fn=None)
 
 
+def sac(width, batch_size):
+    return script.sac(width, batch_size)
+
+
 def collect():
     return script.collect(gym.make_vec("CartPole-v1", work.COLLECTING_ENVS))
 

@@ -1,10 +1,12 @@
 """The jobs as a Tianshou 0.5.1 script. $PACKAGE says whose classes it imports."""
 
+import math
 import os
 from functools import partial
 from importlib import import_module
 
-import numpy as np
+import networks
+import priorities
 import torch
 import work
 from work import ENVS, QUANTILES, Work
@@ -14,8 +16,11 @@ data, env, policies, trainers, nets, heads = (
     import_module(f"{PACKAGE}.{part}")
     for part in ("data", "env", "policy", "trainer", "utils.net.common", "utils.net.discrete")
 )
+continuous = import_module(f"{PACKAGE}.utils.net.continuous")
 FRAMES = dict(stack_num=4, ignore_obs_next=True, save_only_last_obs=True)
 QUIET = dict(verbose=False, show_progress=False)
+
+prioritize = priorities.prioritize
 
 
 def training(policy, envs, buffer, steps, batch_size, **options) -> Work:
@@ -23,15 +28,16 @@ def training(policy, envs, buffer, steps, batch_size, **options) -> Work:
     collector = data.Collector(policy, envs, buffer, exploration_noise=True)
     collector.collect(n_step=32 * ENVS)
     arguments = (policy, collector, None, 1, steps, ENVS, 1, batch_size, 1 / ENVS)
-    return timed(partial(trainers.offpolicy_trainer, *arguments, **QUIET, **options), steps, policy)
+    advance = partial(trainers.offpolicy_trainer, *arguments, **QUIET, **options)
+    return timed(advance, steps, [policy.optim])
 
 
-def timed(advance, units, policy) -> Work:
-    return Work(advance, units, None if PACKAGE == "mylib" else policy.optim)
+def timed(advance, units, optims) -> Work:
+    return Work(advance, units, () if PACKAGE == "mylib" else optims)
 
 
 def reference(net=None, envs=None, **options) -> Work:
-    net = net or work.OwnQRDQN()
+    net = net or networks.OwnQRDQN()
     optim = torch.optim.Adam(net.parameters(), lr=1e-4)
     policy = policies.QRDQNPolicy(net, optim, 0.99, QUANTILES, 3, 500)
     envs = envs or env.DummyVectorEnv([work.pong] * ENVS)
@@ -48,7 +54,7 @@ def small_dqn():
 def cartpole(envs=None) -> Work:
     envs = envs or env.DummyVectorEnv([work.cartpole] * ENVS)
     buffer = data.VectorReplayBuffer(20_000, ENVS)
-    return training(small_dqn(), envs, buffer, work.CARTPOLE_STEPS, 64)
+    return training(small_dqn(), envs, buffer, work.CARTPOLE_STEPS, work.DQN_BATCH)
 
 
 def ppo(envs=None, dist_fn=lambda logits: torch.distributions.Categorical(logits=logits)) -> Work:
@@ -64,7 +70,36 @@ def ppo(envs=None, dist_fn=lambda logits: torch.distributions.Categorical(logits
     collector = data.Collector(policy, envs, buffer)
     counts = (1, work.ROLLOUT, work.PASSES, 1, work.MINIBATCH, work.ROLLOUT)
     advance = partial(trainers.onpolicy_trainer, policy, collector, None, *counts, **QUIET)
-    return timed(advance, work.ROLLOUT, policy)
+    return timed(advance, work.ROLLOUT, [policy.optim])
+
+
+def sac(width, batch_size) -> Work:
+    hidden, steps = [width] * 2, work.PENDULUM_STEPS
+    actor = continuous.ActorProb(nets.Net(3, 0, hidden), 1, unbounded=True, conditioned_sigma=True)
+    one, two = (continuous.Critic(nets.Net(3, 1, hidden, concat=True)) for _ in range(2))
+    log_alpha = torch.tensor([math.log(work.FIRST_ALPHA)], requires_grad=True)
+    weights = [actor.parameters(), one.parameters(), two.parameters(), [log_alpha]]
+    optims = [torch.optim.Adam(group, lr=work.SAC_LR) for group in weights]
+    policy = policies.SACPolicy(
+        actor=actor,
+        actor_optim=optims[0],
+        critic1=one,
+        critic1_optim=optims[1],
+        critic2=two,
+        critic2_optim=optims[2],
+        alpha=(work.TARGET_ENTROPY, log_alpha, optims[3]),
+        tau=work.TAU,
+        gamma=work.GAMMA,
+        action_space=work.pendulum().action_space,
+        action_scaling=False,
+    )
+    envs, buffer = env.DummyVectorEnv([work.pendulum]), data.ReplayBuffer(work.SAC_ROWS)
+    collector = data.Collector(policy, envs, buffer)
+    collector.collect(n_step=work.SAC_WARMUP, random=True)
+    counts = dict(max_epoch=1, step_per_epoch=steps, step_per_collect=1, episode_per_test=1)
+    counts |= dict(batch_size=batch_size, update_per_step=1)
+    advance = partial(trainers.offpolicy_trainer, policy, collector, None, **counts, **QUIET)
+    return timed(advance, steps, optims)
 
 
 def collect(envs=None) -> Work:
@@ -84,7 +119,7 @@ def filled(rows):
 
 
 def draw(rows) -> Work:
-    buffer, net = filled(rows), work.Worthless()
+    buffer, net = filled(rows), networks.Worthless()
     policy = policies.DQNPolicy(net, torch.optim.Adam(net.parameters()), 0.99, 3, is_double=False)
 
     def advance():
@@ -95,32 +130,10 @@ def draw(rows) -> Work:
     return Work(advance, work.DRAWS)
 
 
-def prioritize(rows, reads) -> Work:
-    """Draws tiny rows with their importance weights, and gives them new priorities."""
-    rng, rings = np.random.default_rng(0), np.arange(work.PRIORITIZED_RINGS)
-    buffer = data.PrioritizedVectorReplayBuffer(rows, len(rings), alpha=0.6, beta=0.4)
-    zeros, going = np.zeros(len(rings)), np.zeros(len(rings), bool)
-    for _ in range(rows // len(rings)):
-        step = dict(obs=zeros, act=zeros, rew=zeros, terminated=going, truncated=going, info={})
-        buffer.add(data.Batch(step), rings)
-    buffer.update_weight(np.arange(rows), rng.lognormal(size=rows))
-    errors = torch.from_numpy(rng.lognormal(size=(work.DRAWS, 32)).astype(np.float32))
-
-    def advance():
-        for error in errors:
-            if reads:
-                _, indices = buffer.sample(32)
-            else:
-                buffer.get_weight(indices := buffer.sample_indices(32))
-            buffer.update_weight(indices, error)
-
-    return Work(advance, work.DRAWS)
-
-
 def cql(net=None, **options) -> Work:
-    net = net or work.OwnQRDQN()
+    net = net or networks.OwnQRDQN()
     optim = torch.optim.Adam(net.parameters(), lr=1e-4)
     policy = policies.DiscreteCQLPolicy(net, optim, 0.99, QUANTILES, 1, 500, min_q_weight=10)
     arguments = (policy, filled(work.OFFLINE_ROWS), None, 1, work.UPDATES, 1, 32)
     advance = partial(trainers.offline_trainer, *arguments, **QUIET, **options)
-    return timed(advance, work.UPDATES, policy)
+    return timed(advance, work.UPDATES, [policy.optim])

@@ -1,6 +1,7 @@
 """One contender's process: python serve.py MODULE JOB [ARGUMENT].
 
 It sets the job up, then answers each line on its input with one round's figures, as JSON.
+$FIXED_THREADS is set for a library that is not on torch, and fixes its threads on starting.
 """
 
 import importlib
@@ -9,9 +10,10 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 
 import psutil
-import torch
 from work import Work
 
 SECONDS = 2.0  # for each setting in a round
@@ -25,15 +27,30 @@ def rate(work: Work) -> float:
     return calls * work.units / elapsed
 
 
-def one_round(work: Work, thread_counts: list[int]) -> list[dict]:
+def round_on_torch(work: Work, thread_counts: list[int]) -> list[dict]:
+    import torch
+
     figures = []
-    for fused in (False, True) if work.optim else (False,):
-        for group in work.optim.param_groups if work.optim else ():
-            group["fused"] = fused or None
+    for fused in (False, True) if work.optims else (False,):
+        for optim in work.optims:
+            for group in optim.param_groups:
+                group["fused"] = fused or None
         for threads in thread_counts:
             torch.set_num_threads(threads)
             figures.append({"fused": fused, "threads": threads, "rate": rate(work)})
     return figures
+
+
+def round_as_started(work: Work) -> list[dict]:
+    return [{"fused": False, "threads": int(os.environ["FIXED_THREADS"]), "rate": rate(work)}]
+
+
+def choose_round() -> Callable[[Work], list[dict]]:
+    if "FIXED_THREADS" in os.environ:
+        return round_as_started
+    import torch
+
+    return partial(round_on_torch, thread_counts=sorted({1, torch.get_num_threads()}))
 
 
 def watch_memory(sizes: list[int]) -> None:
@@ -47,11 +64,11 @@ def main(module: str, job: str, *arguments: str) -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # libraries print
     threading.Thread(target=watch_memory, args=(peak := [0],), daemon=True).start()
-    thread_counts = sorted({1, torch.get_num_threads()})
+    one_round = choose_round()
     work = getattr(importlib.import_module(module), job)(*map(int, arguments))
     work.advance()  # compiles, allocates and fills caches
     for _ in sys.stdin:
-        figures = one_round(work, thread_counts)
+        figures = one_round(work)
         print(json.dumps([{**one, "peak_mb": peak[0] / 1e6} for one in figures]), file=answers)
 
 

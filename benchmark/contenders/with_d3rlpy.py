@@ -31,4 +31,4 @@ def cql() -> Work:
         for _ in range(work.UPDATES):
             algo.update(dataset.sample_transition_batch(32))
 
-    return Work(advance, work.UPDATES, algo.impl.q_function_optim)
+    return Work(advance, work.UPDATES, [algo.impl.q_function_optim])

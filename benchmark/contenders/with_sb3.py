@@ -1,32 +1,14 @@
 """The jobs in Stable-Baselines3 and sb3-contrib, whose targets are not double Q."""
 
-from functools import partial
-
 import numpy as np
+import sb3_models
 import work
 from gymnasium import spaces
 from sb3_contrib import QRDQN
-from stable_baselines3 import DQN, PPO
+from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.buffers import NStepReplayBuffer
-from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
 from work import ENVS, Work
-
-SHARED = dict(
-    n_steps=3,
-    train_freq=1,
-    learning_starts=32 * ENVS,
-    exploration_initial_eps=0.1,
-    exploration_final_eps=0.1,
-    device="cpu",
-)
-
-
-def training(model, steps, updates=True) -> Work:
-    model.set_logger(Logger(None, []))
-    model.learn(model.learning_starts)
-    optim = model.policy.optimizer if updates else None
-    return Work(lambda: model.learn(steps, reset_num_timesteps=False), steps, optim)
 
 
 def reference() -> Work:
@@ -38,47 +20,30 @@ def reference() -> Work:
         batch_size=32,
         target_update_interval=500 * ENVS,
         policy_kwargs={"n_quantiles": work.QUANTILES},
-        **SHARED,
+        **sb3_models.Q_LEARNING,
     )
-    return training(model, work.PONG_STEPS)
-
-
-def small_dqn(count, updates):
-    return DQN(
-        "MlpPolicy",
-        DummyVecEnv([work.cartpole] * count),
-        learning_rate=1e-3,
-        buffer_size=20_000,
-        batch_size=64,
-        gradient_steps=updates,
-        target_update_interval=100 * count,
-        policy_kwargs={"net_arch": work.HIDDEN},
-        **SHARED,
-    )
+    return sb3_models.learning(model, work.PONG_STEPS, [model.policy.optimizer])
 
 
 def cartpole() -> Work:
-    return training(small_dqn(ENVS, 1), work.CARTPOLE_STEPS)
+    model = sb3_models.dqn(DQN, ENVS, updates=1)
+    return sb3_models.learning(model, work.CARTPOLE_STEPS, [model.policy.optimizer])
 
 
 def ppo() -> Work:
-    model = PPO(
-        "MlpPolicy",
-        DummyVecEnv([work.cartpole] * work.PPO_ENVS),
-        n_steps=work.ROLLOUT // work.PPO_ENVS,
-        batch_size=work.MINIBATCH,
-        n_epochs=work.PASSES,
-        policy_kwargs={"net_arch": work.PPO_HIDDEN},
-        device="cpu",
-        **work.PPO_LOSS,
-    )
-    model.set_logger(Logger(None, []))
-    advance = partial(model.learn, work.ROLLOUT, reset_num_timesteps=False)
-    return Work(advance, work.ROLLOUT, model.policy.optimizer)
+    model = sb3_models.ppo(PPO)
+    return sb3_models.learning(model, work.ROLLOUT, [model.policy.optimizer])
+
+
+def sac(width, batch_size) -> Work:
+    model = sb3_models.sac(SAC, width, batch_size)
+    optims = [model.actor.optimizer, model.critic.optimizer, model.ent_coef_optimizer]
+    return sb3_models.learning(model, work.PENDULUM_STEPS, optims)
 
 
 def collect() -> Work:
-    return training(small_dqn(work.COLLECTING_ENVS, 0), work.CARTPOLE_STEPS, updates=False)
+    model = sb3_models.dqn(DQN, work.COLLECTING_ENVS, updates=0)
+    return sb3_models.learning(model, work.CARTPOLE_STEPS)
 
 
 def draw(rows) -> Work:

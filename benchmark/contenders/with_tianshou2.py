@@ -1,22 +1,40 @@
 """The jobs in Tianshou 2."""
 
+import math
+
 import gymnasium as gym
+import networks
+import priorities
 import work
-from tianshou.algorithm import DQN, PPO, QRDQN, DiscreteCQL
+from tianshou.algorithm import DQN, PPO, QRDQN, SAC, DiscreteCQL
 from tianshou.algorithm.algorithm_base import policy_within_training_step
 from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
 from tianshou.algorithm.modelfree.qrdqn import QRDQNPolicy
 from tianshou.algorithm.modelfree.reinforce import ProbabilisticActorPolicy
+from tianshou.algorithm.modelfree.sac import AutoAlpha, SACPolicy
 from tianshou.algorithm.optim import AdamOptimizerFactory
-from tianshou.data import Batch, Collector, VectorReplayBuffer
+from tianshou.data import Batch, Collector, ReplayBuffer, VectorReplayBuffer
 from tianshou.env import DummyVectorEnv
 from tianshou.utils.net.common import Net
+from tianshou.utils.net.continuous import ContinuousActorProbabilistic, ContinuousCritic
 from tianshou.utils.net.discrete import DiscreteActor, DiscreteCritic
 from torch import distributions, nn
 from work import ENVS, Work
 
 FRAMES = dict(stack_num=4, ignore_obs_next=True, save_only_last_obs=True)
 GAME = gym.spaces.Discrete(work.ACTIONS)
+
+prioritize = priorities.prioritize
+adams = []  # every optimiser of this process's one job
+
+
+class ListedAdam(AdamOptimizerFactory):
+    """Lists the optimisers that it makes, which Tianshou keeps private."""
+
+    def create_instances(self, module):
+        optim, scheduler = super().create_instances(module)
+        adams.append(optim)
+        return optim, scheduler
 
 
 def repeated(algorithm, count, step, units, updates=True) -> Work:
@@ -27,7 +45,7 @@ def repeated(algorithm, count, step, units, updates=True) -> Work:
             for _ in range(count):
                 step()
 
-    return Work(advance, units, algorithm.optim._optim if updates else None)  # noqa: SLF001
+    return Work(advance, units, adams if updates else ())
 
 
 def collector_for(algorithm, env_fn, count, buffer):
@@ -47,8 +65,8 @@ def training(algorithm, env_fn, buffer, steps, batch_size) -> Work:
 
 
 def quantile_learner(kind, **options):
-    policy = QRDQNPolicy(model=work.OwnQRDQN(), action_space=GAME, eps_training=0.1)
-    optim = AdamOptimizerFactory(lr=1e-4)
+    policy = QRDQNPolicy(model=networks.OwnQRDQN(), action_space=GAME, eps_training=0.1)
+    optim = ListedAdam(lr=1e-4)
     return kind(
         policy=policy, optim=optim, num_quantiles=work.QUANTILES, target_update_freq=500, **options
     )
@@ -63,7 +81,7 @@ def reference() -> Work:
 def dqn(net, actions):
     return DQN(
         policy=DiscreteQLearningPolicy(model=net, action_space=actions, eps_training=0.1),
-        optim=AdamOptimizerFactory(lr=1e-3),
+        optim=ListedAdam(lr=1e-3),
         n_step_return_horizon=3,
         target_update_freq=100 if isinstance(net, Net) else 0,
         is_double=False,
@@ -77,7 +95,7 @@ def small_dqn():
 
 def cartpole() -> Work:
     buffer = VectorReplayBuffer(20_000, ENVS)
-    return training(small_dqn(), work.cartpole, buffer, work.CARTPOLE_STEPS, 64)
+    return training(small_dqn(), work.cartpole, buffer, work.CARTPOLE_STEPS, work.DQN_BATCH)
 
 
 def ppo() -> Work:
@@ -88,7 +106,7 @@ def ppo() -> Work:
         action_space=gym.spaces.Discrete(2),
         action_scaling=False,
     )
-    critic, optim = DiscreteCritic(preprocess_net=trunks[1]), AdamOptimizerFactory(3e-4, eps=1e-5)
+    critic, optim = DiscreteCritic(preprocess_net=trunks[1]), ListedAdam(3e-4, eps=1e-5)
     algorithm = PPO(policy=policy, critic=critic, optim=optim, **work.PPO_LOSS)
     buffer = VectorReplayBuffer(work.ROLLOUT, work.PPO_ENVS)
     collector = collector_for(algorithm, work.cartpole, work.PPO_ENVS, buffer)
@@ -99,6 +117,37 @@ def ppo() -> Work:
         algorithm.update(buffer=buffer, batch_size=work.MINIBATCH, repeat=work.PASSES)
 
     return repeated(algorithm, 1, step, work.ROLLOUT)
+
+
+def sac(width, batch_size) -> Work:
+    trunk = dict(state_shape=3, hidden_sizes=[width] * 2)
+    actor = ContinuousActorProbabilistic(
+        preprocess_net=Net(**trunk), action_shape=1, unbounded=True, conditioned_sigma=True
+    )
+    one, two = (
+        ContinuousCritic(preprocess_net=Net(**trunk, action_shape=1, concat=True)) for _ in range(2)
+    )
+    optim, actions = ListedAdam(lr=work.SAC_LR), work.pendulum().action_space
+    algorithm = SAC(
+        policy=SACPolicy(actor=actor, action_space=actions, action_scaling=False),
+        policy_optim=optim,
+        critic=one,
+        critic_optim=optim,
+        critic2=two,
+        critic2_optim=optim,
+        alpha=AutoAlpha(work.TARGET_ENTROPY, math.log(work.FIRST_ALPHA), optim),
+        tau=work.TAU,
+        gamma=work.GAMMA,
+    )
+    buffer = ReplayBuffer(work.SAC_ROWS)
+    collector = Collector(algorithm, DummyVectorEnv([work.pendulum]), buffer)
+    collector.collect(n_step=work.SAC_WARMUP, random=True, reset_before_collect=True)
+
+    def step():
+        collector.collect(n_step=1)
+        algorithm.update(buffer=buffer, sample_size=batch_size)
+
+    return repeated(algorithm, work.PENDULUM_STEPS, step, work.PENDULUM_STEPS)
 
 
 def collect() -> Work:
@@ -115,7 +164,7 @@ def filled(rows):
 
 
 def draw(rows) -> Work:
-    algorithm, buffer = dqn(work.Worthless(), GAME), filled(rows)
+    algorithm, buffer = dqn(networks.Worthless(), GAME), filled(rows)
 
     def step():
         batch, indices = buffer.sample(32)

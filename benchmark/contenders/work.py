@@ -1,12 +1,17 @@
-"""What all contenders share: the shape of a job, and its inputs."""
+"""What all contenders share: the shape of a job, and its inputs.
 
-from collections.abc import Callable, Iterator
+It imports no torch, as RLtools cannot share a process with it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import numpy as np
-import torch
-from torch import nn
+
+if TYPE_CHECKING:
+    from torch.optim import Adam
 
 PONG = "PongNoFrameskip-v4"
 ENVS, COLLECTING_ENVS = 10, 16
@@ -14,12 +19,18 @@ ACTIONS, QUANTILES = 6, 200
 OFFLINE_ROWS = 20_000
 PRIORITIZED_RINGS = 100
 EPISODE_STEPS = 1000
-HIDDEN = [128, 128]
-# The units of work in one call, each under a second.
-PONG_STEPS, CARTPOLE_STEPS, DRAWS, UPDATES = 200, 1600, 100, 20
+HIDDEN, DQN_BATCH = [128, 128], 64
+# The units of work in one call, which takes the slowest contender about a second or two.
+PONG_STEPS, CARTPOLE_STEPS, PENDULUM_STEPS, DRAWS, UPDATES = 200, 1600, 200, 100, 20
 # PPO has Stable-Baselines3's defaults, with its 2,048-step rollout shared among eight envs.
 PPO_ENVS, ROLLOUT, PASSES, MINIBATCH, PPO_HIDDEN = 8, 2048, 10, 64, [64, 64]
 PPO_LOSS = dict(vf_coef=0.5, ent_coef=0.0, max_grad_norm=0.5, gae_lambda=0.95)
+# SAC has RLtools' defaults. Each step of its one env is followed by an update of both critics,
+# their targets, the actor and the temperature, all from one batch with 1-step returns.
+SAC, WIDE_SAC = (64, 100), (256, 256)  # the width of both hidden layers, and the batch's size
+SAC_LR, TAU, GAMMA, FIRST_ALPHA, TARGET_ENTROPY = 1e-3, 0.005, 0.99, 0.5, -1.0
+SAC_ROWS = 10_000
+SAC_WARMUP = 256  # steps before the first update, enough for either batch; they are not timed
 
 
 @dataclass
@@ -28,11 +39,16 @@ class Work:
 
     advance: Callable[[], object]
     units: int
-    optim: torch.optim.Adam | None = None  # a peer's, to be timed fused as well
+    optims: Sequence["Adam"] = ()  # a peer's, to be timed fused as well
 
 
 def cartpole() -> gym.Env:
     return gym.make("CartPole-v1")
+
+
+def pendulum() -> gym.Env:
+    """Its actions run from -1 to 1, as RLtools requires."""
+    return gym.wrappers.RescaleAction(gym.make("Pendulum-v1"), np.float32(-1), np.float32(1))
 
 
 def pong() -> gym.Env:
@@ -55,31 +71,3 @@ def atari_rows(rows: int) -> Iterator[dict]:
             terminated=np.full(ENVS, step % EPISODE_STEPS == 0),
             truncated=np.zeros(ENVS, bool),
         )
-
-
-class OwnQRDQN(nn.Module):
-    """The Nature network as a user would write it, which no library can tune."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(
-            *(nn.Conv2d(4, 32, 8, 4), nn.ReLU(inplace=True)),
-            *(nn.Conv2d(32, 64, 4, 2), nn.ReLU(inplace=True)),
-            *(nn.Conv2d(64, 64, 3), nn.ReLU(inplace=True), nn.Flatten()),
-            *(nn.Linear(3136, 512), nn.ReLU(inplace=True), nn.Linear(512, ACTIONS * QUANTILES)),
-        )
-
-    def forward(self, obs, state=None, info=None):
-        out = self.layers(torch.as_tensor(obs, dtype=torch.float32))
-        return out.view(-1, ACTIONS, QUANTILES), state
-
-
-class Worthless(nn.Module):
-    """Values every action at 0, so that drawing a batch can be timed without a network."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.values = nn.Parameter(torch.zeros(ACTIONS))
-
-    def forward(self, obs, state=None, info=None):
-        return self.values.expand(len(obs), -1), state
