@@ -43,6 +43,11 @@ def first_override(
     return None
 
 
+def method_names(kind: type) -> tuple[str, ...]:
+    """Those that `first_override` looks at."""
+    return tuple(_METHODS.get(kind, ()))
+
+
 def still_describes(instance: Any, method: str, others: list[str]) -> bool:
     """Whether `method` was written for the `others` that `instance` has now.
 
@@ -71,5 +76,8 @@ def is_from(function: Any, package: str) -> bool:
     return home in (package, "torch", "contextlib") and is_from(inner, package)
 
 
-for _layer in (nn.Sequential, nn.Linear, nn.ReLU, nn.Tanh, nn.Conv2d, nn.Conv3d, nn.GRUCell):
+for _layer in (
+    *(nn.Sequential, nn.Linear, nn.LayerNorm, nn.Identity, nn.Conv2d, nn.Conv3d, nn.GRUCell),
+    *(nn.ReLU, nn.Tanh, nn.Sigmoid, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.Mish, nn.GELU),
+):
     stock(_layer)

@@ -1,6 +1,7 @@
 """The one file that touches torch's private names. Each use is for speed, or has no public form."""
 
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -9,9 +10,9 @@ from torch.nn.modules.module import _has_any_global_hook
 from torch.optim import Optimizer
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-fused_adam, fused_adamw = torch._fused_adam_, torch._fused_adamw_
-add_to_each, scale_each = torch._foreach_add_, torch._foreach_mul_
-norm_of_each = torch._foreach_norm
+scale_each, norm_of_each = torch._foreach_mul_, torch._foreach_norm
+gradient_hooks_of = attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -26,27 +27,31 @@ def has_hooks(module: nn.Module) -> bool:
     )
 
 
-def has_gradient_hooks(weight: Tensor) -> bool:
-    return bool(weight._backward_hooks or weight._post_accumulate_grad_hooks)
+def hook_tables(subject: nn.Module | Optimizer | None) -> list[dict[int, Any]]:
+    """Where its hooks are kept or, given None, those of all modules."""
+    if isinstance(subject, Optimizer):
+        own = [subject._optimizer_step_pre_hooks, subject._optimizer_step_post_hooks]
+        return [*own, _global_optimizer_pre_hooks, _global_optimizer_post_hooks]
+    if subject is None:
+        return [getattr(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]
+    return [getattr(subject, name) for name in _HOOKS]
 
 
-def has_step_hooks(optim: Optimizer) -> bool:
-    return bool(
-        optim._optimizer_step_pre_hooks
-        or optim._optimizer_step_post_hooks
-        or _global_optimizer_pre_hooks
-        or _global_optimizer_post_hooks
-    )
+def has_own_step(optim: Optimizer) -> bool:
+    """Whether anything but a scheduler of the learning rate has replaced its `step`."""
+    step = vars(optim).get("step")
+    is_schedulers = getattr(step, "__globals__", None) is vars(torch.optim.lr_scheduler)
+    return step is not None and not (is_schedulers and step.__wrapped__ is type(optim).step)
+
+
+def note_step(optim: Optimizer) -> None:
+    """Tell its scheduler that it steps, which would warn otherwise."""
+    optim._opt_called = True  # type: ignore[attr-defined]
 
 
 def children_of(module: nn.Module) -> dict[str, Any]:
     """By name. Unlike `named_children`, it costs nothing, and lists a shared one each time."""
     return module._modules
-
-
-def weights_of(module: nn.Module) -> dict[str, Any]:
-    """Its own parameters, by name."""
-    return module._parameters
 
 
 def weight_holders(module: nn.Module) -> dict[str, Any]:

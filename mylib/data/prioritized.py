@@ -50,12 +50,16 @@ class PrioritizedReplayBuffer(ReplayBuffer, loads="prioritized plain"):
 
     def get_weight(self, index: Any) -> np.ndarray:
         """The importance weights of these rows, before `weight_norm`."""
-        return self._priorities.weights(self._checked_index(index))
+        own = self._priorities
+        quick = own.weights_quickly(index, normalizes=False)
+        return own.weights(self._checked_index(index), normalizes=False) if quick is None else quick
 
     def update_weight(self, index: Any, new_weight: Any) -> None:
         """Make the size of each error in `new_weight` its row's priority."""
-        index, is_tensor = self._checked_index(index).ravel(), isinstance(new_weight, Tensor)
-        errors = (tree.as_array if is_tensor else np.asarray)(new_weight).ravel()
+        errors = (tree.as_array if isinstance(new_weight, Tensor) else np.asarray)(new_weight)
+        if errors.dtype.kind == "f" and self._priorities.assign_quickly(index, errors):
+            return
+        index, errors = self._checked_index(index).ravel().astype(np.int64), errors.ravel()
         if errors.dtype.kind not in "biuf" or len(errors) not in (1, len(index)):
             raise UsageError(
                 f"expected a real priority for each of {len(index)} rows, "
@@ -77,9 +81,7 @@ class PrioritizedReplayBuffer(ReplayBuffer, loads="prioritized plain"):
         return self.row_store.priorities
 
     def _checked_index(self, index: Any) -> np.ndarray:
-        if type(index) is np.ndarray and index.dtype == np.int64 and self._priorities.holds(index):
-            return index
-        return super()._checked_index(index)
+        return index if self._priorities.holds(index) else super()._checked_index(index)
 
     def _without_priorities(self) -> type[ReplayBuffer]:
         return VectorReplayBuffer if isinstance(self, VectorReplayBuffer) else ReplayBuffer

@@ -1,17 +1,7 @@
 """The one place where speed is chosen. It reads the plans that policies offer, and no policy."""
 
 from mylib.engine.direct import Prepare
-from mylib.engine.plans import ClippedForm, FrozenTarget, QLearningForm, UpdatePlan
-from mylib.engine.selection import Engine, EngineName
+from mylib.engine.selection import Chooser, Engine, EngineName
 from mylib.engine.times import UpdateTimes
 
-__all__ = [
-    "ClippedForm",
-    "Engine",
-    "EngineName",
-    "FrozenTarget",
-    "Prepare",
-    "QLearningForm",
-    "UpdatePlan",
-    "UpdateTimes",
-]
+__all__ = ["Chooser", "Engine", "EngineName", "Prepare", "UpdateTimes"]

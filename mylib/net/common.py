@@ -98,7 +98,7 @@ class Net(nn.Module):
         self.softmax = softmax
         self.num_atoms = num_atoms
         self.use_dueling = dueling_param is not None
-        self._encoder, self._concat = None, concat
+        self._encoder, self.takes_action = None, concat
         if isinstance(state_shape, Encoder):
             # Plain numbers need none.
             is_plain = type(state_shape) is Vector and state_shape.white == 1
@@ -126,15 +126,11 @@ class Net(nn.Module):
             self.output_dim = self.Q.output_dim
 
     @property
-    def has_encoder(self) -> bool:
-        return self._encoder is not None
-
-    def encode_state(self, obs: Any) -> Any:
-        """What an action is to be joined to: the encoder's features, if there is one."""
-        return obs if self._encoder is None else self._encoder(obs)[0]
+    def state_encoder(self) -> Encoder | None:
+        return self._encoder
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
-        if self._encoder is not None and not self._concat:
+        if self._encoder is not None and not self.takes_action:
             obs, state = self._encoder(obs, state)
         x = self.model(obs)
         if self.use_dueling:

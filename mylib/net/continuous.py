@@ -15,7 +15,7 @@ from mylib.net.reuse import call_once
 
 __all__ = ["Actor", "ActorProb", "Critic"]
 
-_LEAST_LOG_SIGMA, _MOST_LOG_SIGMA = -20, 2
+LOG_SIGMA_BOUNDS = (-20, 2)
 
 
 @stock
@@ -79,6 +79,14 @@ class ActorProb(nn.Module):
         else:
             self.sigma_param = nn.Parameter(torch.zeros(self.output_dim, 1))
 
+    @property
+    def squashes_mean(self) -> bool:
+        return not self._unbounded
+
+    @property
+    def conditions_sigma(self) -> bool:
+        return self._c_sigma
+
     def forward(
         self, obs: Any, state: Any = None, info: Any = None
     ) -> tuple[tuple[Tensor, Tensor], Any]:
@@ -87,7 +95,8 @@ class ActorProb(nn.Module):
         if not self._unbounded:
             mu = mu.tanh() * self.max_action
         if self._c_sigma:
-            return (mu, self.sigma(features).clamp(_LEAST_LOG_SIGMA, _MOST_LOG_SIGMA).exp()), state
+            least, most = LOG_SIGMA_BOUNDS
+            return (mu, self.sigma(features).clamp(least, most).exp()), state
         return (mu, self.sigma_param.view(1, -1).expand_as(mu).exp()), state
 
 
@@ -113,10 +122,10 @@ class Critic(nn.Module):
 
     def forward(self, obs: Any, act: Any = None, info: Any = None) -> Tensor:
         net = self.preprocess
-        if isinstance(net, Net) and net.has_encoder:
+        if isinstance(net, Net) and net.state_encoder is not None:
             if act is None:
                 return self.last(net(obs)[0])
-            obs = net.encode_state(obs)
+            obs = net.state_encoder(obs)[0]
         inputs = [obs] if act is None else [obs, act]
         tensors = (torch.as_tensor(x, dtype=torch.float32, device=self.device) for x in inputs)
         return self.last(net(torch.cat([x.reshape(x.shape[0], -1) for x in tensors], 1))[0])

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from mylib.core.construction import note_call, recorded
 from mylib.core.devices import is_traced, sent
 from mylib.core.errors import UsageError
+from mylib.core.overrides import stock
 from mylib.net.layers import convolutions
 
 __all__ = ["Encoder", "Standardize", "make_encoder"]
@@ -24,6 +25,7 @@ _MOST_NESTING = 32
 _LEAST_STD = 1e-3
 
 
+@stock
 @recorded
 class Encoder(nn.Module, ABC):
     """Subclasses set `output_dim` and write `encode`. Move one with `.to`; inputs follow it."""
@@ -69,6 +71,7 @@ def make_encoder(space: spaces.Space[Any], scale_bytes: bool = True) -> Encoder:
     return encoder
 
 
+@stock
 class Vector(Encoder):
     def __init__(self, shape: tuple[int, ...], white: float = 1.0) -> None:
         super().__init__()
@@ -79,6 +82,7 @@ class Vector(Encoder):
         return rows if self.white == 1 else rows / self.white
 
 
+@stock
 @recorded
 class Standardize(Encoder):
     """Another encoder's features less their mean, over their deviation. Both are saved."""
@@ -103,7 +107,8 @@ class Standardize(Encoder):
         return (self.encoder.encode(obs) - self.mean) / self.std
 
 
-class _OneHot(Encoder):
+@stock
+class OneHot(Encoder):
     start: Tensor
     counts: Tensor
 
@@ -136,7 +141,8 @@ class _Convolved(Encoder):
         return self.net(rows.float() / self.white)
 
 
-class _Joined(Encoder):
+@stock
+class Joined(Encoder):
     def __init__(self, parts: Mapping[Any, Encoder]) -> None:
         super().__init__()
         self.keys, self.parts = list(parts), nn.ModuleList(parts.values())
@@ -169,12 +175,12 @@ def _encoder(space: spaces.Space[Any], scale_bytes: bool, path: tuple[str, ...])
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         parts: Any = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
         name: Any = str if isinstance(space, spaces.Dict) else int  # as a `Batch` is indexed
-        return _Joined({name(k): _encoder(v, scale_bytes, (*path, str(k))) for k, v in parts})
+        return Joined({name(k): _encoder(v, scale_bytes, (*path, str(k))) for k, v in parts})
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         if counts.sum(dtype=float) > _MOST_CLASSES:
             raise UsageError(f"{where} has more than {_MOST_CLASSES:,} classes to make one-hot")
-        return _OneHot(counts, np.asarray(space.start))
+        return OneHot(counts, np.asarray(space.start))
     if isinstance(space, spaces.MultiBinary):
         return Vector(space.shape)
     if isinstance(space, spaces.Box) and len(shape := space.shape) <= 4:

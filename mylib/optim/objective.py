@@ -37,7 +37,6 @@ class Objective(NamedTuple):
         max_norm: the longest gradient.
         each_group: apply that to each of the optimiser's groups by itself.
         ends_passes: given a minibatch's figures, whether to take no more steps on this rollout.
-        form: the same loss as data, for an engine that has faster code for it.
     """
 
     name: str
@@ -48,7 +47,6 @@ class Objective(NamedTuple):
     max_norm: float | None = None
     each_group: bool = False
     ends_passes: Callable[[dict[str, Any]], bool] | None = None
-    form: Any = None
 
     def figures_of(self, loss: Loss) -> dict[str, Tensor]:
         return {self.name: loss.value, **loss.figures}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,14 +20,6 @@ from mylib.optim.objective import Loss, Objective
 Report = Callable[[], dict[str, float]]
 
 
-class Stepper(NamedTuple):
-    clear: Callable[[Optimizer], Any]
-    step: Callable[[Optimizer], Any]
-
-
-TORCHS_OWN = Stepper(clear=lambda optim: optim.zero_grad(), step=lambda optim: optim.step())
-
-
 def descend(optim: Optimizer, losses: dict[str, Tensor], batch: Batch) -> Report:
     """Step down the first of `losses`, which were found from `batch`, and log them all."""
     name, *others = losses
@@ -37,49 +28,40 @@ def descend(optim: Optimizer, losses: dict[str, Tensor], batch: Batch) -> Report
     return step_down(Objective(name, lambda _: loss, optim), loss, rows)
 
 
-def step_down(
-    objective: Objective, loss: Loss, t: Transitions, stepper: Stepper = TORCHS_OWN
-) -> Report:
+def step_down(objective: Objective, loss: Loss, t: Transitions) -> Report:
     """One step, unless the loss or its gradient is not finite."""
-    stepper.clear(optim := objective.optim)
-    own = [one for one in weights_in(optim) if one.requires_grad] if objective.own_only else None
+    (optim := objective.optim).zero_grad()
+    own = [one for one in _weights_in(optim) if one.requires_grad] if objective.own_only else None
     loss.value.backward(inputs=own)
-    return step_if_finite(objective, objective.figures_of(loss), t, stepper)
-
-
-def step_if_finite(
-    objective: Objective, losses: dict[str, Any], t: Transitions, stepper: Stepper
-) -> Report:
-    """The rest of `step_down`, once the gradients are in place. Losses may be NumPy's numbers."""
-    adam.fuse_if_left_open(optim := objective.optim)
+    adam.fuse_if_left_open(optim)
     adam.align(optim)
-    loss = losses[objective.name]
-    gradients = [[w.grad for w in part if w.grad is not None] for part in clipped_parts(objective)]
+    losses = objective.figures_of(loss)
+    gradients = [[w.grad for w in part if w.grad is not None] for part in _clipped_parts(objective)]
     # A norm or a sum is finite only if every term is, and a sum is the cheapest pass over them.
     if max_norm := objective.max_norm:
         terms = [*losses.values(), *(_clip(part, max_norm) for part in gradients if part)]
     else:
         terms = [*losses.values(), *(one.sum() for part in gradients for one in part)]
-    if not isinstance(loss, Tensor) or loss.is_cpu:
+    if loss.value.is_cpu:
         numbers = [term.item() for term in terms]
     else:
-        checked = torch.stack([term.detach().to(loss) for term in terms])
+        checked = torch.stack([term.detach().to(loss.value) for term in terms])
         # Reading them first would leave a GPU idle. Other devices' kernels may ignore the flag.
-        if adam.is_fused(optim) and (loss.is_cuda or loss.is_meta):
+        if adam.is_fused(optim) and (checked.is_cuda or checked.is_meta):
             adam.step_unless(optim, ~checked.isfinite().all())
             names = list(losses)  # and not the tensors, whose memory a CUDA graph must reuse
-            return lambda: finite_values(names, checked.tolist(), t)
+            return lambda: _finite_values(names, checked.tolist(), t)
         numbers = checked.tolist()
-    values = finite_values(losses, numbers, t)
-    stepper.step(optim)
+    values = _finite_values(losses, numbers, t)
+    optim.step()
     return lambda: values
 
 
-def clipped_parts(objective: Objective) -> list[list[Tensor]]:
+def _clipped_parts(objective: Objective) -> list[list[Tensor]]:
     """The weights whose gradients are clipped together."""
     if objective.each_group:
         return [group["params"] for group in objective.optim.param_groups]
-    return [weights_in(objective.optim)]
+    return [_weights_in(objective.optim)]
 
 
 def _clip(gradients: list[Tensor], max_norm: float) -> Tensor:
@@ -90,16 +72,22 @@ def _clip(gradients: list[Tensor], max_norm: float) -> Tensor:
     return norm
 
 
-def finite_values(names: Iterable[str], numbers: list[float], t: Transitions) -> dict[str, float]:
+def not_finite(figures: Iterable[float], t: Transitions) -> NonFiniteError:
+    """The error for a step that was not taken, given the figures of its loss."""
+    loss = next((one for one in figures if not math.isfinite(one)), None)
+    what = "The loss's gradient" if loss is None else f"The loss ({loss})"
+    cause = _likely_cause(t)
+    return NonFiniteError(f"{what} is not finite; the weights were left as they were. {cause}")
+
+
+def _finite_values(names: Iterable[str], numbers: list[float], t: Transitions) -> dict[str, float]:
+    figures = dict(zip(names, numbers))
     if not all(map(math.isfinite, numbers)):
-        what = "The loss's gradient" if math.isfinite(numbers[0]) else f"The loss ({numbers[0]})"
-        raise NonFiniteError(
-            f"{what} is not finite; the weights were left as they were. {_likely_cause(t)}"
-        )
-    return dict(zip(names, numbers))
+        raise not_finite(figures.values(), t)
+    return figures
 
 
-def weights_in(optim: Optimizer) -> list[Tensor]:
+def _weights_in(optim: Optimizer) -> list[Tensor]:
     return [weight for group in optim.param_groups for weight in group["params"]]
 
 

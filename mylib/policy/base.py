@@ -1,7 +1,7 @@
 """What every policy has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,7 +18,8 @@ from mylib.core.state import Stateful
 from mylib.core.torch_internals import children_of
 from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.data.transitions import look_ahead
-from mylib.engine import Engine, EngineName, Prepare, UpdatePlan, UpdateTimes
+from mylib.engine import Chooser, Engine, EngineName, Prepare, UpdateTimes
+from mylib.engine.plans import ActingForm, LearningForm, UpdatePlan
 from mylib.exploration import Bonus
 from mylib.losses import bootstrapped, gae
 from mylib.net.modes import unsteady_layers
@@ -151,6 +152,10 @@ class BasePolicy(Stateful, ABC, nn.Module):
             for layer in layers:
                 layer.training = True
 
+    def quick_chooser(self) -> Chooser | None:
+        """What gives the `act` of `forward` for plain observations, if the engine has anything."""
+        return self._engine.chooser(self, self._acting_form())
+
     def train(self, mode: bool = True) -> "BasePolicy":
         super().train(mode)
         for target in self._followers():
@@ -170,11 +175,12 @@ class BasePolicy(Stateful, ABC, nn.Module):
             if unknown and not first_override(self, None, ["learn", "update"]):
                 raise UsageError(f"{type(self).__name__}.update makes no use of {unknown}")
         plan = self._update_plan()
-        if plan and (finish := self._engine.draw(self, plan, buffer, sample_size)):
-            return finish()
+        if plan and (made := self._engine.updates(self, plan, buffer, sample_size, 1)):
+            (figures,) = made
+            return figures
         with self._engine.times.sampling:
             batch, indices = self._draw_batch(sample_size, buffer)
-        figures: dict[str, float] = {}
+        figures = {}
         with self.one_update():
             drawn, rewarded = batch, buffer
             if self._bonus is not None:
@@ -185,6 +191,14 @@ class BasePolicy(Stateful, ABC, nn.Module):
                 figures |= self._bonus.learn(drawn)
             self.post_process_fn(batch, buffer, indices)
         return result | figures if figures else result
+
+    def update_round(
+        self, count: int, sample_size: int, buffer: ReplayBuffer
+    ) -> Iterable[dict[str, Any]]:
+        """What `count` calls of `update` give. Go through it all, or some may not be made."""
+        plan = self._update_plan() if count else None
+        made = self._engine.updates(self, plan, buffer, sample_size, count) if plan else None
+        return made or (self.update(sample_size, buffer) for _ in range(count))
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         """Add to a sampled batch what `learn` needs from the buffer, such as returns."""
@@ -231,8 +245,9 @@ class BasePolicy(Stateful, ABC, nn.Module):
         self._engine.choose(name)
 
     def describe_engine(self) -> str:
-        """Which code will make the updates and, if it is the plain path, why."""
-        return self._engine.describe(self, self._update_plan(), self.list_objectives())
+        """Which code will make the updates and, unless it is the compiled engine, why."""
+        plan, has_steps = self._update_plan(), bool(self.list_objectives())
+        return self._engine.describe(self, plan, self._learning_form(), has_steps)
 
     def compile_updates(self, **options: Any) -> None:
         """From now on, find targets and losses through `torch.compile`, given these options.
@@ -321,6 +336,12 @@ class BasePolicy(Stateful, ABC, nn.Module):
         """Raise unless the library's `map_action` takes this policy's actions into `space`."""
 
     def _update_plan(self) -> UpdatePlan | None:
+        return None
+
+    def _learning_form(self) -> LearningForm | None:
+        return None
+
+    def _acting_form(self) -> ActingForm | None:
         return None
 
     def _draw_batch(self, size: int, buffer: ReplayBuffer) -> tuple[Batch, np.ndarray]:

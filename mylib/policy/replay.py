@@ -11,7 +11,7 @@ from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.data import Batch, ReplayBuffer
 from mylib.data.transitions import Reads, Transitions
-from mylib.engine import FrozenTarget, UpdatePlan
+from mylib.engine.plans import FrozenTarget, UpdatePlan
 from mylib.losses import bootstrapped
 from mylib.policy.base import BasePolicy
 from mylib.policy.parts.target import require_fractions
@@ -96,10 +96,13 @@ class ReplayPolicy(BasePolicy):
                 priorities += [] if loss.priority is None else [loss.priority.detach()]
         self._after_steps()
         figures = {name: value for report in reports for name, value in report().items()}
-        vars(self)["_update_count"] += 1
         if len(priorities) > 1:
             priorities = [torch.stack(priorities).mean(0)]
-        return self._reported(figures), priorities[0] if priorities else None
+        return self._count_update(figures), priorities[0] if priorities else None
+
+    def _count_update(self, figures: dict[str, float]) -> dict[str, float]:
+        vars(self)["_update_count"] += 1
+        return self._reported(figures)
 
     def _before_steps(self) -> None:
         """Called once an update's targets are known."""
@@ -119,6 +122,10 @@ class ReplayPolicy(BasePolicy):
             learn=self._learn_from,
             frozen=self._frozen_target(),
             has_bonus=self._bonus is not None,
+            form=self._learning_form,
+            is_scheduled=self.lr_scheduler is not None,
+            updates_made=lambda: self._update_count,
+            count_update=self._count_update,
         )
 
     def _learn_from(self, t: Transitions) -> tuple[dict[str, float], Tensor | None]:

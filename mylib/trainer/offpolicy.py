@@ -106,8 +106,9 @@ class OffpolicyTrainer(Trainer):
             self._after_collect(result)
             steps = result["n/st"]
         if not (self._finished or self._overlap):
-            for _ in range(self._updates_for(steps)):
-                self._after_update(self.policy.update(self.batch_size, self.train_collector.buffer))
+            count, buffer = self._updates_for(steps), self.train_collector.buffer
+            for losses in self.policy.update_round(count, self.batch_size, buffer):
+                self._after_update(losses)
         return steps
 
     def _collect(self) -> dict[str, Any]:

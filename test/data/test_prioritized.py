@@ -211,7 +211,10 @@ def test_a_saved_buffer_draws_and_grows_as_the_original_does(tmp_path, copied):
 
 def test_an_empty_one_is_saved_with_its_settings(tmp_path):
     twin = by_hdf5(PrioritizedReplayBuffer(3, 0.5, 0.25), tmp_path)
-    assert type(twin) is PrioritizedReplayBuffer and twin.row_store.priorities.beta == 0.25
+    assert (
+        type(twin) is PrioritizedReplayBuffer
+        and twin.row_store.priorities.settings()["beta"] == 0.25
+    )
 
 
 def test_a_file_or_state_without_priorities_is_refused(tmp_path):

@@ -13,7 +13,7 @@ from torch.distributions import Categorical, Independent, Normal
 from toys import Counter, Table, counters, row, same_weights, through_a_file
 
 from mylib.core import NonFiniteError, UsageError
-from mylib.data import Batch, Collector, ReplayBuffer, VectorReplayBuffer
+from mylib.data import Batch, Collector, ReplayBuffer, VectorReplayBuffer, minibatches
 from mylib.env import DummyVectorEnv
 from mylib.exploration import RND, Counts
 from mylib.net.common import ActorCritic, Net
@@ -22,7 +22,6 @@ from mylib.net.discrete import Actor, Critic, NoisyLinear
 from mylib.net.initialize import init_actor_critic
 from mylib.net.memory import Memory
 from mylib.policy import A2CPolicy, PGPolicy, PPOPolicy
-from mylib.policy.parts import minibatches
 from mylib.policy.parts.distributions import distribution_for
 
 TWO = spaces.Discrete(2)
@@ -322,9 +321,9 @@ def test_an_update_ends_once_the_policy_has_moved_too_far():
 
 def test_each_pass_takes_every_row_once():
     rows, rng = Batch(act=np.arange(23), starts=np.zeros(23, bool)), np.random.default_rng(0)
-    plain = list(minibatches.shuffled(rows, 5, rng))
+    plain = [t.batch() for t in minibatches.shuffled(rows, 5, rng).each()]
     assert [len(part) for part in plain] == [5, 5, 5, 8]
-    stretches = list(minibatches.shuffled_stretches(rows, 8, 4, rng))
+    stretches = [t.batch() for t in minibatches.shuffled_stretches(rows, 8, 4, rng).each()]
     for one in (plain, stretches):
         assert sorted(Batch.cat(one).act) == list(range(23))
     assert all((np.diff(part.act)[~part.starts[1:]] == 1).all() for part in stretches)

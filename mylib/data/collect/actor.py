@@ -1,10 +1,12 @@
 """From observations to an env's actions, for collectors and for shipped agents alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from mylib.core.arrays import owned
 from mylib.core.overrides import first_override, still_describes
@@ -37,9 +39,16 @@ class Actor:
         self.policy, self._spaces, count = policy, spaces, len(spaces)
         self.first = np.ones(count, bool)
         self.memory: Any = None
+        self._quick: Callable[[Any], np.ndarray | None] | None = None
         self.last_step: Any = None
         if policy.sees_last_step:
             self.last_step = {"last_act": np.zeros(count, int), "last_rew": np.zeros(count)}
+
+    def take_up(self, policy: Playable) -> AbstractContextManager[None]:
+        """Play `policy` from now on, and within this block. Its faster code is used, if any."""
+        self.policy = policy
+        self._quick = None if torch.is_grad_enabled() else policy.quick_chooser()
+        return nullcontext() if self._quick else policy.acting()  # kernels have no modes
 
     def begin(self, ids: np.ndarray) -> None:
         """These envs have started an episode."""
@@ -60,12 +69,14 @@ class Actor:
         policy, batch = self.policy, wrap({"obs": obs, "info": info})
         if self.last_step:
             vars(batch).update(tree.take(self.last_step, ids), first=self.first[ids], env_id=ids)
-        result = policy(batch, None if self.memory is None else self.memory[ids].value)
-        extras = Batch(result.get("policy"))
-        if (state := result.get("state")) is not None:
-            extras.hidden_state = state
-            self._remember(ids, extras.hidden_state)
-        act = to_numpy(result.act)
+        if self._quick and not with_log_prob and (act := self._quick(obs)) is not None:
+            extras = Batch()
+        else:
+            result = policy(batch, None if self.memory is None else self.memory[ids].value)
+            act, extras = to_numpy(result.act), Batch(result.get("policy"))
+            if (state := result.get("state")) is not None:
+                extras.hidden_state = state
+                self._remember(ids, extras.hidden_state)
         if explore:  # perhaps in place, which must not change what `result` says
             act = policy.exploration_noise(owned(act) if with_log_prob else act, batch)
         act = _storable(act)

@@ -254,8 +254,7 @@ class Collector(BaseCollector):
             owed = (n_episode + self._ids[::-1]) // self.env_num
             # Envs without a share may still have to step, and those steps are not stored.
             self._write(partial(self.buffer.row_store.truncate, self._ids[owed == 0]))
-        self._actor.policy = policy
-        with policy.acting():
+        with self._actor.take_up(policy):
             while outcome.steps < (n_step or 0) if owed is None else owed.any():
                 ids = self._ids if owed is None or self._backend.lockstep else np.flatnonzero(owed)
                 self._moves_seen = None

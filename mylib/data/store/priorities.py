@@ -6,42 +6,49 @@ from typing import Any
 import numpy as np
 
 from mylib.core.errors import NonFiniteError, UsageError
+from mylib.core.jit import jitted
 from mylib.core.resources import require_memory
 from mylib.data.store import sampling
 from mylib.data.store.compact import RingColumns
+from mylib.data.store.kernels import priorities as kernels
+from mylib.data.store.kernels.priorities import ALPHA, BETA, HIGHEST, LEAST, LOWEST, MOST
 from mylib.data.store.sum_tree import SumTree
 
-_LEAST = float(np.finfo(np.float32).eps)  # added to a priority, so that no row is shut out
-_MOST = float(np.finfo(np.float32).max)
-_MOST_ALPHA = 7  # with which the sum of all rows' `_MOST ** alpha` is still finite
+_MOST_ALPHA = 7  # with which the sum of all rows' `MOST ** alpha` is still finite
 _BYTES_PER_ROW = 17
 
 
 class Priorities:
-    """A row's priority to the power `alpha` is its mass. Rows that lack history have no chance."""
+    """A row's priority to the power `alpha` is its mass. Rows that lack history have no chance.
+
+    Attributes:
+        numbers: the highest and the lowest of all priorities so far, alpha and beta.
+        masses: of each row. Only stored rows have one.
+        tree: of their chances.
+    """
 
     def __init__(self, store: RingColumns, alpha: float, beta: float, weight_norm: bool) -> None:
         if not 0 <= alpha <= _MOST_ALPHA:
             raise UsageError(f"alpha must be from 0 to {_MOST_ALPHA}, got {alpha}")
         require_memory(store.size * _BYTES_PER_ROW, f"Giving priorities to {store.size:,} rows")
         self._store = store
-        self.alpha, self.weight_norm = float(alpha), bool(weight_norm)
+        self.numbers, self.weight_norm = np.array([1.0, 1.0, alpha, 0.0]), bool(weight_norm)
         self.set_beta(beta)
         self.clear()
 
     def set_beta(self, beta: float) -> None:
         if not 0 <= beta < math.inf:
             raise UsageError(f"beta must be 0 or more, got {beta}")
-        self.beta = float(beta)
+        self.numbers[BETA] = beta
 
     def clear(self) -> None:
-        self.highest = self.lowest = 1.0  # of all priorities so far
+        self.numbers[[HIGHEST, LOWEST]] = 1
         self.masses = np.zeros(self._store.size)
-        self._chances = SumTree(self._store.size)
+        self.tree = SumTree(self._store.size)
 
     def admit(self, index: np.ndarray) -> None:
         """Give rows that have just been written the highest priority so far."""
-        self.masses[index] = self.highest**self.alpha
+        self.masses[index] = self.numbers[HIGHEST] ** self.numbers[ALPHA]
         if (depth := self._store.stack_num) > 1:  # the oldest rows may have lost frames to them
             rings = self._store.rings
             written = np.unique(index // rings.capacity)
@@ -51,24 +58,34 @@ class Priorities:
 
     def assign(self, index: np.ndarray, errors: np.ndarray) -> None:
         """Make |errors| the priorities of the stored rows `index`, or raise and change nothing."""
-        priorities = np.abs(errors, dtype=float) + _LEAST
-        # On so few numbers, these are several times as fast as `max` and `min`. A NaN wins.
-        top, bottom = priorities.argmax(), priorities.argmin()
-        if not (highest := priorities.item(top)) <= _MOST:
+        if self.assign_quickly(index, errors):
+            return
+        priorities = np.abs(errors, dtype=float) + LEAST
+        if not priorities[top := priorities.argmax()] <= MOST:  # a NaN wins
             raise NonFiniteError(
                 f"row {index[top]} was given the priority {errors[top]}, which is not a finite "
                 "float32; no priority was changed"
             )
-        self.highest = max(self.highest, highest)
-        self.lowest = min(self.lowest, priorities.item(bottom))
-        self.masses[index] = masses = priorities**self.alpha
-        if self._store.stack_num > 1:
-            masses = masses * (self._chances.get(index) > 0)
-        self._chances.set(index, masses)
+        numbers = self.numbers
+        numbers[HIGHEST] = max(numbers[HIGHEST], priorities[top])
+        numbers[LOWEST] = min(numbers[LOWEST], priorities.min())
+        self.masses[index] = masses = priorities ** numbers[ALPHA]
+        self._renew(index, masses)
 
-    def holds(self, index: np.ndarray) -> bool:
+    def assign_quickly(self, index: Any, errors: np.ndarray) -> bool:
+        """`assign`, for an `index` that is not checked. Says whether a kernel could do it."""
+        kernel = jitted(kernels.assign, "f8[] f8[] i8[:] f8[:] f8[]")
+        if not (kernel and _is_plain(index) and errors.shape == index.shape):
+            return False
+        masses = errors.astype(float)
+        if kernel(self.masses, self.numbers, index, masses, masses):
+            return False
+        self._renew(index, masses)
+        return True
+
+    def holds(self, index: Any) -> bool:
         """Whether all are stored rows. Only those have a mass, which is the quickest sign."""
-        if not index.size or index.item(index.argmin()) < 0:
+        if not (_is_plain(index) and index.size) or index.item(index.argmin()) < 0:
             return False
         try:
             return np.count_nonzero(self.masses.take(index)) == index.size
@@ -76,21 +93,34 @@ class Priorities:
             return False
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        if (index := self._chances.draw(count, rng)) is None:
+        if (index := self.tree.draw(count, rng)) is None:
             raise sampling.nothing_to_draw(self._store)
         return index
 
-    def weights(self, index: np.ndarray) -> np.ndarray:
-        """Importance weights, up to a common factor."""
-        return (self.masses[index] / self.lowest) ** -self.beta
+    def weights(self, index: np.ndarray, normalizes: bool) -> np.ndarray:
+        """Importance weights: up to a common factor, or else as shares of the largest."""
+        if (weights := self.weights_quickly(index, normalizes)) is not None:
+            return weights
+        weights = (self.masses[index] / self.numbers[LOWEST]) ** -self.numbers[BETA]
+        return weights / weights.max() if normalizes and index.size else weights
+
+    def weights_quickly(self, index: Any, normalizes: bool) -> np.ndarray | None:
+        """`weights`, for an `index` that is not checked, if a kernel can find them."""
+        kernel = jitted(kernels.weigh, "f8[] f8[] i8[:] i8 f8[]")
+        if not (kernel and _is_plain(index)):
+            return None
+        weights = np.empty(len(index))
+        return (
+            None if kernel(self.masses, self.numbers, index, int(normalizes), weights) else weights
+        )
 
     def batch_weights(self, index: np.ndarray) -> np.ndarray:
-        weights = self.weights(index)
-        return weights / weights.max() if self.weight_norm and index.size else weights
+        return self.weights(index, self.weight_norm)
 
     def settings(self) -> dict[str, Any]:
-        keys = ("alpha", "beta", "weight_norm", "highest", "lowest")
-        return {key: getattr(self, key) for key in keys}
+        highest, lowest, alpha, beta = self.numbers.tolist()
+        given = {"alpha": alpha, "beta": beta, "weight_norm": self.weight_norm}
+        return given | {"highest": highest, "lowest": lowest}
 
     @classmethod
     def restored(
@@ -98,10 +128,10 @@ class Priorities:
     ) -> "Priorities":
         """From `settings` and the masses of the stored rows, oldest first and ring after ring."""
         self = cls(store, settings["alpha"], settings["beta"], settings["weight_norm"])
-        self.highest, self.lowest = float(settings["highest"]), float(settings["lowest"])
+        self.numbers[[HIGHEST, LOWEST]] = highest, lowest = settings["highest"], settings["lowest"]
         if not (
-            _LEAST <= self.lowest <= self.highest <= _MOST
-            and ((masses > 0) & (masses <= 2 * _MOST**self.alpha)).all()
+            LEAST <= lowest <= highest <= MOST
+            and ((masses > 0) & (masses <= 2 * MOST ** self.numbers[ALPHA])).all()
         ):
             raise ValueError("its priorities are not all positive and finite")
         for index, part in zip(sampling.chunks(store.rings.stored()), sampling.chunks(masses)):
@@ -113,4 +143,12 @@ class Priorities:
         masses = self.masses[index]
         if self._store.stack_num > 1:
             masses *= self._store.has_history(index, self._store.sample_avail)
-        self._chances.set(index, masses)
+        self.tree.set(index, masses)
+
+    def _renew(self, index: np.ndarray, masses: np.ndarray) -> None:
+        has_chance = self._store.stack_num == 1 or self.tree.get(index) > 0
+        self.tree.set(index, masses if has_chance is True else masses * has_chance)
+
+
+def _is_plain(index: Any) -> bool:
+    return type(index) is np.ndarray and index.ndim == 1 and index.dtype == np.int64

@@ -11,8 +11,10 @@ from torch.optim import Optimizer
 from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
 from mylib.core.overrides import still_describes, stock
+from mylib.core.torch_internals import children_of
 from mylib.data import Batch, to_numpy
 from mylib.data.batch import wrap
+from mylib.engine.plans import ActingForm
 from mylib.exploration import BaseNoise, GaussianNoise
 from mylib.policy.parts.choices import info_of
 from mylib.policy.parts.critics import Critic, Critics
@@ -100,6 +102,10 @@ class ContinuousPolicy(ReplayPolicy):
 
     def _after_steps(self) -> None:
         self.sync_weight()
+
+    def _acting_form(self) -> ActingForm:
+        methods, actor = ("forward", "_shaped"), children_of(self).get("actor")
+        return ActingForm(ContinuousPolicy, methods, actor, "point", None, self.action_space)
 
     def _shaped(self, act: Tensor) -> Tensor:
         """As the space's own samples are, so that the buffer holds random actions alike."""

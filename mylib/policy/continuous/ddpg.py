@@ -8,6 +8,7 @@ from torch.optim import Optimizer
 from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.data.transitions import Transitions
+from mylib.engine.plans import ContinuousForm
 from mylib.optim import Loss, Objective
 from mylib.policy.continuous.base import ContinuousPolicy, Noise
 from mylib.policy.parts.critics import Critic, Critics
@@ -84,3 +85,11 @@ class DDPGPolicy(ContinuousPolicy):
     def _followers(self) -> list[Target]:
         actor = [Target(self.actor_old, self.actor, self.tau)] if self._has_actor else []
         return actor + super()._followers()
+
+    def _learning_form(self) -> ContinuousForm | None:
+        if not (self._has_actor and self._has_critic):
+            return None
+        critics = self._critic_set()
+        return ContinuousForm(
+            DDPGPolicy, self.actor, self.actor_optim, critics, self.tau, self.actor_old
+        )

@@ -14,6 +14,7 @@ from mylib.core.overrides import stock
 from mylib.data import Batch, to_numpy
 from mylib.data.batch import wrap
 from mylib.data.transitions import Transitions
+from mylib.engine.plans import ActingForm, ContinuousForm
 from mylib.losses import squashed_gaussian
 from mylib.optim import Loss, Objective
 from mylib.policy.continuous.base import Noise, TwinCriticPolicy
@@ -118,3 +119,23 @@ class SACPolicy(TwinCriticPolicy):
 
     def _reported(self, figures: dict[str, float]) -> dict[str, float]:
         return figures | self._temperature.figures()
+
+    def _learning_form(self) -> ContinuousForm | None:
+        if not self._draws_actions():
+            return None
+        temperature = self._temperature
+        return ContinuousForm(
+            written_for=SACPolicy,
+            actor=self.actor,
+            actor_optim=self.actor_optim,
+            critics=self._critic_set(),
+            tau=self.tau,
+            alpha=temperature.log_alpha if temperature.is_learned else temperature.alpha,
+            alpha_optim=temperature.optim,
+            target_entropy=temperature.target_entropy if temperature.is_learned else 0.0,
+            rng=self._draws.learning,
+        )
+
+    def _acting_form(self) -> ActingForm:
+        rng = self._draws.stream(self) if self._draws_actions() else None
+        return super()._acting_form()._replace(written_for=SACPolicy, rule="squashed", rng=rng)

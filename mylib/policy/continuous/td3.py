@@ -9,6 +9,7 @@ from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.data.transitions import Transitions
+from mylib.engine.plans import Blur, ContinuousForm
 from mylib.optim import Loss, Objective
 from mylib.policy.continuous.base import Noise, TwinCriticPolicy
 from mylib.policy.parts.alias import Alias
@@ -92,3 +93,16 @@ class TD3Policy(TwinCriticPolicy):
 
     def _followers(self) -> list[Target]:
         return [Target(self.actor_old, self.actor, self.tau), *super()._followers()]
+
+    def _learning_form(self) -> ContinuousForm:
+        return ContinuousForm(
+            written_for=TD3Policy,
+            actor=self.actor,
+            actor_optim=self.actor_optim,
+            critics=self._critic_set(),
+            tau=self.tau,
+            actor_target=self.actor_old,
+            actor_period=self._freq,
+            target_noise=Blur(self._policy_noise, self._noise_clip),
+            rng=self._draws.learning,
+        )

@@ -1,6 +1,6 @@
 """Advantage actor-critic (Mnih et al. 2016), with GAE (Schulman et al. 2016)."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,16 @@ from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
-from mylib.data import Batch, ReplayBuffer, to_numpy, tree
+from mylib.data import Batch, ReplayBuffer, minibatches, to_numpy, tree
 from mylib.data.batch import wrap
+from mylib.data.minibatches import Minibatches
 from mylib.data.transitions import Transitions, require_next
+from mylib.engine.plans import ActingForm, GradientForm
 from mylib.net.common import ActorCritic
 from mylib.net.masks import features_of
 from mylib.net.memory import Stretches
 from mylib.optim import Loss, Objective
 from mylib.policy.gradient.pg import PGPolicy
-from mylib.policy.parts import minibatches
 from mylib.policy.parts.advantages import Advantages, continued, explained_variance, repeated_next
 from mylib.policy.parts.distributions import log_prob
 from mylib.policy.parts.memories import has_memory, stored_states
@@ -129,6 +130,24 @@ class A2CPolicy(PGPolicy):
             result["explained_variance"] = explained_variance(values, targets)
         return result
 
+    def _learning_form(self) -> GradientForm:
+        return GradientForm(
+            written_for=A2CPolicy,
+            actor=self.actor,
+            critic=self.critic,
+            optim=self.optim,
+            normalizer=self._obs_moments,
+            action_space=self.action_space,
+            dist_fn=self.dist_fn,
+            max_norm=self._grad_norm,
+            each_group=self._clip_apart,
+            value_weight=self._weight_vf,
+            entropy_weight=self._weight_ent,
+        )
+
+    def _acting_form(self) -> ActingForm:
+        return super()._acting_form()._replace(written_for=A2CPolicy)
+
     def _compute_returns(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         """Set `v_s`, `returns`, `adv` and, unless it is known, `logp_old`."""
         follows = continued(buffer, indices)
@@ -184,7 +203,7 @@ class A2CPolicy(PGPolicy):
             next_values[index] = to_numpy(self._values(wrap(obs), state))
         return v_s, torch.cat(logps), next_values
 
-    def _minibatches(self, rows: Batch, size: int) -> Iterator[Batch]:
+    def _minibatches(self, rows: Batch, size: int) -> Minibatches:
         if not self._recurrent:
             return super()._minibatches(rows, size)
         length = min(self._sequence_length or size, self._steps_per_env, size)

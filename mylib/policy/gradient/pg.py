@@ -15,23 +15,25 @@ from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.core.statistics import RunningMeanStd
 from mylib.core.torch_internals import device_of
-from mylib.data import Batch, ReplayBuffer, to_numpy, tree
+from mylib.data import Batch, ReplayBuffer, minibatches, to_numpy, tree
 from mylib.data.batch import wrap
+from mylib.data.minibatches import Minibatches
 from mylib.data.transitions import Transitions
+from mylib.engine.plans import ActingForm
 from mylib.net.encoders import Encoder
 from mylib.net.layers.noisy import noisy_layers
 from mylib.net.masks import features_and_mask, masked
 from mylib.net.memory import Memory
+from mylib.net.moments import moments_for
 from mylib.net.reuse import call_once
 from mylib.optim import Loss, Objective
 from mylib.policy.base import BasePolicy
-from mylib.policy.parts import minibatches
 from mylib.policy.parts.choices import (
     info_of,
 )
 from mylib.policy.parts.distributions import distribution_for, log_prob
 from mylib.policy.parts.draws import Draws
-from mylib.policy.parts.normalizers import RewardScale, moments_for
+from mylib.policy.parts.reward_scale import RewardScale
 from mylib.policy.parts.target import require_fractions
 
 _NOT_FOR_NETWORKS = ("rew", "terminated", "truncated", "done", "obs_next", "policy", "weight")
@@ -153,7 +155,8 @@ class PGPolicy(BasePolicy):
         if self._obs_moments is not None:
             self._require_unscaled_inputs()
         (objective,) = self.list_objectives()
-        steps = self._engine.steps(self, objective, self._passes(batch, batch_size, repeat))
+        passes = self._passes(batch, batch_size, repeat)
+        steps = self._engine.steps(self, objective, self._learning_form(), passes)
         return {key: [step[key] for step in steps] for key in steps[0]}
 
     def post_process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
@@ -163,17 +166,31 @@ class PGPolicy(BasePolicy):
         for layer in noisy_layers(self):
             layer.sample(self._draws.stream(self))
 
-    def _passes(self, batch: Batch, batch_size: int, repeat: int) -> Iterator[Transitions]:
+    def _acting_form(self) -> ActingForm:
+        return ActingForm(
+            written_for=PGPolicy,
+            methods=("forward", "_normalized", "_distribution", "_likeliest"),
+            net=self.actor,
+            rule="drawn",
+            rng=None
+            if self._deterministic_eval and not self.training
+            else self._draws.stream(self),
+            action_space=self.action_space,
+            dist_fn=self.dist_fn,
+            normalizer=self._obs_moments,
+        )
+
+    def _passes(self, batch: Batch, batch_size: int, repeat: int) -> Iterator[Minibatches]:
         rows = self._rows(batch, *self._learned_fields)
         for number in range(repeat):
             if number:
                 self._between_passes(batch, rows)
-            yield from map(Transitions.of, self._minibatches(rows, batch_size))
+            yield self._minibatches(rows, batch_size)
 
     def _between_passes(self, batch: Batch, rows: Batch) -> None:
         """A chance to renew the fields of `rows`."""
 
-    def _minibatches(self, rows: Batch, size: int) -> Iterator[Batch]:
+    def _minibatches(self, rows: Batch, size: int) -> Minibatches:
         return minibatches.shuffled(rows, size, self._draws.learning)
 
     def _rows(self, batch: Batch, *numbers: str) -> Batch:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import nn
 
 from mylib.core.construction import recorded
@@ -13,7 +12,7 @@ from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.data import Batch, ReplayBuffer
 from mylib.data.transitions import Transitions
-from mylib.engine import ClippedForm
+from mylib.engine.plans import Clip, GradientForm
 from mylib.losses import clipped_surrogate, clipped_value_error
 from mylib.optim import Loss, Objective
 from mylib.policy.gradient.a2c import A2CPolicy
@@ -85,7 +84,7 @@ class PPOPolicy(A2CPolicy):
 
     def list_objectives(self) -> list[Objective]:
         (objective,) = super().list_objectives()
-        return [objective._replace(ends_passes=self._has_moved_too_far, form=self._form())]
+        return [objective._replace(ends_passes=self._has_moved_too_far)]
 
     def set_eps_clip(self, eps_clip: float) -> None:
         if not eps_clip >= 0:
@@ -106,18 +105,12 @@ class PPOPolicy(A2CPolicy):
     def _has_moved_too_far(self, figures: dict[str, Any]) -> bool:
         return self._target_kl is not None and figures["kl"].item() > _KL_MARGIN * self._target_kl
 
-    def _form(self) -> ClippedForm:
-        space = self.action_space if self.dist_fn is None else None
-        return ClippedForm(
-            written_for=PPOPolicy,
-            actor=self.actor,
-            critic=self.critic,
-            normalize=self._normalized,
-            action_count=int(space.n) if isinstance(space, spaces.Discrete) else None,
-            eps_clip=self._eps_clip,
-            dual_clip=self._dual_clip,
-            value_clip=self._value_clip,
+    def _learning_form(self) -> GradientForm:
+        clip = Clip(
+            eps=self._eps_clip,
+            dual=self._dual_clip,
+            values=self._value_clip,
             advantage_eps=self._eps if self._norm_adv else None,
-            value_weight=self._weight_vf,
-            entropy_weight=self._weight_ent,
+            most_kl=None if self._target_kl is None else _KL_MARGIN * self._target_kl,
         )
+        return super()._learning_form()._replace(written_for=PPOPolicy, clip=clip)

@@ -8,6 +8,7 @@ from torch import nn
 from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.data.transitions import Transitions
+from mylib.engine.plans import ValueForm
 from mylib.losses import cql_gap
 from mylib.net.masks import mask_of
 from mylib.optim import Loss
@@ -57,3 +58,7 @@ class DiscreteCQLPolicy(QRDQNPolicy):
         qr, cql = self._quantile_loss(output, t), cql_gap(q, as_indices(t.act, q)).mean()
         figures = {"loss/qr": qr.value, "loss/cql": cql}
         return Loss(qr.value + self._min_q_weight * cql, qr.priority, figures)
+
+    def _learning_form(self) -> ValueForm:
+        form = super()._learning_form()
+        return form._replace(written_for=DiscreteCQLPolicy, conservatism=self._min_q_weight)

@@ -15,7 +15,7 @@ from mylib.core.rng import new_generator
 from mylib.data import Batch, to_numpy
 from mylib.data.batch import wrap
 from mylib.data.transitions import Transitions
-from mylib.engine import FrozenTarget
+from mylib.engine.plans import FrozenTarget
 from mylib.net.layers.noisy import noisy_layers
 from mylib.net.masks import features_and_mask, features_of, masked
 from mylib.net.reuse import call_once
@@ -86,7 +86,7 @@ class ValuePolicy(ReplayPolicy):
         features, mask = features_and_mask(batch, input)
         output = self._run(model, features, state, info_of(batch))
         q = self.compute_q_value(output["logits"].detach(), mask)
-        vars(self)["max_action_num"] = q.shape[1]
+        self._note_count(q.shape[1])
         if isinstance(output["state"], (dict, list, tuple)):
             output["state"] = Batch(state=output["state"]).state
         return wrap({**output, "act": self._fetched(q.argmax(1), input)})
@@ -148,6 +148,9 @@ class ValuePolicy(ReplayPolicy):
     def _network(self, name: str | None) -> nn.Module:
         averaged = self._average_updates > 0 and not self.training
         return getattr(self, name or ("model_average" if averaged else "model"))
+
+    def _note_count(self, actions: int) -> None:
+        vars(self)["max_action_num"] = actions
 
     def _run(self, model: str | None, features: Any, state: Any, info: Any) -> dict[str, Any]:
         logits, state = call_once(self._network(model), features, state=state, info=info)

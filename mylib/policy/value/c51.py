@@ -12,6 +12,7 @@ from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.data import Batch
 from mylib.data.transitions import Transitions
+from mylib.engine.plans import ActingForm, Returns, ValueForm
 from mylib.losses import categorical_cross_entropy, project_onto_support
 from mylib.optim import Loss
 from mylib.policy.parts.choices import (
@@ -103,6 +104,14 @@ class C51Policy(DQNPolicy):
                 "and v_max (--v-min, --v-max) to cover the discounted returns, or use QR-DQN."
             )
         return figures
+
+    def _learning_form(self) -> ValueForm:
+        returns = Returns("atoms", self.support)
+        return super()._learning_form()._replace(written_for=C51Policy, returns=returns)
+
+    def _acting_form(self) -> ActingForm:
+        returns = Returns("atoms", self.support)
+        return super()._acting_form()._replace(written_for=C51Policy, returns=returns)
 
 
 @stock

@@ -10,7 +10,7 @@ from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.overrides import stock
 from mylib.data.transitions import Transitions
-from mylib.engine import QLearningForm
+from mylib.engine.plans import ActingForm, ValueForm
 from mylib.optim import Loss, Objective
 from mylib.policy.parts.choices import at_actions, require_next_action
 from mylib.policy.value.base import ValuePolicy
@@ -81,5 +81,22 @@ class DQNPolicy(ValuePolicy):
         return Loss(t.mean(distance(q, returns, reduction="none")), priority=returns - q)
 
     def list_objectives(self) -> list[Objective]:
-        form = QLearningForm(DQNPolicy, self.model, huber=self._clip_loss_grad)
-        return [Objective("loss", self.loss_of, self.optim, form=form)]
+        return [Objective("loss", self.loss_of, self.optim)]
+
+    def _learning_form(self) -> ValueForm:
+        return ValueForm(
+            written_for=DQNPolicy,
+            model=self.model,
+            optim=self.optim,
+            target=self.model_old if self._target else None,
+            target_period=self._freq,
+            tau=self._copied_share,
+            average=self.model_average if self._average_updates else None,
+            average_updates=self._average_updates,
+            double=self._is_double,
+            huber=self._clip_loss_grad,
+        )
+
+    def _acting_form(self) -> ActingForm:
+        methods, net = ("forward", "compute_q_value", "_run", "_fetched"), self._network(None)
+        return ActingForm(DQNPolicy, methods, net, "greedy", note_count=self._note_count)

@@ -11,6 +11,7 @@ from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.data import Batch
 from mylib.data.transitions import Transitions
+from mylib.engine.plans import ActingForm, Returns, ValueForm
 from mylib.losses import quantile_huber, quantile_midpoints, quantile_pinball
 from mylib.optim import Loss
 from mylib.policy.parts.choices import (
@@ -81,3 +82,11 @@ class QRDQNPolicy(DQNPolicy):
     def _fractions(self, output: Batch) -> Tensor:
         """The fraction that each quantile in `output` estimates: [N] or [B, N]."""
         return self.tau_hat.flatten()
+
+    def _learning_form(self) -> ValueForm:
+        returns = Returns("quantiles", self.tau_hat)
+        return super()._learning_form()._replace(written_for=QRDQNPolicy, returns=returns)
+
+    def _acting_form(self) -> ActingForm:
+        returns = Returns("quantiles", self.tau_hat)
+        return super()._acting_form()._replace(written_for=QRDQNPolicy, returns=returns)

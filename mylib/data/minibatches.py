@@ -1,35 +1,44 @@
 """Sharing out a rollout's rows among gradient steps."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from mylib.data import Batch, tree
-from mylib.data.batch import wrap
+from mylib.data import tree
+from mylib.data.batch import Batch, wrap
+from mylib.data.transitions import Transitions
 
 
-def shuffled(rows: Batch, size: int, rng: np.random.Generator) -> Iterator[Batch]:
-    """One pass, in parts of `size` rows. A short tail joins the part before it."""
+class Minibatches(NamedTuple):
+    """One pass over `rows`."""
+
+    rows: Batch
+    indices: list[np.ndarray]  # of each minibatch
+
+    def each(self) -> Iterator[Transitions]:
+        return (Transitions.of(_taken(self.rows, index)) for index in self.indices)
+
+
+def shuffled(rows: Batch, size: int, rng: np.random.Generator) -> Minibatches:
+    """Parts of `size` rows. A short tail joins the part before it."""
     count = len(rows.act)
-    for index in np.split(rng.permutation(count), np.arange(size, count - size + 1, size)):
-        yield _taken(rows, index)
+    cuts = np.arange(size, count - size + 1, size)
+    return Minibatches(rows, np.split(rng.permutation(count), cuts))
 
 
 def shuffled_stretches(
     rows: Batch, size: int, length: int, rng: np.random.Generator
-) -> Iterator[Batch]:
+) -> Minibatches:
     """The same, but runs of `length` rows stay in order. `starts` gains the first row of each."""
     count = len(rows.act)
     firsts = np.arange(0, count, length)
     runs, per_part = np.split(np.arange(count), firsts[1:]), max(1, size // length)
     cuts = np.arange(per_part, count // length - per_part + 1, per_part)
-    for chosen in np.split(rng.permutation(len(runs)), cuts):
-        index = np.concatenate([runs[k] for k in chosen])
-        part = _taken(rows, index)
-        part.starts = part.starts | (index % length == 0)
-        yield part
+    parts = np.split(rng.permutation(len(runs)), cuts)
+    rows = wrap(vars(rows) | {"starts": rows.starts | (np.arange(count) % length == 0)})
+    return Minibatches(rows, [np.concatenate([runs[k] for k in chosen]) for chosen in parts])
 
 
 def in_order(rows: Batch, size: int) -> Iterator[Batch]:

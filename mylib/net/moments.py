@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -11,14 +10,12 @@ from torch import Tensor, nn
 from mylib.core.devices import sent, widest_float
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
-from mylib.core.plain import from_plain, to_plain
 from mylib.core.statistics import RunningMeanStd
-from mylib.data import Batch, ReplayBuffer, to_numpy
+from mylib.data import Batch, to_numpy
 from mylib.data.batch import wrap
 from mylib.env.normalize import Path, map_standardized, standardized_leaves
-from mylib.losses import gae
 
-_CLIP, _TINY = 10.0, 1e-8
+CLIP, TINY = 10.0, 1e-8
 
 
 @stock
@@ -48,7 +45,7 @@ class Moments(nn.Module):
     def forward(self, rows: Any) -> Tensor:
         rows = torch.as_tensor(rows)
         mean, var = sent(self.mean, rows.device), sent(self.var, rows.device)
-        return ((rows.to(mean.dtype) - mean) * (var + _TINY).rsqrt()).clamp_(-_CLIP, _CLIP).float()
+        return ((rows.to(mean.dtype) - mean) * (var + TINY).rsqrt()).clamp_(-CLIP, CLIP).float()
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         device = fn(torch.zeros(())).device
@@ -65,6 +62,9 @@ class NestedMoments(nn.Module):
         leaves = standardized_leaves(space)
         self.leaves = nn.ModuleList(Moments(leaf.shape) for leaf in leaves.values())
         self._space, self._paths = space, list(leaves)
+
+    def by_path(self) -> dict[Path, Any]:
+        return dict(zip(self._paths, self.leaves))
 
     def update(self, obs: Any) -> None:
         def count(moments: Any, rows: Any) -> Any:
@@ -103,35 +103,3 @@ def moments_for(space: spaces.Space[Any] | None) -> Moments | NestedMoments:
             f"norm_obs needs observation_space= to be a Box or to hold one, but it is {space}"
         )
     return Moments(seen.shape) if isinstance(seen, spaces.Box) else NestedMoments(seen)
-
-
-@stock
-class RewardScale(nn.Module):
-    """Divides rewards by the running deviation of each env's discounted sum of them."""
-
-    def __init__(self, gamma: float) -> None:
-        super().__init__()
-        self.moments, self._gamma = Moments(()), gamma
-        self._open_sums = np.zeros(0)  # of the episodes that the last rollout left unfinished
-
-    def forward(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> np.ndarray:
-        """Count a rollout's rewards, and give them scaled."""
-        if batch.rew.ndim > 1:
-            raise UsageError("scale_rewards needs each reward to be one number")
-        if len(self._open_sums) != buffer.buffer_num:
-            self._open_sums = np.zeros(buffer.buffer_num)
-        env = indices // (buffer.maxsize // buffer.buffer_num)
-        first = np.diff(env, prepend=-1) != 0
-        terms = batch.rew + first * self._gamma * self._open_sums[env]
-        starts = first | np.roll(batch.done, 1)
-        sums = gae(terms[::-1], starts[::-1], self._gamma)[::-1]  # the same sum, run forwards
-        last = np.roll(first, -1)
-        self._open_sums[env[last]] = np.where(batch.done, 0, sums)[last]
-        self.moments.update(sums)
-        return (batch.rew / np.sqrt(self.moments.var.item() + _TINY)).clip(-_CLIP, _CLIP)
-
-    def get_state(self) -> dict[str, Any]:
-        return {"open_sums": to_plain(self._open_sums.copy())}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self._open_sums = from_plain(state["open_sums"])

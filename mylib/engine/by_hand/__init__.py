@@ -1,1 +1,0 @@
-"""Gradients of small, plain networks on the CPU, found without autograd."""

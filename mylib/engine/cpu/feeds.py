@@ -1,0 +1,180 @@
+"""Where each turn of a tape gets its transitions: from a buffer's own arrays, or from a copy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mylib.core.errors import NonFiniteError, UsageError
+from mylib.core.overrides import first_override
+from mylib.data import PrioritizedReplayBuffer, ReplayBuffer, tree
+from mylib.data.store.kernels import priorities as by_priority
+from mylib.data.store.store import Store
+from mylib.data.transitions import Reads, Transitions
+from mylib.engine.cpu.inputs import Observations, table
+from mylib.engine.cpu.kernels import batches
+from mylib.engine.cpu.staged import Staged
+from mylib.engine.cpu.steps.parts import Sample
+from mylib.engine.cpu.tape import MOST_TURNS, Tape
+from mylib.engine.cpu.watch import Declined
+
+_FIELDS = ("obs", "obs_next", "act", "rew", "done", "terminated")
+
+
+def is_plain(buffer: Any) -> bool:
+    """Whether each row is read as it is stored, and drawn and weighed as the library does it."""
+    if not isinstance(buffer, ReplayBuffer) or first_override(buffer):
+        return False
+    store = buffer.row_store
+    if isinstance(buffer, PrioritizedReplayBuffer) != bool(store.priorities):
+        return False
+    has_own_weights = not store.priorities and hasattr(type(buffer), "update_weight")
+    is_compact = store.data.stack_num > 1 or store.data.ignore_obs_next
+    return not (has_own_weights or is_compact or store.relabel or store.selection or store.source)
+
+
+def arrays_of(store: Store) -> list[Any]:
+    """All that a `StoredFeed` holds on to. It is stale once any of them is replaced."""
+    found = [store, store.rings, store.priorities.masses if store.priorities else None]
+    for name in _FIELDS:
+        column = store.columns.get(name)
+        found += [leaf for _, leaf in tree.leaves(column)] if type(column) is dict else [column]
+    return found
+
+
+class StoredFeed:
+    """Draws the rows that the buffer itself would, and gives them their new priorities."""
+
+    def __init__(self, tape: Tape, buffer: ReplayBuffer, reads: Reads) -> None:
+        self._tape, self._store, self._reads = tape, buffer.row_store, reads
+        self._buffer, self._rows = buffer, np.zeros(tape.size, np.int64)
+
+    def record(self, has_mask: bool, spoiled: Callable[[], Exception]) -> Sample:
+        tape, rows, store, rings = self._tape, self._rows, self._store, self._store.rings
+        columns = {name: store.columns.get(name) for name in _FIELDS}
+        for _, leaf in tree.leaves(columns):
+            if np.shape(leaf)[:1] != (store.data.size,):
+                raise Declined("the buffer lacks a field")
+        rew, done, terminated = (table(columns[name], 1, ()).ravel() for name in _FIELDS[3:])
+        share, last, terms = tape.share, np.zeros_like(rows), tape.kept(3)
+        if own := store.priorities:
+            self._draws = np.zeros((MOST_TURNS, len(own.tree.starts), tape.size))
+            shares, weights, share = np.zeros_like(self._draws[0]), np.zeros(tape.size), tape.row()
+            tape.call(
+                batches.this_turns, self._draws.reshape(MOST_TURNS, -1), tape.clock, shares.ravel()
+            )
+            tree_ = own.tree
+            tape.call(
+                by_priority.draw, tree_.sums, tree_.starts, shares, tree_.room, rows, halt=_broken
+            )
+            tape.call(
+                by_priority.weigh,
+                own.masses,
+                own.numbers,
+                rows,
+                int(own.weight_norm),
+                weights,
+                halt=_broken,
+            )
+            tape.call(batches.shares_of, weights, share)
+        else:
+            self._draws = np.zeros((MOST_TURNS, tape.size), np.int64)
+            kernel, cursor = batches.nth_rows, rings.cursor
+            tape.call(
+                kernel,
+                self._draws,
+                tape.clock,
+                cursor,
+                rings.length,
+                rings.capacity,
+                rows,
+                halt=_broken,
+            )
+        n_step, gamma = int(self._reads.n_step), float(self._reads.gamma)
+        tape.call(
+            batches.look_ahead,
+            *(
+                rows,
+                rings.cursor,
+                rings.capacity,
+                rew,
+                done,
+                terminated,
+                n_step,
+                gamma,
+                last,
+                terms,
+            ),
+        )
+        obs = Observations(tape, columns["obs"], rows, has_mask)
+        obs_next = Observations(tape, columns["obs_next"], last, has_mask)
+        return Sample(obs, obs_next, columns["act"], terms, share, tape.row(), spoiled)
+
+    def finish(self, sample: Sample) -> None:
+        """Record what follows the step."""
+        if own := self._store.priorities:
+            errors, sums, starts = (
+                sample.priority[: self._tape.size],
+                own.tree.sums,
+                own.tree.starts,
+            )
+            masses = np.zeros(len(errors))
+            kernel, rows = by_priority.assign, self._rows
+            self._tape.call(kernel, own.masses, own.numbers, rows, errors, masses, halt=_too_large)
+            self._tape.call(by_priority.set_weights, sums, starts, rows, masses)
+
+    def prepare(self, turns: int) -> None:
+        rng = self._store.rng
+        if self._store.priorities:
+            rng.random(out=self._draws[:turns])
+        else:
+            count = sum(self._store.rings.length.tolist())
+            self._draws[:turns] = rng.integers(count, size=(turns, self._tape.size))
+
+    def latest(self) -> Transitions:
+        return self._buffer.transitions(self._rows, self._reads)
+
+
+class CopiedFeed:
+    """Takes one batch at a time, however it was drawn."""
+
+    def __init__(self, tape: Tape, t: Transitions) -> None:
+        self._tape, self._staged, self._latest = tape, Staged(_fields_of(t), tape.size), t
+        self._terms, self._share = tape.kept(3), tape.row()
+
+    def record(self, has_mask: bool, spoiled: Callable[[], Exception]) -> Sample:
+        tape, columns, rows = self._tape, self._staged.columns, np.arange(self._tape.size)
+        table(columns["reward"], 1, ())
+        obs, obs_next = (Observations(tape, columns[key], rows, has_mask) for key in _FIELDS[:2])
+        return Sample(obs, obs_next, columns["act"], self._terms, self._share, tape.row(), spoiled)
+
+    def finish(self, sample: Sample) -> None:
+        """Whoever drew the rows passes their priorities on."""
+
+    def fits(self, t: Transitions) -> bool:
+        """Copies the rows too."""
+        self._latest = t
+        return self._staged.take(_fields_of(t))
+
+    def prepare(self, turns: int) -> None:
+        t, size = self._latest, self._tape.size
+        assert t.lookahead is not None
+        goes_on = ~t.next_extras["terminated"]
+        self._terms[:, :size] = t.lookahead.reward, t.lookahead.discount, goes_on
+        self._share[:size] = (1 if t.weight is None else t.weight) / size
+
+    def latest(self) -> Transitions:
+        return self._latest
+
+
+def _fields_of(t: Transitions) -> dict[str, Any]:
+    assert t.lookahead is not None
+    return {"obs": t.obs, "obs_next": t.obs_next, "act": t.act, "reward": t.lookahead.reward}
+
+
+def _broken() -> Exception:
+    return UsageError("the buffer is damaged: its record of which rows it holds is impossible")
+
+
+def _too_large() -> Exception:
+    return NonFiniteError("a row's new priority is not a finite float32; no priority was changed")

@@ -1,0 +1,1 @@
+"""Each family of algorithms as a sequence of kernel calls."""

@@ -1,0 +1,19 @@
+"""Whether the kernels, which use one core, will be faster than torch."""
+
+import torch
+
+from mylib.engine.cpu.layers import Weight
+from mylib.engine.cpu.watch import Declined
+
+# What torch spends beside each product, in the multiplications that it could have made meanwhile.
+_TORCHS_OVERHEAD = 6_000_000
+_MOST_WEIGHTS = 2**19  # in a layer; beyond it, a product must be arranged around the caches
+_MOST_SAMPLES = 4096
+
+
+def require_worthwhile(weights: list[Weight], size: int) -> None:
+    """For batches of `size` samples."""
+    layers = [one.value.size for one in weights if one.value.ndim == 2]
+    saved_by_threads = size * sum(layers) / len(layers) * (1 - 1 / torch.get_num_threads())
+    if max(layers) > _MOST_WEIGHTS or size > _MOST_SAMPLES or saved_by_threads > _TORCHS_OVERHEAD:
+        raise Declined("torch is faster for networks and batches this large")
