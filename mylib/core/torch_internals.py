@@ -30,7 +30,7 @@ def has_hooks(module: nn.Module) -> bool:
 def hook_tables(subject: nn.Module | Optimizer | None) -> list[dict[int, Any]]:
     """Where its hooks are kept or, given None, those of all modules."""
     if isinstance(subject, Optimizer):
-        own = [subject._optimizer_step_pre_hooks, subject._optimizer_step_post_hooks]
+        own: list[Any] = [subject._optimizer_step_pre_hooks, subject._optimizer_step_post_hooks]
         return [*own, _global_optimizer_pre_hooks, _global_optimizer_post_hooks]
     if subject is None:
         return [getattr(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]

@@ -47,11 +47,11 @@ def test_each_engine_equals_the_plain_path(kind):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("dqn", "by hand"),
-        ("ppo", "by hand"),
-        ("qrdqn", "direct"),
-        ("sac", "direct"),
-        ("counts", "by hand"),
+        *((name, "compiled") for name in ("dqn", "qrdqn", "c51", "cql", "td3-prioritized", "sac")),
+        *((name, "compiled") for name in ("ddpg", "a2c", "ppo", "ppo-gaussian")),
+        ("rainbow-prioritized", "direct, as there are no kernels for NoisyLinear in that place"),
+        ("crr", "direct, as there are no kernels for DiscreteCRRPolicy"),
+        ("counts", "plain, as it has a bonus"),
         ("recurrent-prioritized", "plain, as RecurrentDQNPolicy has its own _draw_batch"),
         ("random", "plain, as RandomPolicy has its own update"),
     ],
@@ -120,6 +120,7 @@ def test_an_override_runs_wherever_it_is_defined(name, method, where, monkeypatc
 def test_a_shared_trunk_runs_once_for_each_minibatch(monkeypatch):
     def calls(engine):
         (policy := made("a2c")).use_engine(engine)
+        policy.optim = torch.optim.SGD(policy.parameters())  # which has no kernel
         (collector := zoo.collector_for("a2c", policy)).collect(n_step=8)
         batch, indices = collector.buffer.sample(0)
         batch, seen = policy.process_fn(batch, collector.buffer, indices), []

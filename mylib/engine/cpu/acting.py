@@ -111,7 +111,7 @@ class Acting:
 
     def _numbers(self, obs: Observations, output: Any) -> Finish:
         form, width = self._form, self._net.width
-        mu, log_sigma = output if self._net.is_gaussian else (output, None)
+        mu, log_sigma = output if self._net.is_gaussian else (output, output)
         shape = None if form.dist_fn or form.action_space is None else form.action_space.shape
         if obs.is_masked or (shape is not None and math.prod(shape) != width):
             raise Declined("the actions have a mask, or do not fit their space")

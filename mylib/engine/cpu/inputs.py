@@ -12,7 +12,7 @@ from mylib.engine.cpu.kernels.calling import Array
 from mylib.engine.cpu.tape import Tape
 from mylib.engine.cpu.watch import Declined
 
-Path = tuple[str, ...]
+Path = tuple[str | int, ...]
 _DTYPES = {np.dtype(name) for name in "? i1 u1 i2 i4 i8 f4 f8".split()}  # noqa: SIM905
 
 

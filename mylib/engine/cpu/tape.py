@@ -87,7 +87,7 @@ class Tape:
 
     def _link(self) -> Array:
         """Each call's code, and the address of its arguments."""
-        words: list[int] = []
+        words: list[Any] = []
         calls = []
         for kernel, args, _ in self._calls:
             code = calling.compiled(kernel, tuple(map(_kind, args)), self._checks_bounds)

@@ -68,8 +68,10 @@ class GradientStep:
             if clip.values:
                 old, value_clip = inputs.numbers(tape, columns["v_s"], obs.rows, heads), eps
         of_values, weight, loss = tape.matrix(heads), float(form.value_weight), figures["loss/vf"]
-        kernel, share = losses.value_error, tape.share
-        tape.call(kernel, values, returns, old, value_clip, share, weight, of_values, loss)
+        share = tape.share
+        tape.call(
+            losses.value_error, values, returns, old, value_clip, share, weight, of_values, loss
+        )
         tape.call(
             losses.total_loss, entropy, share, weight, float(form.entropy_weight), figures.now
         )
