@@ -19,18 +19,31 @@ from mylib.engine.cpu.tape import MOST_TURNS, Tape
 from mylib.engine.cpu.watch import Declined
 
 _FIELDS = ("obs", "obs_next", "act", "rew", "done", "terminated")
+_READING = (
+    "sample",
+    "sample_indices",
+    "_draw",
+    "__getitem__",
+    "read_fields",
+    "future_rows",
+    "transitions",
+)
+_WEIGHING = (*_READING, "update_weight")
+_COLUMNS = ("rew", "terminated")  # which a subclass could make properties
+_NOT_PLAIN = (*_COLUMNS, "update_weight")
 
 
 def is_plain(buffer: Any) -> bool:
     """Whether each row is read as it is stored, and drawn and weighed as the library does it."""
-    if not isinstance(buffer, ReplayBuffer) or first_override(buffer):
+    if not isinstance(buffer, ReplayBuffer):
         return False
-    store = buffer.row_store
-    if isinstance(buffer, PrioritizedReplayBuffer) != bool(store.priorities):
+    store, is_prioritized = buffer.row_store, isinstance(buffer, PrioritizedReplayBuffer)
+    methods, others = (_WEIGHING, _COLUMNS) if is_prioritized else (_READING, _NOT_PLAIN)
+    if first_override(buffer, None, methods) or is_prioritized != bool(store.priorities):
         return False
-    has_own_weights = not store.priorities and hasattr(type(buffer), "update_weight")
+    has_own = any(hasattr(type(buffer), name) or name in vars(buffer) for name in others)
     is_compact = store.data.stack_num > 1 or store.data.ignore_obs_next
-    return not (has_own_weights or is_compact or store.relabel or store.selection or store.source)
+    return not (has_own or is_compact or store.relabel or store.selection or store.source)
 
 
 def arrays_of(store: Store) -> list[Any]:

@@ -45,9 +45,11 @@ class Watch:
             raise Declined(f"{type(policy).__name__} has its own {name or 'hook'}")
 
     def module(self, module: Any, *kinds: type) -> None:
+        if not isinstance(module, nn.Module):
+            raise Declined("a network is not a module of torch")
         self._instance(module, method_names(type(module)))
         self._sized += [vars(module), *hook_tables(module)]
-        self._tables += [table.values() for table in weight_holders(module).values()]
+        self._tables += weight_holders(module).values()
         numbers = [k for k, v in vars(module).items() if isinstance(v, int | float | str)]
         self.entries(vars(module), [name for name in numbers if name not in _NOT_IN_THE_MATHS])
         if type(module) not in kinds:
@@ -57,7 +59,8 @@ class Watch:
 
     def array(self, tensor: Tensor, dtype: torch.dtype = torch.float32) -> np.ndarray:
         """Its memory, which this keeps alive."""
-        self._tensors.append(tensor)
+        if id(tensor) not in map(id, self._tensors):
+            self._tensors.append(tensor)
         is_usual = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
         if not (is_usual and tensor.is_cpu and tensor.dtype == dtype and tensor.is_contiguous()):
             raise Declined(f"a tensor is not contiguous {dtype} on the CPU")
@@ -72,7 +75,7 @@ class Watch:
         self._readings.append((read, subject))
 
     def table(self, table: dict[Any, Any]) -> None:
-        self._tables.append(table.values())
+        self._tables.append(table)
 
     def sizes(self, *tables: Any) -> None:
         self._sized += tables
@@ -88,30 +91,37 @@ class Watch:
 
     def close(self) -> None:
         """Call it once all is noted, and again after noting or changing more."""
-        self._members, self._seen = list(chain.from_iterable(self._tables)), self._look()
+        tables = [*self._sized, *self._tables]
+        self._empty, self._filled = [one for one in tables if not one], list(filter(None, tables))
+        self._values = [table.values() for table in self._tables if table]
+        self._members = list(chain.from_iterable(self._values))
+        self._matrices = [
+            one for one in self._tensors if type(one) is nn.Parameter and one.ndim > 1
+        ]
+        self._seen = self._look()
 
     def holds(self) -> bool:
+        """It is made of calls that loop in C, as it runs before every round."""
         try:
-            is_alike = self._look() == self._seen
+            if any(self._empty) or self._look() != self._seen:
+                return False
         except (AttributeError, KeyError, RuntimeError):  # something is gone, or is a tensor now
             return False
-        return is_alike and all(map(is_, chain.from_iterable(self._tables), self._members))
+        return all(map(is_, chain.from_iterable(self._values), self._members))
 
     def _instance(self, instance: Any, methods: tuple[str, ...]) -> None:
         self._objects.append(instance)
         self.methods(type(instance), methods)
 
     def _look(self) -> list[Any]:
-        """Made of calls that loop in C, as it runs before every round."""
         return [
-            *map(len, self._sized),
-            sum(map(len, self._tables)),
+            *map(len, self._filled),
             *map(type, self._objects),
             *[read(subject) for read, subject in self._readings],
             *map(Tensor.data_ptr, self._tensors),
-            *map(Tensor.is_contiguous, self._tensors),
+            *map(Tensor.is_contiguous, self._matrices),
             *map(_REQUIRES_GRAD, self._trained),
-            any(map(any, map(gradient_hooks_of, self._trained))),
+            any(chain.from_iterable(map(gradient_hooks_of, self._trained))),
         ]
 
 

@@ -118,7 +118,7 @@ class SACPolicy(TwinCriticPolicy):
         return self.training or not self._deterministic_eval
 
     def _reported(self, figures: dict[str, float]) -> dict[str, float]:
-        return figures | self._temperature.figures()
+        return figures if "alpha" in figures else figures | self._temperature.figures()
 
     def _learning_form(self) -> ContinuousForm | None:
         if not self._draws_actions():

@@ -1,5 +1,7 @@
 """The weight of entropy in a soft actor-critic (Haarnoja et al. 2018)."""
 
+import math
+
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -41,7 +43,7 @@ class Temperature:
         return [] if self.optim is None else [Objective("loss/alpha", self._loss, self.optim)]
 
     def figures(self) -> dict[str, float]:
-        return {"alpha": self.alpha.ravel().tolist()[0]} if self.is_learned else {}  # type: ignore[union-attr]
+        return {} if self.log_alpha is None else {"alpha": math.exp(self.log_alpha.item())}
 
     def _loss(self, t: Transitions) -> Loss:
         assert self.log_alpha is not None

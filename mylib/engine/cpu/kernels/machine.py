@@ -107,7 +107,7 @@ def argument_reader(kinds: tuple[Any, ...]) -> Any:
             for side in shape[:0:-1]:
                 strides.insert(0, builder.mul(strides[0], side))
             populate_array(array, data, shape, strides, _I64(size), meminfo=None)
-            values.append(array._getvalue())
+            values.append(array._getvalue())  # noqa: SLF001
         return context.make_tuple(builder, signature.return_type, values)
 
     @intrinsic
