@@ -120,8 +120,7 @@ def blank_like(leaf: Any, rows: int | None = None) -> Any:
 def as_array(leaf: Any) -> np.ndarray:
     """A leaf as an array of numbers or of objects. Fixed-width text would be cut when stored."""
     if isinstance(leaf, torch.Tensor):
-        leaf = leaf.detach().cpu()
-        return (leaf.float() if leaf.dtype == torch.bfloat16 else leaf).numpy()
+        return (leaf.float() if leaf.dtype is torch.bfloat16 else leaf).numpy(force=True)
     if isinstance(leaf, np.ndarray) or _is_number(leaf):
         array = np.asarray(leaf)
         return array if array.dtype.kind in NUMERIC_KINDS + "O" else array.astype(object)

@@ -175,11 +175,17 @@ class Store:
     def read(self, index: np.ndarray, keys: Iterable[str], stack_num: int | None = None) -> Batch:
         """These fields of stored rows. One that is not stored is an empty `Batch`."""
         batch, depth = Batch(), stack_num or self.data.stack_num
-        fields = vars(batch)
+        fields, data = vars(batch), self.data
+        is_compact = depth > 1 or data.ignore_obs_next
+        is_changed = is_compact or index.ndim != 1 or self.relabel or self.tensor_paths
         for key in keys:
-            is_stored = key in self.data.columns or (key == "obs_next" and self.data.has_next_obs)
-            stack = depth if key in _STACKED else 1
-            fields[key] = self.field(index, key, stack) if is_stored else Batch()
+            column = data.columns.get(key)
+            if type(column) is np.ndarray and not is_changed and column.flags.c_contiguous:
+                fields[key] = column.take(index, 0)
+            elif column is not None or (key == "obs_next" and data.has_next_obs):
+                fields[key] = self.field(index, key, depth if key in _STACKED else 1)
+            else:
+                fields[key] = Batch()
         return batch
 
     def field(self, index: np.ndarray, key: str, stack_num: int = 1) -> Any:
