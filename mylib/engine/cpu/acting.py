@@ -84,7 +84,7 @@ class Acting:
         return finish
 
     def _choices(self, obs: Observations, logits: Array) -> Finish:
-        form, counts = self._form, choice_sizes(self._form, len(logits))
+        form, counts = self._form, choice_sizes(self._form, self._net, obs)
         mask, shape = (
             obs.mask(len(logits), obs.tape.share),
             () if form.dist_fn else form.action_space.shape,

@@ -44,7 +44,7 @@ class Descent:
         parts = self._groups if each_group else [list(known.values())]
         self._gradients = [_side_by_side(part) for part in parts]
         self._grads = [(one.tensor, torch.from_numpy(one.grad)) for one in known.values()]
-        self._rates = np.zeros(len(self._groups))
+        self._rates, self._betas = np.zeros(len(self._groups)), np.zeros((len(self._groups), 2))
         self._states: dict[torch.Tensor, list[Array]] = {}
         watch.table(optim.state)
         for tensor in filter(optim.state.get, held):
@@ -59,19 +59,20 @@ class Descent:
         for number, (group, weights) in enumerate(zip(self._optim.param_groups, self._groups)):
             rate, eps, decay = self._rates[number:], group["eps"], group["weight_decay"]
             kernel: Any = optimizers.rmsprop
+            numbers: list[Any]
             if isinstance(self._optim, RMSprop):
                 numbers = [float(group["alpha"]), float(eps), float(decay)]
             else:
-                kernel, numbers = optimizers.adam, [*map(float, (*group["betas"], eps, decay))]
+                kernel, numbers = optimizers.adam, [self._betas[number], float(eps), float(decay)]
                 numbers.append(int(group["decoupled_weight_decay"]))
             for one in weights:
                 arrays = [one.value, one.grad, *self._state_of(one.tensor)]
                 tape.call(kernel, *(array.ravel() for array in arrays), rate, *numbers)
 
     def refresh(self) -> None:
-        """Before each play: take the learning rates, and show the gradients as torch's own."""
+        """Before each play: take what schedulers change, and show the gradients as torch's own."""
         for number, group in enumerate(self._optim.param_groups):
-            self._rates[number] = group["lr"]
+            self._rates[number], self._betas[number] = group["lr"], group.get("betas", 0)
         if self._grads[0][0].grad is not self._grads[0][1]:
             for tensor, grad in self._grads:
                 tensor.grad = grad
@@ -81,10 +82,10 @@ class Descent:
             raise Declined(f"there is no kernel for {type(optim).__name__}")
         watch.table(vars(optim))
         watch.methods(type(optim), ("step", "zero_grad"))
-        watch.sizes(optim.param_groups, *hook_tables(optim))
+        watch.sizes(*hook_tables(optim))
+        watch.reading(_members_of, optim.param_groups)
         for group in optim.param_groups:
-            watch.entries(group, [key for key in group if key not in ("lr", "params")])
-            watch.sizes(group["params"])
+            watch.entries(group, [key for key in group if key not in ("lr", "betas", "params")])
             if any(map(group.get, _REFUSED)) or any(map(torch.is_tensor, group.values())):
                 raise Declined(f"{type(optim).__name__} has an option that its kernel lacks")
         methods = (type(optim).step, optim.zero_grad)
@@ -108,6 +109,10 @@ class Descent:
             raise Declined("an optimiser's state does not fit its weights")
         self._states[tensor] = [self._watch.array(state[name]) for name in (*moments, "step")]
         return self._states[tensor]
+
+
+def _members_of(groups: list[dict[str, Any]]) -> list[list[int]]:
+    return [[id(group), *map(id, group["params"])] for group in groups]
 
 
 def _side_by_side(weights: list[Weight]) -> Array:

@@ -11,7 +11,7 @@ from torch.distributions import Categorical, Independent, Normal
 from torch.overrides import TorchFunctionMode
 
 from mylib.core.overrides import first_override, stock
-from mylib.engine.cpu.inputs import Path, Scores
+from mylib.engine.cpu.inputs import Observations, Path, Scores
 from mylib.engine.cpu.layers import Softmax
 from mylib.engine.cpu.networks import Network
 from mylib.engine.cpu.watch import Declined, Watch
@@ -54,13 +54,16 @@ def fitted_actor(watch: Watch, actor: Network, form: GradientForm | ActingForm) 
     if (family := family_of(form)) == "probs":
         for name, layers in (("head", actor.head), ("trunk", [] if actor.head else actor.trunk)):
             if layers and isinstance(layers[-1], Softmax) and actor.atoms == 1:
-                return actor._replace(**{name: layers[:-1]})  # type: ignore[arg-type]
+                return actor._replace(**{name: layers[:-1]}, lacks_softmax=True)  # type: ignore[arg-type]
     elif family != "unknown" and actor.is_gaussian == (family == "normal") and actor.atoms == 1:
         return actor
     raise Declined("its dist_fn is not torch's Categorical or Normal of the actor's output")
 
 
-def choice_sizes(form: GradientForm | ActingForm, logits: int) -> list[int]:
+def choice_sizes(form: GradientForm | ActingForm, actor: Network, obs: Observations) -> list[int]:
+    if actor.lacks_softmax and obs.is_masked:  # the legal ones may all be below torch's floor
+        raise Declined("its probabilities are masked")
+    logits = actor.width
     counts = [logits] if form.dist_fn else choice_counts(form.action_space)
     if sum(counts) != logits:
         raise Declined("the actor's logits do not fit the action space")

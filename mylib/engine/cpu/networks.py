@@ -55,6 +55,7 @@ class Network(NamedTuple):
     head: list[Layer]
     weights: list[Weight]
     atoms: int  # outputs for each action
+    lacks_softmax: bool = False  # whether it gives the logits of its module's probabilities
 
     @property
     def width(self) -> int:
@@ -131,12 +132,12 @@ class Reader:
         if not isinstance(head, continuous.ActorProb):
             layers = self._mlp(head.last)
             if isinstance(head, continuous.Actor):
-                layers.append(Activation(elementwise.tanh, (self._number(head.max_action),)))
+                layers.append(Activation(elementwise.tanh, (self._max_action(head),)))
             has_softmax = isinstance(head, discrete.Actor) and head.softmax_output
             return layers + [Softmax(None)] * bool(has_softmax)
         mu = self._mlp(head.mu)
         if head.squashes_mean:
-            mu.append(Activation(elementwise.tanh, (self._number(head.max_action),)))
+            mu.append(Activation(elementwise.tanh, (self._max_action(head),)))
         if not head.conditions_sigma:
             sigma: Layer = Constant(self._weight(head.sigma_param))
         else:
@@ -173,10 +174,11 @@ class Reader:
         self._addresses.add(tensor.data_ptr())
         return weight
 
-    def _number(self, value: Any) -> float:
-        if not isinstance(value, int | float | np.number):
+    def _max_action(self, head: Any) -> float:
+        if not isinstance(head.max_action, int | float | np.number):
             raise Declined("max_action is not one number")
-        return float(value)
+        self._watch.reading(_plain_max_action, head)
+        return float(head.max_action)
 
     def _input(self, one: Any, path: Path) -> Input:
         kinds = (encoders.Vector, encoders.OneHot, encoders.Joined, encoders.Standardize)
@@ -220,6 +222,11 @@ def followers(
             if own.dtype == torch.float32 and own.numel():
                 found.append((watch.array(own).ravel(), watch.array(theirs).ravel(), is_learned))
     return found
+
+
+def _plain_max_action(head: Any) -> float | None:
+    """A space's bound is one of NumPy's numbers, which a `Watch` does not note by itself."""
+    return float(head.max_action) if np.isscalar(head.max_action) else None
 
 
 def _width(layer: Layer) -> int:

@@ -80,6 +80,8 @@ def gather_classes(column: Array, rows: Array, start: Array, counts: Array, out:
             if not start[k] <= column[rows[b], k] < start[k] + counts[k]:
                 return HALT
             out[k, b] = int(column[rows[b], k]) - start[k]
+            if out[k, b] >= counts[k]:  # a negative fraction is rounded up
+                return HALT
     return 0
 
 

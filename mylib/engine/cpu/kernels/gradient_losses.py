@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 from mylib.engine.cpu.kernels.calling import HALT, Array, F
 from mylib.engine.cpu.kernels.elementwise import exp
 
-_NEVER = F(-1e30)  # a masked action's logit
+_NEVER = np.finfo(F).min  # a masked action's logit, as in `mylib.net.masks`
 _LOG_ROOT_TWO_PI = F(math.log(2 * math.pi) / 2)
 
 
@@ -36,9 +38,10 @@ def categorical_backward(
             grad[action, lane] = prob = exp(log_probs[action, lane])
             entropy -= prob * log_probs[action, lane]
         for action in range(len(grad)):
-            spread = F(entropy_weight) * share[lane] * (log_probs[action, lane] + entropy)
+            log_prob = log_probs[action, lane] if grad[action, lane] > 0 else F(0)
+            spread = F(entropy_weight) * share[lane] * (log_prob + entropy)
             grad[action, lane] *= spread - pull[lane]
-        grad[act[lane], lane] += pull[lane]
+        grad[act[lane], lane] += F(0) if log_probs[act[lane], lane] == _NEVER else pull[lane]
 
 
 def gaussian(mu: Array, log_sigma: Array, act: Array, log_prob: Array, entropy: Array) -> None:

@@ -31,14 +31,14 @@ def adam(
     square: Array,
     steps: Array,
     lr: Array,
-    beta1: float,
-    beta2: float,
+    betas: Array,
     eps: float,
     decay: float,
     is_decoupled: int,
 ) -> None:
     """Kingma and Ba 2015, with the weight decay of torch's Adam or AdamW."""
     steps[0] += 1
+    beta1, beta2 = betas[0], betas[1]
     size = F(lr[0] / (1 - beta1 ** float(steps[0])))
     root = F(1 / math.sqrt(1 - beta2 ** float(steps[0])))
     kept, pulled = (F(1 - lr[0] * decay), F(0)) if is_decoupled else (F(1), F(decay))

@@ -98,7 +98,7 @@ class GradientStep:
     def _choices(
         self, obs: Observations, logits: Array, column: Any, log_prob: Array, entropy: Array
     ) -> Slopes:
-        tape, counts = obs.tape, choice_sizes(self._form, len(logits))
+        tape, counts = obs.tape, choice_sizes(self._form, self._actor, obs)
         act, mask = (
             inputs.actions(tape, column, obs.rows, counts),
             obs.mask(len(logits), tape.share),
