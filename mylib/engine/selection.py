@@ -82,6 +82,8 @@ class Engine:
         self, policy: nn.Module, plan: UpdatePlan, buffer: ReplayBuffer, size: int, count: int
     ) -> Iterable[dict[str, float]] | None:
         """The figures of `count` updates, or None if the policy's hooks must make them."""
+        if plan.is_scheduled and count > 1:  # a scheduler may change anything between two
+            return None
         rounds = self._rounds(policy, plan) if size > 0 else None
         if rounds and (made := rounds.from_buffer(plan, buffer, size, count)):
             return made
