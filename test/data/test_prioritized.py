@@ -21,6 +21,17 @@ from mylib.data.files import AssumptionWarning, convert
 from mylib.data.store.sum_tree import SumTree
 
 
+@pytest.fixture(params=["kernels", "numpy"])
+def each_path(request, monkeypatch):
+    if request.param == "numpy":
+        without_kernels(monkeypatch)
+
+
+def without_kernels(monkeypatch):
+    for module in ("priorities", "sum_tree"):
+        monkeypatch.setattr(f"mylib.data.store.{module}.jitted", lambda *_: None)
+
+
 def with_priorities(*priorities, alpha=1.0, beta=1.0, **options):
     buffer = PrioritizedReplayBuffer(len(priorities), alpha, beta, **options)
     for t in range(len(priorities)):
@@ -46,6 +57,7 @@ def tiny_prioritized():
 
 
 @pytest.mark.parametrize("size", [5, 1024, 1025, 40_000])
+@pytest.mark.usefixtures("each_path")
 def test_the_tree_draws_in_proportion_and_never_an_empty_leaf(size):
     rng, tree = np.random.default_rng(0), SumTree(size)
     assert tree.draw(1, rng) is None
@@ -58,6 +70,7 @@ def test_the_tree_draws_in_proportion_and_never_an_empty_leaf(size):
 
 
 @pytest.mark.parametrize("share", [0.0, np.nextafter(1, 0)])
+@pytest.mark.usefixtures("each_path")
 def test_the_extremes_of_the_generator_find_a_leaf_with_weight(share):
     class Extreme:
         def random(self, shape):
@@ -68,6 +81,7 @@ def test_the_extremes_of_the_generator_find_a_leaf_with_weight(share):
         assert tree.draw(1, Extreme())[0] in index
 
 
+@pytest.mark.usefixtures("each_path")
 def test_chances_and_weights_by_hand():
     buffer = with_priorities(1, -4, 25, alpha=0.5, weight_norm=False)
     assert shares(buffer) == pytest.approx([1 / 8, 2 / 8, 5 / 8], abs=0.01)
@@ -75,6 +89,37 @@ def test_chances_and_weights_by_hand():
     buffer.set_beta(2)
     assert buffer.get_weight([1, 2]) == pytest.approx([1 / 4, 1 / 25])
     assert with_priorities(1, 4, 8)[[1, 2]].weight == pytest.approx([1, 1 / 2])
+
+
+@pytest.mark.parametrize("stack_num", [1, 3])
+@pytest.mark.parametrize("size", [7, 1100, 33_000])
+def test_the_kernels_draw_and_weigh_as_numpy_does(size, stack_num, monkeypatch):
+    def history():
+        np.random.seed(0)
+        rng, seen = np.random.default_rng(0), []
+        buffer = PrioritizedReplayBuffer(size, 0.7, 0.4, stack_num=stack_num)
+        count, ends = size - 1, np.zeros(size - 1, bool)
+        rows = np.arange(count)
+        buffer.update(ReplayBuffer.from_data(rows, rows, rows * 1.0, ends, ends, ends, rows))
+        for step in range(20):
+            buffer.add(row(step, obs_next=step))
+            batch, index = buffer.sample(33)
+            buffer.update_weight(index[::-1], rng.lognormal(0, 5, 33).astype(np.float32))
+            seen += [index, batch.weight]
+        return np.concatenate([*seen, buffer.row_store.priorities.tree.sums])
+
+    found = history()
+    without_kernels(monkeypatch)
+    np.testing.assert_allclose(found, history(), rtol=1e-12)
+
+
+@pytest.mark.usefixtures("each_path")
+@pytest.mark.parametrize("dtype", [np.int64, np.int32, np.uint8, np.uint64])
+def test_rows_may_be_named_by_any_integers(dtype):
+    buffer = with_priorities(1, 1, 1)
+    buffer.update_weight(np.array([2, 1], dtype), np.array([4, 2]))
+    buffer.update_weight(np.array([-1]), np.array([8]))
+    assert buffer.get_weight(np.arange(3, dtype=dtype)) == pytest.approx([1, 1 / 2, 1 / 8])
 
 
 def test_weights_undo_the_bias_of_the_draw():
@@ -123,6 +168,7 @@ def test_reset_clears_priorities():
         (np.array([0, -3]), [9, 9], IndexError, "out of bounds"),
     ],
 )
+@pytest.mark.usefixtures("each_path")
 def test_a_bad_priority_is_refused_and_changes_nothing(index, priorities, kind, message):
     buffer = with_priorities(1, 2)
     before = pickle.dumps(buffer)
