@@ -71,7 +71,7 @@ def test_what_a_run_leaves_behind(tmp_path, capsys):
     run = train(tmp_path, "--record", tmp_path / "film.GIF")
     lines = capsys.readouterr().out.splitlines()
     where = "dqn on CartPole-v1, seed 0, cpu"
-    assert lines[0] == f"Training {where}; engine: by hand; results go to {run}"
+    assert lines[0] == f"Training {where}; engine: compiled; results go to {run}"
     assert {path.name.split(".")[0] for path in run.glob("[!.]*")} == {
         *("config", "curve", "episodes", "events", "policy", "result"),
         *("agent", "checkpoint-000001", "checkpoint-000002"),

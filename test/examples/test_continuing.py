@@ -28,7 +28,7 @@ CASES = {
         "classic/classic_ppo",
         f"{ON_POLICY} --task Pendulum-v1 --norm-obs --scale-rewards --stop-reward 1",
     ),
-    "ppo by hand": ("classic/classic_ppo", ON_POLICY),
+    "ppo compiled": ("classic/classic_ppo", ON_POLICY),
     "ppo with memory": ("classic/classic_ppo", f"{ON_POLICY} --memory-size 4"),
     "ppo with a bonus": (
         "minigrid/minigrid_ppo",

@@ -46,7 +46,7 @@ def test_plain_runs_the_readable_loss_and_may_change_on_resuming(capsys):
     assert losses_run(f"{TINY} --run-dir a --engine plain") == 2
     assert "; engine: plain, as that was asked for; " in capsys.readouterr().out.splitlines()[0]
     assert losses_run("--run-dir a --epoch 2 --engine auto") == 0
-    assert "; engine: by hand; " in capsys.readouterr().out.splitlines()[0]
+    assert "; engine: compiled; " in capsys.readouterr().out.splitlines()[0]
 
 
 def test_the_first_line_says_why_no_engine_took_the_job(capsys, monkeypatch):
