@@ -17,9 +17,13 @@ class MovAvg:
 
     def add(self, values: Any) -> float:
         """Add a number, list, array or tensor and return the new mean."""
+        if type(values) is float:
+            if math.isfinite(values):
+                self._values.append(values)
+            return self.get()
         if hasattr(values, "detach"):
             values = values.detach().cpu().numpy()
-        numbers = [values] if isinstance(values, float) else np.ravel(values).tolist()
+        numbers = np.ravel(values).tolist()
         self._values.extend(float(number) for number in numbers if math.isfinite(number))
         return self.get()
 

@@ -13,6 +13,8 @@ import torch
 
 from mylib.data import tree
 
+_new, _set = object.__new__, object.__setattr__
+
 
 class Batch(tree.Node):
     """A tree with string keys whose leaves share their first axes.
@@ -213,10 +215,17 @@ def wrap(value: Any) -> Any:
     """Nested dicts of finished leaves as a `Batch`, with nothing converted. A leaf stays a leaf."""
     if not isinstance(value, dict):
         return value
-    batch = Batch.__new__(Batch)
-    fields = vars(batch)
+    batch = _new(Batch)
+    fields = batch.__dict__
     for key, child in value.items():
         fields[key] = wrap(child) if isinstance(child, dict) else child
+    return batch
+
+
+def adopt(fields: dict[str, Any]) -> Batch:
+    """A `Batch` that takes over this very dict, whose values are finished leaves or batches."""
+    batch = _new(Batch)
+    _set(batch, "__dict__", fields)
     return batch
 
 

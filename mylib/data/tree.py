@@ -59,13 +59,20 @@ def take(tree: Any, index: Any) -> Any:
     return {key: take(child, index) for key, child in node.items()}
 
 
+def take_rows(tree: Any, rows: np.ndarray) -> Any:
+    """`take` for row numbers, in contiguous arrays or plain dicts of them. It checks less."""
+    if type(tree) is not dict:
+        return tree.take(rows, 0)
+    return {key: take_rows(child, rows) for key, child in tree.items()}
+
+
 def stack(values: Sequence[Any], axis: int = 0, warn: bool = False) -> Any:
     """Join values along a new axis. One that is absent gets zeros, or None among objects.
 
     Values that fit no dense array together, by shape or by type, become an object array.
     """
     kinds = set(map(type, values))
-    if kinds == {float} or kinds == {bool} or (len(kinds) == 1 and _is_number(values[0])):
+    if len(kinds) == 1 and isinstance(values[0], _NUMBERS):
         dense = np.array(values)
         if dense.dtype.kind != "f" or kinds != {int}:  # huge ints of both signs would be rounded
             return dense

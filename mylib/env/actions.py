@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from mylib.core.arrays import object_array
+from mylib.core.arrays import all_finite, clipped, object_array
 from mylib.core.errors import NonFiniteError, UsageError
 
 
@@ -26,6 +26,8 @@ def conform(actions: Any, space: spaces.Space[Any], count: int) -> np.ndarray:
             if start <= min(values) and max(values) < start + int(space.n):
                 return actions.astype(space.dtype)
         return _whole(actions, space, space.start, space.n)
+    if isinstance(space, spaces.Box):
+        return _clipped(_shaped(actions, space, count), space)
     if isinstance(space, spaces.Dict):
         parts = {key: conform(actions[key], part, count) for key, part in space.items()}
         return object_array([dict(zip(parts, row)) for row in zip(*parts.values())])
@@ -34,8 +36,6 @@ def conform(actions: Any, space: spaces.Space[Any], count: int) -> np.ndarray:
             conform([row[k] for row in actions], part, count) for k, part in enumerate(space)
         ]
         return object_array(list(zip(*columns)))
-    if isinstance(space, spaces.Box):
-        return _clipped(_shaped(actions, space, count), space)
     if isinstance(space, spaces.MultiDiscrete):
         return _whole(_shaped(actions, space, count), space, space.start, space.nvec)
     if isinstance(space, spaces.MultiBinary):
@@ -81,7 +81,7 @@ def log_prob_of_draw(space: spaces.Space[Any], action: Any, mask: Any) -> float:
 
 
 def has_density(space: spaces.Space[Any]) -> bool:
-    return isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
+    return isinstance(space, spaces.Box) and space.low.dtype.kind == "f"
 
 
 def flat_mask(mask: Any) -> np.ndarray:
@@ -185,10 +185,10 @@ def _shaped(actions: Any, space: spaces.Space[Any], count: int) -> np.ndarray:
 
 
 def _clipped(actions: np.ndarray, space: spaces.Box) -> np.ndarray:
-    if not np.isfinite(actions).all():
+    if not all_finite(actions):
         raise NonFiniteError(f"the policy chose a non-finite action: {actions}")
     if has_density(space):
-        return np.clip(actions, space.low, space.high).astype(space.dtype)
+        return clipped(actions, space.low, space.high).astype(space.dtype, copy=False)
     if actions.dtype.kind == "f":
         actions = np.rint(actions)
     # The bounds never pass through floats, in which those of 64 bits round past their type's end.

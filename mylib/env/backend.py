@@ -32,7 +32,7 @@ class Step:
     rew: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    info: list[Info]
+    info: list[Info] | None  # None if each would hold only its "env_id"
     started: Start | None
 
     @property
@@ -104,6 +104,8 @@ def split_info(info: Info | Iterable[Info], count: int) -> list[Info]:
     if not isinstance(info, dict):
         return list(info)
     rows: list[Info] = [{} for _ in range(count)]
+    if not info:
+        return rows
     masks = {f"_{key}" for key in info}
     for key, values in info.items():
         if key in masks:

@@ -1,3 +1,5 @@
+import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -288,3 +290,14 @@ def test_turns_on_one_buffer_do_not_continue_each_others_episodes():
     first.collect(n_step=2)
     assert buffer[:].obs[:, 2].tolist() == [0, 1, 2, 3, 0, 1, 4, 5, 8, 9]
     assert np.flatnonzero(buffer[:].truncated).tolist() == [3, 5, 7]
+
+
+def test_open_episodes_continue_in_a_copy_of_the_buffer_but_not_in_a_lookalike():
+    collector = Collector(Fixed(), counters((50,)), ReplayBuffer(20))
+    collector.collect(n_step=2)
+    collector.buffer = copy.deepcopy(collector.buffer)
+    collector.collect(n_step=2)
+    collector.buffer = copy.deepcopy(collector.buffer)
+    collector.buffer.obs[3] += 1
+    collector.collect(n_step=2)
+    assert np.flatnonzero(collector.buffer[:].truncated).tolist() == [3]

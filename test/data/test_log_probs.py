@@ -255,7 +255,8 @@ def test_every_policy_knows_it_and_plays_alike_whether_or_not_it_is_recorded(nam
         collector.collect(n_step=12)
         stored.append(collector.buffer[:])
     assert "act_log_prob" not in stored[0] and np.isfinite(stored[1].act_log_prob).all()
-    np.testing.assert_array_equal(stored[0].act, stored[1].act)
+    # Recording takes the policy's own `forward`, which rounds otherwise than the compiled engine.
+    np.testing.assert_allclose(stored[0].act, stored[1].act, rtol=0, atol=1e-5)
 
 
 def record(path, steps, **options):

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,14 +12,15 @@ import torch
 from mylib.core.arrays import owned
 from mylib.core.overrides import first_override, still_describes
 from mylib.data import tree
-from mylib.data.batch import Batch, wrap
+from mylib.data.batch import Batch, adopt, wrap
 from mylib.data.collect.playable import Playable
 from mylib.data.convert import to_numpy
 from mylib.data.store import columns
 from mylib.env.actions import conform, has_density, log_prob_of_draw, sample_legal
 
 
-class Choice(NamedTuple):
+@dataclass(slots=True)
+class Choice:
     """A row for each env."""
 
     act: Any  # as a buffer stores it, before `map_action`
@@ -66,11 +68,11 @@ class Actor:
         self, obs: Any, info: Any, ids: np.ndarray, explore: bool, with_log_prob: bool = False
     ) -> Choice:
         """The policy's actions. `obs` and `info` have a row for each of `ids`."""
-        policy, batch = self.policy, wrap({"obs": obs, "info": info})
+        policy, batch = self.policy, adopt({"obs": wrap(obs), "info": wrap(info)})
         if self.last_step:
             vars(batch).update(tree.take(self.last_step, ids), first=self.first[ids], env_id=ids)
         if self._quick and not with_log_prob and (act := self._quick(obs)) is not None:
-            extras = Batch()
+            extras = adopt({})
         else:
             result = policy(batch, None if self.memory is None else self.memory[ids].value)
             act, extras = to_numpy(result.act), Batch(result.get("policy"))
@@ -102,7 +104,7 @@ class Actor:
 
     def env_actions(self, act: Any, ids: np.ndarray) -> Any:
         """`act` in the envs' own units and, if their space is known, its shape, type and bounds."""
-        mapped, space = self.policy.map_action(owned(act)), self._spaces[ids[0]]
+        mapped, space = self.policy.map_action(owned(act)), self._spaces[ids.item(0)]
         return mapped if space is None else conform(mapped, space, len(ids))
 
     def _log_prob(self, act: Any, result: Batch, batch: Batch, explored: bool) -> np.ndarray:

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from mylib.core.stopwatch import Stopwatch
 from mylib.data.buffer.replay import ReplayBuffer
 
-#: For each buffer, a token of the latest collect that wrote to it.
+#: For each buffer, a token of the latest collector that wrote to it.
 _turns: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
 
 
@@ -23,6 +23,7 @@ class BaseCollector(ABC):
     buffer: ReplayBuffer
     env_num: int
     _turn: object = None
+    _last_filled: ReplayBuffer | None = None
 
     @abstractmethod
     def collect(
@@ -69,9 +70,16 @@ class BaseCollector(ABC):
 
     def _take_turn(self) -> bool:
         """Whether the buffer's open episodes may be another's, or lack some of our steps."""
-        is_broken = _turns.get(self.buffer, self) is not self._turn
-        _turns[self.buffer] = self._turn = object()
-        return is_broken
+        buffer, last = self.buffer, self._last_filled
+        is_ours = False
+        if last is not None and _turns.get(last, self) is self._turn:
+            if buffer is last:
+                return False
+            # We may have been given a copy of our buffer, such as one that was saved and loaded.
+            is_ours = buffer.row_store.has_open_episodes_of(last.row_store)
+        _turns[buffer] = self._turn = object()
+        self._last_filled = buffer
+        return not is_ours
 
     def _count(self, steps: int, episodes: int, seconds: float) -> None:
         self.collect_step += steps

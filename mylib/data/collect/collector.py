@@ -15,10 +15,10 @@ from mylib.core.errors import UsageError, WorkerError
 from mylib.core.overrides import stock
 from mylib.core.plain import from_plain, to_plain_leniently
 from mylib.data import tree
-from mylib.data.batch import Batch, wrap
+from mylib.data.batch import Batch, adopt, wrap
 from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer
 from mylib.data.collect import intake
-from mylib.data.collect.actor import Actor
+from mylib.data.collect.actor import Actor, Choice
 from mylib.data.collect.base import BaseCollector
 from mylib.data.collect.outcome import Outcome, summarize
 from mylib.data.collect.playable import Chooser, Playable, playable
@@ -31,6 +31,8 @@ from mylib.data.store.tally import Tally
 from mylib.env import VectorEnvWrapper
 from mylib.env.adapt import as_vector_env, backend_of
 from mylib.env.backend import Start, Step
+
+_ALL = slice(None)
 
 
 @stock
@@ -260,13 +262,13 @@ class Collector(BaseCollector):
                 self._moves_seen = None
                 with self.times.acting:
                     chosen = self._choose(ids, random)
-                    env_actions = self._actor.env_actions(chosen["act"], ids)
+                    env_actions = self._actor.env_actions(chosen.act, ids)
                 with self.times.emulating:
                     step = self._backend.advance(env_actions, ids, reset_kwargs)
-                finished = ids[:0]
+                finished = step.ids
                 if len(step.ids):
-                    rows = self._transitions(step, chosen, ids)
-                    finished = self._record(rows, step, owed, outcome)
+                    rows, done = self._transitions(step, chosen, ids)
+                    finished = self._record(rows, done, step, owed, outcome)
                 if step.started:
                     self._begin(step.started)
                 # Where we ended the episode, the env has not been reset.
@@ -282,46 +284,56 @@ class Collector(BaseCollector):
         self._count(outcome.steps, len(outcome.lengths), time.perf_counter() - began)
         return outcome
 
-    def _choose(self, ids: np.ndarray, random: bool) -> dict[str, Any]:
-        """The fields to store that come from the actor."""
-        obs, wanted = tree.take(self._obs, ids), self.record_log_prob
+    def _choose(self, ids: np.ndarray, random: bool) -> Choice:
+        obs = tree.take_rows(self._obs, ids)
         if random:
-            choice = self._actor.draw(obs, ids, wanted)
-        else:
-            info = tree.take(self._info, ids)
-            choice = self._actor.choose(obs, info, ids, self.exploration_noise, wanted)
-        fields = {"act": choice.act, "policy": choice.extras}
-        return fields | {columns.LOG_PROB: choice.log_prob} if wanted else fields
+            return self._actor.draw(obs, ids, self.record_log_prob)
+        info = tree.take_rows(self._info, ids)
+        return self._actor.choose(obs, info, ids, self.exploration_noise, self.record_log_prob)
 
-    def _transitions(self, step: Step, chosen: dict[str, Any], ids: np.ndarray) -> Batch:
-        """The rows that `step` completes. The envs' current observations move on."""
-        if len(step.ids) < len(ids):
-            chosen = vars(wrap(chosen)[ids.searchsorted(step.ids)])
+    def _transitions(
+        self, step: Step, chosen: Choice, asked: np.ndarray
+    ) -> tuple[Batch, np.ndarray]:
+        """The rows that `step` completes, and which end an episode. The observations move on."""
+        ids, act, extras, log_prob = step.ids, chosen.act, chosen.extras, chosen.log_prob
+        if len(ids) < len(asked):
+            kept = ids if asked is self._ids else asked.searchsorted(ids)
+            act, extras = act[kept], extras[kept] if extras else extras
+            log_prob = None if log_prob is None else log_prob[kept]
+        obs = intake.obs_rows(step.obs_next, self._backend.single_observation_space)
+        info = {"env_id": ids.copy()} if step.info is None else intake.info_rows(step.info)
+        rew = np.asarray(step.rew, float)
+        if rew.ndim != 1 and rew.size == len(ids):  # some envs give arrays of one number
+            rew = rew.reshape(-1)
+        terminated, truncated = np.asarray(step.terminated, bool), np.asarray(step.truncated, bool)
         fields = {
-            "obs_next": intake.obs_rows(step.obs_next, self._backend.single_observation_space),
-            "rew": np.asarray(step.rew, float),
-            "terminated": np.asarray(step.terminated, bool),
-            "truncated": np.asarray(step.truncated, bool),
-            "info": intake.info_rows(step.info),
+            "obs": wrap(tree.take_rows(self._obs, ids)),
+            "obs_next": wrap(obs),
+            "rew": rew,
+            "terminated": terminated,
+            "truncated": truncated,
+            "info": wrap(info),
+            "act": act,
+            "policy": extras,
         }
-        if fields["rew"].size == len(step.ids):  # some envs give arrays of one number
-            fields["rew"] = fields["rew"].reshape(-1)
-        ended = fields["terminated"] | fields["truncated"]
-        rows = wrap({"obs": tree.take(self._obs, step.ids), **fields, **chosen, "done": ended})
+        if log_prob is not None:
+            fields[columns.LOG_PROB] = log_prob
+        ended = done = fields["done"] = terminated | truncated
+        rows = adopt(fields)
         if self.preprocess_fn:
             ended = step.ended  # as the function may write into the rows
             self._preprocess(rows, step)
-            fields = {key: intake.plain_rows(rows[key]) for key in ("obs_next", "rew", "info")}
-        intake.require_finite(fields["rew"], "reward", step.ids)
-        intake.require_finite(fields["obs_next"], "observation", step.ids)
-        self._actor.note_step(step.ids, rows.act, fields["rew"])
+            obs, rew, info = (intake.plain_rows(rows[key]) for key in ("obs_next", "rew", "info"))
+            act, done = rows.act, rows.terminated | rows.truncated
+        intake.require_finite(rew, "reward", ids)
+        intake.require_finite(obs, "observation", ids)
+        self._actor.note_step(ids, act, rew)
         # A final observation is never shown: its mask, say, may allow no action.
-        if not np.count_nonzero(ended):
-            self._show(step.ids, fields["obs_next"], fields["info"])
+        if True not in ended.tolist():
+            self._show(ids, obs, info)
         elif len(playing := (~ended).nonzero()[0]):
-            obs, info = tree.take(fields["obs_next"], playing), tree.take(fields["info"], playing)
-            self._show(step.ids[playing], obs, info)
-        return rows
+            self._show(ids[playing], tree.take(obs, playing), tree.take(info, playing))
+        return rows, done
 
     def _preprocess(self, rows: Batch, step: Step) -> None:
         assert self.preprocess_fn is not None
@@ -333,33 +345,34 @@ class Collector(BaseCollector):
         rows.truncated = rows.truncated | (ended & ~rows.terminated)
 
     def _record(
-        self, rows: Batch, step: Step, owed: np.ndarray | None, outcome: Outcome
+        self, rows: Batch, done: np.ndarray, step: Step, owed: np.ndarray | None, outcome: Outcome
     ) -> np.ndarray:
         """Store and count the rows of envs that owe an episode. Returns those that ended one."""
         ids = step.ids
         if owed is not None and not (wanted := owed[ids] > 0).all():
             if not wanted.any():
                 return ids[:0]
-            rows, ids = rows[wanted], ids[wanted]
-        first = self._tally.lengths[ids] == 0
-        self._tally.add(ids, to_numpy(rows.rew))
-        done = rows.terminated | rows.truncated
+            rows, done, ids = rows[wanted], done[wanted], ids[wanted]
+        first = self._tally.step(ids, to_numpy(rows.rew) if self.preprocess_fn else rows.rew)
         if owed is not None and self.max_episode_steps:
             cut = ~done & (self._tally.lengths[ids] >= self.max_episode_steps)
             if cut.any():
                 message = f"An episode was cut off at {self.max_episode_steps} steps."
                 warnings.warn(message, stacklevel=4)
                 rows.truncated, done = rows.truncated | cut, done | cut
-        if self._held_writes is not None:  # the policy may reuse its arrays meanwhile
+        last = done.nonzero()[0]
+        if self._held_writes is None:
+            self._add(rows, ids, first, last, outcome)
+        else:  # the policy may reuse its arrays meanwhile
             rows = copy.deepcopy(rows)
-        self._write(partial(self._add, rows, ids, first, done, outcome))
+            self._held_writes.append(partial(self._add, rows, ids, first, last, outcome))
         outcome.steps += len(ids)
-        if not len(last := done.nonzero()[0]):
+        if not len(last):
             return last
         finished = ids[last]
         totals, lengths = self._tally.returns[finished], self._tally.lengths[finished].tolist()
         for row, total, length in zip(last.tolist(), totals, lengths):
-            info = tree.take(rows.info, row)
+            info = tree.take(rows.info, row) if "game_over" in rows.info else {}
             ends_game = "game_over" in info and self._ends_game(ids[row], info, step)
             was_game = outcome.add_episode(total, length, info, ends_game)
             if owed is not None and (was_game or not self._counts_games):
@@ -377,12 +390,13 @@ class Collector(BaseCollector):
         return starts.get(env_id, {}).get("game_steps") == 0
 
     def _add(
-        self, rows: Batch, ids: np.ndarray, first: np.ndarray, done: np.ndarray, outcome: Outcome
+        self, rows: Batch, ids: np.ndarray, first: np.ndarray, last: np.ndarray, outcome: Outcome
     ) -> None:
         if self._annotates:
             self._playable.annotate_rows(rows, ids, first)
-        *_, starts = self.buffer.add(rows, buffer_ids=ids)
-        outcome.starts.extend(starts[done].tolist())
+        starts = self.buffer.add(rows, buffer_ids=ids)[-1]
+        if len(last):
+            outcome.starts.extend(starts[last].tolist())
 
     def _write(self, write: Callable[[], Any]) -> None:
         """Change the buffer now or, while a trainer is reading it, once the trainer is ready."""
@@ -409,11 +423,12 @@ class Collector(BaseCollector):
         self._actor.begin(start.ids)
 
     def _show(self, ids: np.ndarray, obs: Any, info: Any) -> None:
-        self._obs = columns.put(self._obs, ids, obs, self.env_num, "obs")
-        self._info = columns.put(self._info, ids, info, self.env_num, "info")
+        where = _ALL if len(ids) == self.env_num else ids
+        self._obs = columns.put(self._obs, where, obs, self.env_num, "obs")
+        self._info = columns.put(self._info, where, info, self.env_num, "info")
 
     def _check_counts(self, n_step: int | None, n_episode: int | None) -> None:
-        if isinstance(n_episode, list | tuple):
+        if isinstance(n_episode, (list, tuple)):
             raise TypeError(f"n_episode is a total: use n_episode={sum(n_episode)}, not a list")
         if n_step is None and n_episode is None:
             raise TypeError("collect needs n_step or n_episode")

@@ -1,12 +1,14 @@
 """Turning what envs return into trees of arrays, and checking it on the way in."""
 
 from collections.abc import Callable
+from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from mylib.core.arrays import object_array
+from mylib.core.arrays import all_finite, object_array
 from mylib.core.errors import NonFiniteError
 from mylib.data import tree
 from mylib.data.batch import Batch, wrap
@@ -14,10 +16,10 @@ from mylib.env.backend import Info, Observations
 
 
 def obs_rows(obs: Observations, space: spaces.Space[Any] | None) -> Any:
-    if isinstance(obs, np.ndarray) and obs.dtype != object and not _varies_in_shape(space):
-        return obs
-    if _varies_in_shape(space):  # even if these few happen to agree
+    if _varies_in_shape(type(space)):  # even if these few happen to agree
         return object_array(list(obs))
+    if isinstance(obs, np.ndarray) and obs.dtype.kind != "O":
+        return obs
     if isinstance(space, spaces.Dict) and all(isinstance(one, dict) for one in obs):
         keys = dict.fromkeys(key for one in obs for key in one)
         return {
@@ -28,15 +30,16 @@ def obs_rows(obs: Observations, space: spaces.Space[Any] | None) -> Any:
 
 
 def info_rows(infos: list[Info]) -> dict[str, Any]:
-    keys = list(infos[0])
-    if all(list(info) == keys for info in infos):
-        rows = {str(key): tree.stack([info[key] for info in infos]) for key in keys}
+    keys, rows = list(infos[0]), {}
+    if len(infos) == 1 or list(chain.from_iterable(infos)) == keys * len(infos):
+        for key in keys:
+            rows[str(key)] = tree.stack([info[key] for info in infos])
     else:
         rows = tree.stack([{str(key): value for key, value in info.items()} for info in infos])
-    return {  # tensors stack as a tensor, and columns hold arrays
-        key: values if type(values) is np.ndarray else tree.map_leaves(tree.as_array, values)
-        for key, values in rows.items()
-    }
+    for key, values in rows.items():
+        if type(values) is not np.ndarray:  # tensors stack as a tensor, and columns hold arrays
+            rows[key] = tree.map_leaves(tree.as_array, values)
+    return rows
 
 
 def preprocessed(function: Callable[..., Any], ids: np.ndarray, **fields: Any) -> list[Any]:
@@ -51,6 +54,8 @@ def plain_rows(value: Any) -> Any:
 
 
 def require_finite(rows: Any, name: str, ids: np.ndarray) -> None:
+    if type(rows) is np.ndarray and (rows.dtype.kind != "f" or all_finite(rows)):
+        return
     for path, leaf in tree.leaves(rows, (name,)):
         if leaf.dtype.kind == "f" and np.count_nonzero(finite := np.isfinite(leaf)) < leaf.size:
             row = np.argwhere(~finite)[0, 0]
@@ -60,5 +65,6 @@ def require_finite(rows: Any, name: str, ids: np.ndarray) -> None:
             )
 
 
-def _varies_in_shape(space: spaces.Space[Any] | None) -> bool:
-    return isinstance(space, (spaces.Sequence, spaces.Graph, spaces.OneOf))
+@cache
+def _varies_in_shape(kind: type) -> bool:
+    return issubclass(kind, (spaces.Sequence, spaces.Graph, spaces.OneOf))

@@ -9,6 +9,8 @@ import numpy as np
 
 from mylib.env.scores import GAME_KEYS
 
+_NO_MOMENTS = {"rew": 0.0, "rew_std": 0.0, "len": 0.0, "len_std": 0.0}
+
 
 @dataclass
 class Outcome:
@@ -43,6 +45,17 @@ class Outcome:
             getattr(self, name).extend(getattr(other, name))
 
     def result(self) -> dict[str, Any]:
+        if not (self.lengths or self.game_lengths or self.starts):  # as after most short collects
+            return {
+                "n/st": self.steps,
+                "n/ep": 0,
+                "rews": np.empty(0),
+                "lens": np.empty(0, int),
+                **_NO_MOMENTS,
+                "idxs": np.empty(0, int),
+                "game_rews": np.empty(0),
+                "game_lens": np.empty(0, int),
+            }
         return {
             "n/st": self.steps,
             **summarize(self.returns, self.lengths),
@@ -56,8 +69,10 @@ def summarize(returns: Sequence[Any] | np.ndarray, lengths: Any) -> dict[str, An
     """The entries of a collect result that describe finished episodes."""
     rews, lens = np.array(returns, float), np.array(lengths, int)
     result: dict[str, Any] = {"n/ep": len(lens), "rews": rews, "lens": lens}
-    if not len(lens):  # as after most collects of a few steps
-        return result | {"rew": 0.0, "rew_std": 0.0, "len": 0.0, "len_std": 0.0}
+    if not len(lens):
+        return result | _NO_MOMENTS
+    if rews.shape == (1,):
+        return result | _NO_MOMENTS | {"rew": rews.item(), "len": float(lens.item())}
     for key, values in (("rew", rews), ("len", lens)):
         # NumPy's own mean and std take longer than a step of a small env.
         mean = float(values.sum()) / max(1, values.size)

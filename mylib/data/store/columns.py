@@ -54,7 +54,9 @@ def fit(columns: Any, rows: Any, size: int, path: tree.Path) -> Any:
 
 def assign(columns: Any, index: Any, rows: Any) -> None:
     """Write `rows`, and blank the columns that they lack so that no stale value stays behind."""
-    if isinstance(columns, dict):
+    if type(rows) is type(columns) is np.ndarray and not columns.dtype.hasobject:
+        columns[index] = rows
+    elif isinstance(columns, dict):
         given = rows if isinstance(rows, dict) else {}
         for key, column in columns.items():
             assign(column, index, given.get(key))
@@ -69,7 +71,12 @@ def assign(columns: Any, index: Any, rows: Any) -> None:
 
 def put(columns: Any, index: Any, rows: Any, size: int, field: str) -> Any:
     """`fit`, then `assign`. Returns the columns, which may be new ones."""
-    if not _is_like(columns, rows):
+    if type(columns) is type(rows) is dict:
+        for key, child in rows.items():
+            if not _is_like(columns.get(key), child):
+                columns = fit(columns, rows, size, (field,))
+                break
+    elif not _is_like(columns, rows):
         columns = fit(columns, rows, size, (field,))
     assign(columns, index, rows)
     return columns
@@ -97,8 +104,9 @@ def row_bytes(rows: Any) -> int:
 
 def _is_like(column: Any, rows: Any) -> bool:
     """The usual case, in which `fit` has nothing to do."""
-    are_arrays = type(column) is type(rows) is np.ndarray
-    return are_arrays and column.dtype == rows.dtype and column.shape[1:] == rows.shape[1:]
+    if not (type(column) is type(rows) is np.ndarray and column.dtype == rows.dtype):
+        return False
+    return column.ndim == 1 == rows.ndim or column.shape[1:] == rows.shape[1:]
 
 
 def _allocate(rows: np.ndarray, dtype: np.dtype, size: int, path: tree.Path) -> np.ndarray:

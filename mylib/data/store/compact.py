@@ -41,6 +41,7 @@ class RingColumns:
         self.stack_num, self.ignore_obs_next = int(stack_num), bool(ignore_obs_next)
         self.save_only_last_obs, self.sample_avail = bool(save_only_last_obs), bool(sample_avail)
         self.options: dict[str, Any] = {name: getattr(self, name) for name in OPTIONS}
+        self.is_compact = self.ignore_obs_next or self.save_only_last_obs or self.stack_num > 1
         self.rings = Rings(count, capacity)
         self.columns: dict[str, Any] = {"done": np.zeros(self.size, bool)}
         self._next_obs = SparseColumn(self.size, "obs_next")
@@ -63,7 +64,7 @@ class RingColumns:
     def write(self, rings: np.ndarray, rows: dict[str, Any]) -> np.ndarray:
         """Append an equal number of `rows` to each of `rings`, or raise and change nothing."""
         upcoming = self.rings.upcoming(rings, len(rows["done"]) // len(rings))
-        if self.ignore_obs_next or self.save_only_last_obs or self.stack_num > 1:
+        if self.is_compact:
             return self._write_compactly(rings, rows, upcoming)
         rows = {key: value for key, value in rows.items() if key != WHOLE_STACK}
         return self._commit(rings, rows, upcoming, self._fitted(rows))

@@ -8,7 +8,7 @@ import torch
 from mylib.data import tree
 from mylib.data.batch import Batch
 
-_REQUIRED = ("obs", "act", "rew", "terminated", "truncated")
+REQUIRED = ("obs", "act", "rew", "terminated", "truncated")
 _ALWAYS_ARRAYS = ("rew", "terminated", "truncated", "done")
 
 
@@ -29,7 +29,7 @@ def as_rows(batch: Any, count: int | None) -> tuple[dict[str, Any], set[tree.Pat
         array = tree.as_array(value)
         if count is None:
             return array[None]
-        if array.ndim == 0 and path[0] not in (*_REQUIRED, "done", "obs_next"):
+        if array.ndim == 0 and path[0] not in (*REQUIRED, "done", "obs_next"):
             return np.broadcast_to(array, count)
         if array.shape[:1] != (count,):
             raise ValueError(f"{'.'.join(path)} has shape {array.shape}, not {count} rows")
@@ -39,8 +39,8 @@ def as_rows(batch: Any, count: int | None) -> tuple[dict[str, Any], set[tree.Pat
     rows = {key: convert(value, (key,)) for key, value in given.items() if _is_given(value)}
     if "done" in rows and "terminated" not in rows and "truncated" not in rows:
         _split_done(rows)
-    if missing := [key for key in _REQUIRED if key not in rows]:
-        raise ValueError(f"a transition needs {', '.join(_REQUIRED)}; this one lacks {missing}")
+    if missing := [key for key in REQUIRED if key not in rows]:
+        raise ValueError(f"a transition needs {', '.join(REQUIRED)}; this one lacks {missing}")
     rows["rew"] = _numbers(rows, "rew").astype(np.float64, copy=False)
     rows["terminated"], rows["truncated"] = _flags(rows, "terminated"), _flags(rows, "truncated")
     rows["done"] = rows["terminated"] | rows["truncated"]

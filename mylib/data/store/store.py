@@ -9,15 +9,19 @@ import numpy as np
 import torch
 
 from mylib.core.errors import UsageError, require_keys
+from mylib.core.jit import jitted
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import new_generator
 from mylib.data import tree
 from mylib.data.batch import Batch, wrap
 from mylib.data.origin import Origin, origin_from_json, origin_to_json
 from mylib.data.store import indexing, sampling
+from mylib.data.store.columns import rows_equal
 from mylib.data.store.compact import RingColumns
+from mylib.data.store.kernels import steps
+from mylib.data.store.matching import matched
 from mylib.data.store.priorities import Priorities
-from mylib.data.store.rows import as_rows
+from mylib.data.store.rows import REQUIRED, as_rows
 from mylib.data.store.tally import Tally
 
 FIELDS = ("obs", "act", "rew", "terminated", "truncated", "done", "obs_next", "info", "policy")
@@ -29,7 +33,10 @@ Added = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 _FORMAT = 1  # of snapshots
 _KEYS = ("format", "layout", "store", "tensor_paths", "episodes", "origin", "rng")
+_INDEX = np.dtype(np.int64)
+_NEEDED = frozenset(REQUIRED)
 _STACKED = ("obs", "obs_next", "info", "policy")
+_CLAIM_ROWS = "i8[:] f8[:] ?[:] ?[:] i8 ? i8[] i8[] ?[] ?[] f8[] i8[] i8[] i8[] f8[] i8[] i8[]"
 
 
 class OpenFile(NamedTuple):
@@ -69,7 +76,7 @@ class Store:
         return self.data.columns
 
     def __len__(self) -> int:
-        return len(self.selection.rows) if self.selection else int(self.rings.length.sum())
+        return len(self.selection.rows) if self.selection else sum(self.rings.length.tolist())
 
     def view(
         self, rows: sampling.Selection | None, relabel: Mapping[str, Relabel], uniform: bool
@@ -88,6 +95,8 @@ class Store:
     def add(self, batch: Any, buffer_ids: Any) -> Added:
         """See `ReplayBuffer.add`."""
         self._require_writable()
+        if buffer_ids is not None and (added := self._add_as_they_are(batch, buffer_ids)):
+            return added
         rings = indexing.checked_rings(self.data, [0] if buffer_ids is None else buffer_ids)
         rows, tensor_paths = as_rows(batch, None if buffer_ids is None else len(rings))
         if self.grows and self.rings.capacity in self.rings.length[rings].tolist():
@@ -159,6 +168,19 @@ class Store:
     def unfinished(self) -> np.ndarray:
         newest = self.rings.newest()[self.rings.length > 0]
         return newest[~self.data.done[newest]]
+
+    def has_open_episodes_of(self, other: "Store") -> bool:
+        """Whether the open episodes are as long as those of `other`, and end in the same rows."""
+        rows = self.unfinished()
+        if not np.array_equal(self.tally.lengths, other.tally.lengths):
+            return False
+        if not len(rows) or not np.array_equal(rows, other.unfinished()):
+            return False
+        ours, theirs = (
+            {key: store.data.read(rows, key, 1) for key in ("obs", "act", "rew")}
+            for store in (self, other)
+        )
+        return bool(rows_equal(ours, theirs, len(rows)).all())
 
     def usable(self) -> np.ndarray:
         """Every row that may be sampled, in order."""
@@ -257,6 +279,55 @@ class Store:
             settings, masses = state["priorities"]
             self.priorities = Priorities.restored(self.data, settings, masses)
         return self
+
+    def _add_as_they_are(self, batch: Any, buffer_ids: Any) -> Added | None:
+        """`add` for rows like the stored ones, as most are. Else None, and nothing has changed."""
+        data, tally, rings = self.data, self.tally, np.asarray(buffer_ids)
+        columns, count = data.columns, rings.size
+        if data.is_compact or type(batch) is not Batch or not columns.keys() >= _NEEDED:
+            return None
+        if not count or (writes := matched(columns, batch, count)) is None:
+            return None
+        given = vars(batch)
+        rew = given["rew"]
+        if type(rew) is not np.ndarray or rew.ndim > 1 or rings.dtype != _INDEX:
+            return None
+        if not (kernel := jitted(steps.claim_rows, _CLAIM_ROWS)):
+            return None
+        index, returns = np.empty(count, int), np.empty(count)
+        lengths, starts, done = np.empty(count, int), np.empty(count, int), columns["done"]
+        try:
+            is_claimed = kernel(
+                rings,
+                rew.astype(float, copy=False),
+                given["terminated"],
+                given["truncated"],
+                data.rings.capacity,
+                self.grows,
+                data.rings.cursor,
+                data.rings.length,
+                data.rings.beheaded,
+                done,
+                tally.returns,
+                tally.lengths,
+                self.episode_start,
+                index,
+                returns,
+                lengths,
+                starts,
+            )
+        except TypeError:  # it takes only the usual dtypes
+            return None
+        if not is_claimed:
+            return None
+        # A slice is several times quicker than an array of indices.
+        rows = index if count > 1 else slice(first := index.item(), first + 1)
+        for column, values in writes:
+            if column is not done:
+                column[rows] = values
+        if self.priorities:
+            self.priorities.admit(index)
+        return index, returns, lengths, starts
 
     def _admit(self, index: np.ndarray, tensor_paths: set[tree.Path]) -> None:
         self.tensor_paths |= tensor_paths

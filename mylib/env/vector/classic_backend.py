@@ -40,7 +40,8 @@ class ClassicBackend(Backend):
         obs, rew, terminated, truncated, info = self._env.step(actions, ids)
         ended = ids[np.logical_or(terminated, truncated)]
         started = self.begin(ended, reset_kwargs) if len(ended) else None
-        return Step(ids, obs, rew, terminated, truncated, split_info(info, len(ids)), started)
+        infos = info.tolist() if type(info) is np.ndarray else split_info(info, len(ids))
+        return Step(ids, obs, rew, terminated, truncated, infos, started)
 
     def render(self) -> Any:
         return self._env.render()

@@ -42,6 +42,7 @@ class BaseVectorEnv:
         if not env_fns or not all(callable(env_fn) for env_fn in env_fns):
             raise ValueError("env_fns must list one or more functions that each return an env")
         self.env_num = len(env_fns)
+        self._every_id = list(range(self.env_num))
         self.wait_num = wait_num or self.env_num
         self.timeout = timeout
         if not 1 <= self.wait_num <= self.env_num or (timeout is not None and timeout <= 0):
@@ -51,12 +52,16 @@ class BaseVectorEnv:
         self.moves = Moves([])
         self._stepping: list[int] = []
         self._workers: list[Worker] = []
+        self._hosts: list[EnvHost] = []  # if all envs are in this process
         try:
             for index, env_fn in enumerate(env_fns):
                 self._workers.append(worker_fn(env_fn, index))
             for worker in self._workers:
                 worker.receive()
-            self.moves = Moves([w.host.env for w in self._workers if isinstance(w, LocalWorker)])
+            hosts = [worker.host for worker in self._workers if isinstance(worker, LocalWorker)]
+            self.moves = Moves([host.env for host in hosts])
+            if all(type(worker) is LocalWorker for worker in self._workers):
+                self._hosts = hosts
             # Kept here, not fetched on use, so that `seed` governs what is sampled from them.
             self.action_space = self.get_env_attr("action_space")
         except BaseException:
@@ -93,13 +98,16 @@ class BaseVectorEnv:
         ids = [] if action is None and self.is_async else self._idle(id)
         if ids and len(action) != len(ids):
             raise ValueError(f"got {len(action)} actions for {len(ids)} envs")
-        workers = self._workers
-        for row, k in enumerate(ids):
-            workers[k].send("step", action[row])
-        if self.is_async:
-            self._stepping += ids
-            ids = self._first_to_answer()
-        obs, rew, terminated, truncated, info = zip(*[workers[k].receive() for k in ids])
+        if (hosts := self._hosts) and not self.is_async:
+            results = [hosts[k].step(action[row]) for row, k in enumerate(ids)]
+        else:
+            for row, k in enumerate(ids):
+                self._workers[k].send("step", action[row])
+            if self.is_async:
+                self._stepping += ids
+                ids = self._first_to_answer()
+            results = [self._workers[k].receive() for k in ids]
+        obs, rew, terminated, truncated, info = zip(*results)
         for k, env_info in zip(ids, info):
             env_info["env_id"] = k
         return (
@@ -136,6 +144,7 @@ class BaseVectorEnv:
     def close(self) -> None:
         """Close the envs and end their workers. Safe to repeat, and after a failure."""
         workers, self._workers, self.is_closed = self._workers, [], True
+        self._hosts = []
         self.moves.release()
         for worker in workers:
             worker.ask_to_close()
@@ -155,7 +164,9 @@ class BaseVectorEnv:
         if self.is_closed:
             raise RuntimeError(f"this {type(self).__name__} has been closed")
         ids = list(range(self.env_num)) if id is None else np.asarray(id).ravel().tolist()
-        if not ids or min(ids) < 0 or max(ids) >= self.env_num or len(set(ids)) < len(ids):
+        if ids != self._every_id and (
+            not ids or min(ids) < 0 or max(ids) >= self.env_num or len(set(ids)) < len(ids)
+        ):
             raise IndexError(f"expected distinct env ids from 0 to {len(self) - 1}, got {id}")
         if self._stepping and (busy := set(ids) & set(self._stepping)):
             raise RuntimeError(f"envs {busy} are still stepping; step(None) fetches their results")

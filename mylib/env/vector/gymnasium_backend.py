@@ -80,19 +80,21 @@ class GymnasiumBackend(Backend):
             )
         awaiting_reset = self._hooks.awaiting_reset
         batched_obs, rew, terminated, truncated, batched_info = self._env.step(self._join(actions))
-        obs, info = self._split_obs(batched_obs), split_info(batched_info, len(ids))
+        has_info = len(batched_info) or self._resets_in_step or self._keeps_score
+        info = split_info(batched_info, len(ids)) if has_info else None
+        obs = self._split_obs(batched_obs)
         step = Step(ids, obs, np.array(rew), np.array(terminated), np.array(truncated), info, None)
-        ended = step.ended
         if self._resets_in_step:
-            self._recover_finals(step, ids[ended])
+            self._recover_finals(step, ids[step.ended])
         elif not we_reset:
             self._drop_resets(step, awaiting_reset)
         if self._keeps_score:
             self._add_scores(step)
-        if we_reset and np.count_nonzero(ended):
-            step.started = self.begin(ids[ended], reset_kwargs)
-        for env_id, row in zip(step.ids.tolist(), step.info):
-            row["env_id"] = env_id
+        if we_reset and len(ended := ids[step.ended]):
+            step.started = self.begin(ended, reset_kwargs)
+        if step.info:
+            for env_id, row in zip(step.ids.tolist(), step.info):
+                row["env_id"] = env_id
         return step
 
     def describe(self) -> tuple[str | None, dict[str, Any]]:
@@ -103,6 +105,7 @@ class GymnasiumBackend(Backend):
 
     def _recover_finals(self, step: Step, ended: np.ndarray) -> None:
         """In same-step mode the results hold the new episode, and `info` the end of the old."""
+        assert step.info is not None
         if self._is_ale:
             self._require_new_games(step, ended)
         # ALE gives every env a `final_obs`, which is junk unless that env ended.
@@ -133,6 +136,7 @@ class GymnasiumBackend(Backend):
                 )
 
     def _add_scores(self, step: Step) -> None:
+        assert step.info is not None
         self._scores[step.ids] += self._hooks.raw_rewards[step.ids]
         self._steps[step.ids] += 1
         for row in np.flatnonzero(step.ended):
@@ -142,6 +146,7 @@ class GymnasiumBackend(Backend):
             self._scores[k] = self._steps[k] = 0
 
     def _require_new_games(self, step: Step, ended: np.ndarray) -> None:
+        assert step.info is not None
         frames = np.array([row["episode_frame_number"] for row in step.info])
         played = self._ale_frames[ended]
         if ((frames[ended] > played) & (played > 0) & step.terminated[ended]).any():
@@ -153,17 +158,19 @@ class GymnasiumBackend(Backend):
 
     def _drop_resets(self, step: Step, awaiting_reset: np.ndarray) -> None:
         """In next-step mode, an env that ended last time has made a reset and no transition."""
-        if not np.count_nonzero(awaiting_reset):
+        if not len(restarted := awaiting_reset.nonzero()[0]):
             return
-        step.started = self._start(self._ids[awaiting_reset], step.obs_next, step.info)
-        ids = step.ids = self._ids[~awaiting_reset]
-        step.obs_next, step.info = _pick(step.obs_next, ids), _pick(step.info, ids)
+        step.started = self._start(restarted, step.obs_next, step.info)
+        ids = step.ids = (~awaiting_reset).nonzero()[0]
+        step.obs_next = _pick(step.obs_next, ids)
+        step.info = None if step.info is None else _pick(step.info, ids)
         step.rew = step.rew[ids]
         step.terminated, step.truncated = step.terminated[ids], step.truncated[ids]
 
     @staticmethod
-    def _start(ids: np.ndarray, obs: Observations, info: list[Info]) -> Start:
-        return Start(ids, _pick(obs, ids), _pick(info, ids))
+    def _start(ids: np.ndarray, obs: Observations, info: list[Info] | None) -> Start:
+        picked = [{} for _ in range(len(ids))] if info is None else _pick(info, ids)
+        return Start(ids, _pick(obs, ids), picked)
 
     def _split_obs(self, obs: Any) -> Observations:
         """One observation per env, copied because `copy=False` envs write into theirs again."""
@@ -172,7 +179,7 @@ class GymnasiumBackend(Backend):
         return list(iterate(self._env.observation_space, copy.deepcopy(obs)))
 
     def _join(self, actions: np.ndarray) -> Any:
-        if actions.dtype != object:
+        if actions.dtype.kind != "O":
             return actions
         space = self._env.single_action_space
         out: Any = create_empty_array(space, len(actions))
@@ -187,4 +194,4 @@ class GymnasiumBackend(Backend):
 
 
 def _pick(rows: Any, ids: np.ndarray) -> Any:
-    return rows[ids] if isinstance(rows, np.ndarray) else [rows[k] for k in ids.tolist()]
+    return rows.take(ids, 0) if isinstance(rows, np.ndarray) else [rows[k] for k in ids.tolist()]

@@ -36,10 +36,17 @@ class EnvHost:
             cut = bool(info.get("TimeLimit.truncated", False))
             result = obs, rew, done and not cut, done and cut, info
         obs, rew, terminated, truncated, info = result
-        outcome = owned(obs), owned(rew), bool(terminated), bool(truncated)
+        obs, rew = owned(obs), rew if type(rew) is float else owned(rew)
+        terminated, truncated = bool(terminated), bool(truncated)
         if journal:
-            journal.latest = outcome
-        return *outcome, owned(info)
+            journal.latest = obs, rew, terminated, truncated
+        return (
+            obs,
+            rew,
+            terminated,
+            truncated,
+            {} if type(info) is dict and not info else owned(info),
+        )
 
     def journal(self) -> dict[str, Any] | None:
         return None if self._journal is None else self._journal.entry()

@@ -21,9 +21,10 @@ class Journal:
         self.latest: Any = None  # what the last reset or step gave
 
     def add(self, action: Any) -> None:
-        if self._actions is not None:
-            self._actions.append(owned(action))
-            self._actions = self._actions if len(self._actions) <= _MOST_STEPS else None
+        if (actions := self._actions) is not None:
+            actions.append(owned(action))
+            if len(actions) > _MOST_STEPS:
+                self._actions = None
 
     def entry(self) -> dict[str, Any] | None:
         """None if the episode cannot be replayed."""

@@ -6,11 +6,16 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
+from mylib.core.arrays import clipped
 from mylib.core.errors import UsageError
 
 _AS_GOOD_AS_INFINITE = 1e30  # envs often write the largest float for a bound that they lack
 _COUNTED = (spaces.Discrete, spaces.MultiDiscrete)  # from their `start`
 _TINY = np.finfo(np.float32).eps
+# NumPy takes longer to convert a Python number than to add it to a few actions.
+_NUMBERS: dict[Any, Any] = {
+    np.dtype(kind): [np.array(number, kind) for number in (-1, 1, 2)] for kind in "fd"
+}
 
 
 class ActionMap(NamedTuple):
@@ -33,20 +38,25 @@ class ActionMap(NamedTuple):
     def to_env(self, act: Any) -> Any:
         """For an array or, as in an exported program, a tensor."""
         space = self.space
-        if isinstance(space, _COUNTED) and np.count_nonzero(space.start):
-            return act + _like(act, space.start)
+        if isinstance(space, _COUNTED):
+            start = space.start
+            return act + _like(act, start) if (start.any() if start.ndim else start) else act
         if space is None and isinstance(act, np.ndarray) and act.dtype.kind == "f":
             self.require_space()
-        if not (isinstance(space, spaces.Box) and isinstance(act, np.ndarray | Tensor)):
+        if not (isinstance(space, spaces.Box) and isinstance(act, (np.ndarray, Tensor))):
             return act
+        typed = _NUMBERS.get(act.dtype) if type(act) is np.ndarray else None
+        minus_one, one, two = typed or (-1, 1, 2)
         if self.bound == "clip":
-            act = act.clip(-1, 1)
+            act = clipped(act, minus_one, one) if typed else act.clip(-1, 1)
         elif self.bound:
             act = act.tanh() if isinstance(act, Tensor) else np.tanh(act)
         if not self.scales:
             return act
-        low, high = (_like(act, bound) for bound in _bounds(space))
-        return low + (high - low) * (act + 1) / 2
+        low, high = _bounds(space)
+        if type(act) is not np.ndarray:
+            low, high = _like(act, low), _like(act, high)
+        return low + (high - low) * (act + one) / two
 
     def from_env(self, act: Any) -> Any:
         space = self.space
@@ -100,6 +110,8 @@ def _has_bounds(space: spaces.Space[Any] | None) -> bool:
 
 def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
     """As floats, since the distance between two small integers may not fit their type."""
+    if space.dtype.char in "fd":
+        return space.low, space.high
     dtype = np.promote_types(space.dtype, np.float32)
     return space.low.astype(dtype, copy=False), space.high.astype(dtype, copy=False)
 

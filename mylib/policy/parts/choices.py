@@ -24,7 +24,8 @@ class EpsilonGreedy:
         self.train_rng, self.test_rng = new_generator(), new_generator()
 
     def choose(self, greedy: np.ndarray, count: int, batch: Batch, training: bool) -> np.ndarray:
-        if not np.count_nonzero((eps := self._eps_for(batch)) > 0):
+        eps = self._eps_for(batch)
+        if not (eps > 0 if isinstance(eps, float) else np.count_nonzero(eps > 0)):
             return greedy
         rng = self.train_rng if training else self.test_rng
         preference = rng.random((len(greedy), count))
