@@ -108,6 +108,7 @@ def test_without_a_test_collector():
 @pytest.mark.parametrize("slow", PARTS)
 def test_time_is_put_down_to_the_part_that_spent_it(monkeypatch, slow, overlap):
     policy, collector, _ = cartpole_parts()
+    policy.optim.register_step_pre_hook(lambda *_: None)  # so that no kernel draws the rows
     owner, name = {
         "emulator": (collector.env, "step"),
         "acting": (policy, "exploration_noise"),

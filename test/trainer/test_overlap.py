@@ -18,6 +18,11 @@ def train(policy, collector, tester, **options):
     return policy, collector.buffer[:]
 
 
+def keep_in_torch(policy):
+    """The compiled engine declines an optimiser that has a hook."""
+    policy.optim.register_step_pre_hook(lambda *_: None)
+
+
 def helper_calls(module):
     """Notes, for each call of `module`, whether it was made off the main thread."""
     calls = []
@@ -28,17 +33,16 @@ def helper_calls(module):
 
 
 def test_a_seed_repeats_however_the_threads_are_timed():
-    def run(slow):
+    def run(slow, seconds):
         policy, collector, tester = cartpole_parts()
-        if slow == "learner":
-            policy.optim.register_step_pre_hook(lambda *_: time.sleep(0.002))
+        if slow == "learner":  # a hook also keeps the updates out of the compiled engine
+            policy.optim.register_step_pre_hook(lambda *_: time.sleep(seconds))
         if slow == "collector":
-            collector.preprocess_fn = lambda **_: time.sleep(0.003)
+            collector.preprocess_fn = lambda **_: time.sleep(seconds)
         return train(policy, collector, tester)
 
-    policy, rows = run(None)
     for slow in ("learner", "collector"):
-        other, other_rows = run(slow)
+        (policy, rows), (other, other_rows) = run(slow, 0), run(slow, 0.003)
         assert same_weights(policy, other)
         assert_same(rows, other_rows)
 
@@ -57,6 +61,7 @@ def test_working_ahead_changes_no_result(kind, is_double, freq):
 
     def run(kind):
         parts = cartpole_parts(kind=kind, is_double=is_double, target_update_freq=freq)
+        keep_in_torch(parts[0])
         calls = helper_calls(parts[0].model_old) if freq else []
         # A hook that copies the target makes what was computed ahead stale.
         hook = lambda _, step: freq and step % 56 == 0 and parts[0].sync_weight()  # noqa: E731
@@ -150,7 +155,7 @@ def test_a_buffer_with_priorities_takes_the_plain_path():
         def update_weight(self, indices, weight):
             pass
 
-    policy = cartpole_parts()[0]
+    keep_in_torch(policy := cartpole_parts()[0])
     assert policy.plan_ahead(ReplayBuffer(1), 0) is not None
     assert policy.plan_ahead(Prioritized(1), 0) is None
 
