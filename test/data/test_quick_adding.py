@@ -85,6 +85,16 @@ def test_a_row_that_is_nearly_like_the_others_is_refused_whole(ids, changed):
     np.testing.assert_equal(buffer.row_store.snapshot(), before)
 
 
+def test_no_kernel_writes_past_the_end_of_a_damaged_tally():
+    rng, buffer = np.random.default_rng(0), VectorReplayBuffer(6, 2)
+    buffer.add(rows(rng, 2))
+    buffer.row_store.tally.lengths = np.zeros(1, int)
+    with pytest.raises(IndexError):
+        buffer.add(rows(rng, 2))
+    with pytest.raises(IndexError):
+        tally.Tally(1).step(np.arange(2), np.ones(2))
+
+
 def test_a_tally_counts_alike_without_numba(monkeypatch):
     def counted():
         counts = tally.Tally(3)

@@ -16,7 +16,8 @@ from mylib.env.backend import Info, Observations
 
 
 def obs_rows(obs: Observations, space: spaces.Space[Any] | None) -> Any:
-    if _varies_in_shape(type(space)):  # even if these few happen to agree
+    kind: type = type(space)
+    if _varies_in_shape(kind):  # even if these few happen to agree
         return object_array(list(obs))
     if isinstance(obs, np.ndarray) and obs.dtype.kind != "O":
         return obs

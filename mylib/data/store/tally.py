@@ -23,8 +23,9 @@ class Tally:
         """`add` one step of these envs. Says for which of them it is their episode's first."""
         is_plain = rew.shape == ids.shape and self.returns.ndim == 1 and rew.dtype.char == "d"
         if is_plain and (kernel := jitted(count_step, "f8[] i8[] i8[:] f8[:] ?[]")):
-            kernel(self.returns, self.lengths, ids, rew, first := np.empty(len(ids), bool))
-            return first
+            first = np.empty(len(ids), bool)
+            if kernel(self.returns, self.lengths, ids, rew, first):
+                return first
         first = self.lengths[ids] == 0
         self.add(ids, rew)
         return first

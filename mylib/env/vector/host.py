@@ -40,13 +40,8 @@ class EnvHost:
         terminated, truncated = bool(terminated), bool(truncated)
         if journal:
             journal.latest = obs, rew, terminated, truncated
-        return (
-            obs,
-            rew,
-            terminated,
-            truncated,
-            {} if type(info) is dict and not info else owned(info),
-        )
+        info = {} if type(info) is dict and not info else owned(info)
+        return obs, rew, terminated, truncated, info
 
     def journal(self) -> dict[str, Any] | None:
         return None if self._journal is None else self._journal.entry()

@@ -48,7 +48,7 @@ class ActionMap(NamedTuple):
         typed = _NUMBERS.get(act.dtype) if type(act) is np.ndarray else None
         minus_one, one, two = typed or (-1, 1, 2)
         if self.bound == "clip":
-            act = clipped(act, minus_one, one) if typed else act.clip(-1, 1)
+            act = clipped(np.asarray(act), minus_one, one) if typed else act.clip(-1, 1)
         elif self.bound:
             act = act.tanh() if isinstance(act, Tensor) else np.tanh(act)
         if not self.scales:

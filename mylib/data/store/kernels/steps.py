@@ -5,11 +5,16 @@ import numpy as np
 Array = np.ndarray
 
 
-def count_step(returns: Array, lengths: Array, ids: Array, rew: Array, first: Array) -> None:
+def count_step(returns: Array, lengths: Array, ids: Array, rew: Array, first: Array) -> bool:
+    """It refuses, and changes nothing, unless all of `ids` exist."""
+    for env in ids:
+        if not 0 <= env < min(len(returns), len(lengths)):
+            return False
     for b in range(len(ids)):
         first[b] = lengths[ids[b]] == 0
         returns[ids[b]] += rew[b]
         lengths[ids[b]] += 1
+    return True
 
 
 def claim_rows(
@@ -35,9 +40,13 @@ def claim_rows(
 
     It refuses, and changes nothing, unless `rings` ascend, all exist and need not grow.
     """
-    previous = -1
+    # Kernels check no index, and these arrays may have come from a damaged file.
+    count = min(len(cursor), len(open_returns), len(open_lengths), len(open_starts))
+    previous, count = -1, min(count, len(done) // capacity)
     for ring in rings:
-        if not previous < ring < len(cursor) or (grows and length[ring] == capacity):
+        if not (previous < ring < count and 0 <= cursor[ring] < capacity):
+            return False
+        if grows and length[ring] == capacity:
             return False
         previous = ring
     for b in range(len(rings)):
