@@ -112,6 +112,14 @@ def test_an_activation_equals_autograd_from_tiny_to_huge(name):
     assert_equals_autograd(Activation(kernel, numbers), formula, x, tolerance=1e-5)
 
 
+def test_a_squashed_action_is_rounded_correctly_near_its_bounds():
+    mu, tape = np.float32([sizes := np.linspace(4, 10, 4096), -sizes]), Tape(4096)
+    tape.call(actor_losses.squash, mu, tape.kept(2), tape.kept(2), out := tape.kept(2), tape.row())
+    tape.play()
+    wanted = np.tanh(mu.astype(float))
+    assert np.abs(out - wanted).max() < 0.51 * np.finfo(np.float32).epsneg
+
+
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_an_activation_hides_no_nan(name):
     (x := (tape := Tape(3)).kept(1))[:] = np.nan

@@ -226,7 +226,7 @@ def followers(
 
 def _plain_max_action(head: Any) -> float | None:
     """A space's bound is one of NumPy's numbers, which a `Watch` does not note by itself."""
-    return float(head.max_action) if np.isscalar(head.max_action) else None
+    return float(head.max_action) if isinstance(head.max_action, int | float | np.number) else None
 
 
 def _width(layer: Layer) -> int:

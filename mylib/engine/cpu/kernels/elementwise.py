@@ -35,14 +35,17 @@ def expm1(x: F) -> F:
 
 @exact
 def tanh_of(x: F) -> F:
-    grown = expm1(x + x)
-    return grown / (grown + F(2))
+    """Near 1 it is found from what it lacks, as SAC's log density magnifies the last digit."""
+    grown = expm1(F(2) * abs(x))
+    part = F(1) / (grown + F(2))
+    return F(math.copysign(grown * part if grown < F(2) else F(1) - F(2) * part, x))
 
 
 def tanh(x: Array, slope: Array, scale: float) -> None:
     """`scale * tanh(x)`."""
     for i in range(len(x)):
-        y = tanh_of(x[i])
+        grown = expm1(x[i] + x[i])
+        y = grown / (grown + F(2))  # quicker than `tanh_of`, and at most two roundings off
         x[i], slope[i] = F(scale) * y, F(scale) * (F(1) - y * y)
 
 
