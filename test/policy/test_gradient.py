@@ -320,7 +320,10 @@ def test_an_update_ends_once_the_policy_has_moved_too_far():
 
 
 def test_each_pass_takes_every_row_once():
-    rows, rng = Batch(act=np.arange(23), starts=np.zeros(23, bool)), np.random.default_rng(0)
+    rows, rng = (
+        Batch(obs=np.zeros(23), act=np.arange(23), starts=np.zeros(23, bool)),
+        np.random.default_rng(0),
+    )
     plain = [t.batch() for t in minibatches.shuffled(rows, 5, rng).each()]
     assert [len(part) for part in plain] == [5, 5, 5, 8]
     stretches = [t.batch() for t in minibatches.shuffled_stretches(rows, 8, 4, rng).each()]

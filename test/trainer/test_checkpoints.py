@@ -195,7 +195,9 @@ def test_what_ends_a_loop_over_epochs_saves_too(tmp_path, capsys, end, error):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_dies_of_sigterm_and_saves_nothing(tmp_path):
+def test_a_forked_child_dies_of_sigterm_and_saves_nothing(tmp_path, request):
+    left_by_ray = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    request.addfinalizer(lambda: signal.signal(signal.SIGTERM, left_by_ray))
     trainer = build(tmp_path)
     with trainer.checkpoints:
         next(trainer)

@@ -45,7 +45,7 @@ class Rounds:
             return None
         made: list[dict[str, float]] = []
         while len(made) < count:
-            turns = 1 if plan.is_scheduled else min(count - len(made), MOST_TURNS)
+            turns = min(count - len(made), MOST_TURNS)
             with plan.scope():
                 made += update.make(plan, turns)
         return made

@@ -43,7 +43,9 @@ class Temperature:
         return [] if self.optim is None else [Objective("loss/alpha", self._loss, self.optim)]
 
     def figures(self) -> dict[str, float]:
-        return {} if self.log_alpha is None else {"alpha": math.exp(self.log_alpha.item())}
+        if self.log_alpha is None:
+            return {}
+        return {"alpha": math.exp(self.log_alpha.ravel().tolist()[0])}
 
     def _loss(self, t: Transitions) -> Loss:
         assert self.log_alpha is not None
