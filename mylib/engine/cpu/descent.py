@@ -45,6 +45,7 @@ class Descent:
         self._gradients = [_side_by_side(part) for part in parts]
         self._grads = [(one.tensor, torch.from_numpy(one.grad)) for one in known.values()]
         self._rates, self._betas = np.zeros(len(self._groups)), np.zeros((len(self._groups), 2))
+        self._scheduled: list[tuple[float, ...]] = []
         self._states: dict[torch.Tensor, list[Array]] = {}
         watch.table(optim.state)
         for tensor in filter(optim.state.get, held):
@@ -71,8 +72,11 @@ class Descent:
 
     def refresh(self) -> None:
         """Before each play: take what schedulers change, and show the gradients as torch's own."""
-        for number, group in enumerate(self._optim.param_groups):
-            self._rates[number], self._betas[number] = group["lr"], group.get("betas", 0)
+        now = [(group["lr"], *group.get("betas", (0, 0))) for group in self._optim.param_groups]
+        if now != self._scheduled:
+            self._scheduled = [tuple(map(float, numbers)) for numbers in now]
+            table = np.array(self._scheduled)
+            self._rates[:], self._betas[:] = table[:, 0], table[:, 1:]
         if self._grads[0][0].grad is not self._grads[0][1]:
             for tensor, grad in self._grads:
                 tensor.grad = grad

@@ -141,8 +141,8 @@ class StoredFeed:
         if self._store.priorities:
             rng.random(out=self._draws[:turns])
         else:
-            count = sum(self._store.rings.length.tolist())
-            self._draws[:turns] = rng.integers(count, size=(turns, self._tape.size))
+            count = turns * self._tape.size
+            self._draws.ravel()[:count] = rng.integers(len(self._store), size=count)
 
     def latest(self) -> Transitions:
         return self._buffer.transitions(self._rows, self._reads)
