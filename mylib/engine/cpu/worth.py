@@ -16,4 +16,4 @@ def require_worthwhile(weights: list[Weight], size: int) -> None:
     layers = [one.value.size for one in weights if one.value.ndim == 2]
     saved_by_threads = size * sum(layers) / len(layers) * (1 - 1 / torch.get_num_threads())
     if max(layers) > _MOST_WEIGHTS or size > _MOST_SAMPLES or saved_by_threads > _TORCHS_OVERHEAD:
-        raise Declined("torch is faster for networks and batches this large")
+        raise Declined("its layers or batches are too large for kernels on one core")
