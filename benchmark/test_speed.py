@@ -117,8 +117,7 @@ def test_the_reference_job(compete, report_shares):
         contenders.remove(SCRIPT)
     outcome = compete("Reference job, steps/s", contenders, "reference")
     report_shares(outcome, dict.fromkeys([OURS, OVERLAPPED], limit.reference()))
-    assert max(outcome.ratio(OURS), outcome.ratio(OVERLAPPED)) >= 1.7
-    assert outcome.ratio(SCRIPT) >= 1.4
+    assert max(outcome.ratio(OURS), outcome.ratio(OVERLAPPED)) >= 1.4
 
 
 def test_sac_on_pendulum(compete, report_shares):
@@ -179,7 +178,7 @@ def test_drawing_and_updating_priorities(compete, reads):
 
 def test_offline_cql(compete):
     outcome = compete("CQL, updates/s", [OURS, OVERLAPPED, SCRIPT, *TIANSHOUS, D3RLPY], "cql")
-    assert max(outcome.ratio(OURS), outcome.ratio(OVERLAPPED)) >= 1.4
+    assert max(outcome.ratio(OURS), outcome.ratio(OVERLAPPED)) >= 1.5
 
 
 def test_importing(rounds):

@@ -78,6 +78,6 @@ def is_from(function: Any, package: str) -> bool:
 
 for _layer in (
     *(nn.Sequential, nn.Linear, nn.LayerNorm, nn.Identity, nn.Conv2d, nn.Conv3d, nn.GRUCell),
-    *(nn.ReLU, nn.Tanh, nn.Sigmoid, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.Mish, nn.GELU),
+    *(nn.ReLU, nn.Tanh, nn.Sigmoid, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.Mish, nn.GELU, nn.Flatten),
 ):
     stock(_layer)

@@ -54,6 +54,8 @@ class ValueForm(NamedTuple):
     average_updates: int
     double: bool
     huber: bool
+    advantage_learning: float
+    td_priorities: bool = False  # of quantiles
     returns: Returns = Returns()
     conservatism: float | None = None  # the weight of CQL's term
 

@@ -10,8 +10,9 @@ from mylib.core.torch_internals import device_of, modules_in
 from mylib.engine.cpu.watch import Declined, Watch
 from mylib.engine.plans import ActingForm, LearningForm
 from mylib.net.common import MLP
+from mylib.net.layers.frame_convolutions import NatureConv, Patches
 
-_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+_KNOWN_PARTS = (MLP, NatureConv, Patches)
 
 
 class _Translation(NamedTuple):
@@ -62,8 +63,8 @@ class Translations:
 def _require_a_chance(watch: Watch, policy: nn.Module) -> None:
     """Importing Numba takes half a second, which most policies that it cannot serve are spared."""
     kinds = {type(one) for one in modules_in([policy])}
-    if MLP not in kinds or any(issubclass(kind, _CONVOLUTIONS) for kind in kinds):
-        raise Declined("its networks are not the library's MLPs")
+    if kinds.isdisjoint(_KNOWN_PARTS):
+        raise Declined("its networks are not the library's own")
     if device_of(policy).type != "cpu":
         watch.reading(device_of, policy)
         raise Declined("it is not on the CPU")

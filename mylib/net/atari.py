@@ -155,7 +155,7 @@ class Rainbow(DQN):
     ) -> None:
         super().__init__(c, h, w, action_shape, device, features_only=True)
         self.action_num, self.num_atoms = int(np.prod(action_shape)), num_atoms
-        self._is_dueling = is_dueling
+        self.is_dueling = is_dueling
         linear: Any = partial(NoisyLinear, noisy_std=noisy_std) if is_noisy else nn.Linear
 
         def head(width: int) -> nn.Sequential:
@@ -170,7 +170,7 @@ class Rainbow(DQN):
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
         features, state = super().forward(obs, state)
         out = self.Q(features).view(-1, self.action_num, self.num_atoms)
-        if self._is_dueling:
+        if self.is_dueling:
             out = dueling(self.V(features)[:, None], out)
         return out.softmax(2) if self.num_atoms > 1 else out.squeeze(2), state
 

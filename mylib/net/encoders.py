@@ -127,7 +127,8 @@ class OneHot(Encoder):
         return self._here.new_zeros(places.shape[0], self.output_dim).scatter_(1, places, 1)
 
 
-class _Convolved(Encoder):
+@stock
+class Convolved(Encoder):
     def __init__(self, shape: tuple[int, ...], white: float) -> None:
         super().__init__()
         self.shape, self.white = shape, white
@@ -186,5 +187,5 @@ def _encoder(space: spaces.Space[Any], scale_bytes: bool, path: tuple[str, ...])
     if isinstance(space, spaces.Box) and len(shape := space.shape) <= 4:
         is_bytes = space.dtype == np.uint8
         white = max(1.0, float(space.high.max())) if is_bytes and scale_bytes else 1.0
-        return (_Convolved if len(shape) + is_bytes > 2 else Vector)(shape, white)
+        return (Convolved if len(shape) + is_bytes > 2 else Vector)(shape, white)
     raise UsageError(f"There is no encoder for {where}, which is from {space}. Leave it out.")

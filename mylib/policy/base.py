@@ -221,6 +221,15 @@ class BasePolicy(Stateful, ABC, nn.Module):
         """What `learn` would report for these rows, found without learning from them."""
         raise UsageError(f"{type(self).__name__} cannot give its loss on held-out rows")
 
+    def priorities_of(self, buffer: ReplayBuffer, indices: np.ndarray) -> np.ndarray | None:
+        """The priorities that `update` would give these rows, or None if only it can tell."""
+        return None
+
+    def reset_targets(self) -> None:
+        """Make each target network, and any average of the weights, a copy of what it follows."""
+        for target in self._followers():
+            target.net.load_state_dict(target.source.state_dict())
+
     @property
     def exploration_bonus(self) -> Bonus | None:
         return self._bonus

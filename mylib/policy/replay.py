@@ -1,5 +1,6 @@
 """What the policies that learn from drawn rows share: n-step targets, then their objectives."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ from torch import Tensor
 
 from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
-from mylib.core.overrides import stock
-from mylib.data import Batch, ReplayBuffer
+from mylib.core.overrides import first_override, stock
+from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.data.transitions import Reads, Transitions
 from mylib.engine.plans import FrozenTarget, UpdatePlan
 from mylib.losses import bootstrapped
+from mylib.optim import Loss, Objective
 from mylib.policy.base import BasePolicy
 from mylib.policy.parts.target import require_fractions
 
@@ -65,14 +67,29 @@ class ReplayPolicy(BasePolicy):
 
     @torch.no_grad()
     def held_out_losses(self, buffer: ReplayBuffer, indices: np.ndarray) -> dict[str, float]:
-        t = Transitions.of(self.process_fn(buffer[indices], buffer, indices))
         figures: dict[str, float] = {}
         errors = 0.0
-        for objective in self.list_objectives():
-            t = t.plus((loss := objective.loss(t)).passed)
+        for objective, loss in self._losses_of(buffer, indices):
             figures |= {name: one.item() for name, one in objective.figures_of(loss).items()}
             errors += 0 if loss.priority is None else figures[objective.name]
         return {"loss": errors} | figures
+
+    @torch.no_grad()
+    def priorities_of(self, buffer: ReplayBuffer, indices: np.ndarray) -> np.ndarray | None:
+        hooks = ["update", "_draw_batch", "learn", "post_process_fn"]
+        if self._bonus is not None or first_override(self, ReplayPolicy, hooks):
+            return None
+        losses = self._losses_of(buffer, indices)
+        found = [loss.priority for _, loss in losses if loss.priority is not None]
+        return to_numpy(torch.stack(found).mean(0)) if found else None
+
+    def _losses_of(
+        self, buffer: ReplayBuffer, indices: np.ndarray
+    ) -> Iterator[tuple[Objective, Loss]]:
+        t = Transitions.of(self.process_fn(buffer[indices], buffer, indices))
+        for objective in self.list_objectives():
+            t = t.plus((loss := objective.loss(t)).passed)
+            yield objective, loss
 
     def _target_q(self, buffer: ReplayBuffer, indices: np.ndarray) -> Tensor:
         return self._next_value(Transitions.ending_in(buffer[indices]))

@@ -94,6 +94,9 @@ class Overlap:
 
     def finish_updates(self) -> Losses:
         updates, self._updates = self._updates, []
+        if self._reads_buffer:  # as one round, which an engine can make in one call
+            buffer = self._collector.buffer
+            return list(self._policy.update_round(len(updates), self._batch_size, buffer))
         return [update() for update in updates]
 
     def owed(self) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from mylib.engine.cpu.tape import Tape
 from mylib.net import continuous, discrete
 from mylib.net.common import Net
 from mylib.net.encoders import Standardize, make_encoder
+from mylib.net.layers import frame_convolutions
 
 VECTORS, MOVES, PUSHES = spaces.Box(-2, 2, (5,)), spaces.Discrete(3), spaces.Box(-1, 1, (2,))
 GRID, BYTES = spaces.MultiDiscrete([2, 3, 4]), spaces.Box(0, 200, (3,), np.uint8)
@@ -218,6 +219,11 @@ CASES = {
     "dqn-relabelled": Case(value(), seen=doubled_rewards),
     "dqn-some-rows": Case(value(), seen=lambda buffer: buffer.view(rows=np.arange(3, 17))),
     "qrdqn": Case(qr(dueling=HEADS), masks=True, buffer=prioritized),
+    "dqn-advantage": Case(value(advantage_learning=0.6), masks=True),
+    "qrdqn-advantage": Case(qr(advantage_learning=0.6, td_priorities=True), buffer=prioritized),
+    "qrdqn-large": Case(value(policies.QRDQNPolicy, 130), hidden=(272, 256), size=33),
+    "c51-advantage": Case(c51(v_min=-2, v_max=3, advantage_learning=0.6)),
+    "cql-advantage": Case(cql(advantage_learning=0.6)),
     "qrdqn-pinball": Case(qr(clip_loss_grad=False, is_double=False)),
     "c51": Case(c51(v_min=-2, v_max=3, dueling=HEADS), masks=True, buffer=prioritized),
     "cql": Case(cql(), buffer=prioritized),
@@ -247,6 +253,17 @@ CASES = {
 def mostly_thorough(values, *usual):
     """As parameters, of which only the `usual` are in every run of the tests."""
     return [pytest.param(v, marks=[] if v in usual else [pytest.mark.thorough]) for v in values]
+
+
+@contextmanager
+def in_float64():
+    """The library's networks cast what they are given to float32, by these two names."""
+    with (
+        mock.patch.object(torch, "float32", torch.float64),
+        mock.patch.object(torch.Tensor, "float", torch.Tensor.double),
+        mock.patch.object(frame_convolutions, "is_traced", lambda: True),  # or NumPy would cast
+    ):
+        yield
 
 
 @dataclass

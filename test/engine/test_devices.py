@@ -153,7 +153,7 @@ def test_a_step_taken_blindly_is_skipped_if_it_would_spoil_the_weights(spoiled):
 
 
 @pytest.mark.parametrize(
-    "name", [name if name in ("qrdqn", "sac") else thorough(name) for name in NAMES + DRAWING]
+    "name", [name if name == "qrdqn" else thorough(name) for name in NAMES + DRAWING]
 )
 def test_a_compiled_update_is_whole_graphs_and_equals_a_plain_one(name, monkeypatch):
     def backend(graph, inputs):
@@ -207,6 +207,7 @@ def rollout_losses(name, device="cpu", **compile_options):
     return np.hstack([*policy.update(0, collector.buffer, batch_size=8, repeat=2).values()])
 
 
+@pytest.mark.thorough
 def test_ppo_compiles_to_a_whole_graph():
     torch.compiler.reset()
     compiled = rollout_losses("plain", backend="aot_eager", fullgraph=True)

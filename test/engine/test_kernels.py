@@ -12,14 +12,18 @@ from torch.nn import functional
 from mylib.engine.cpu.kernels import (
     actor_losses,
     batches,
+    convolutions,
     elementwise,
+    frames,
     gradient_losses,
     layers,
     optimizers,
+    products,
     value_losses,
 )
 from mylib.engine.cpu.kernels.machine import WIDTH
 from mylib.engine.cpu.layers import Activation, LayerNorm, Softmax, Weight
+from mylib.engine.cpu.products import multiply, weight_gradient
 from mylib.engine.cpu.tape import Tape
 
 GUARD = 512
@@ -53,7 +57,7 @@ def widths():
 
 @pytest.mark.parametrize(("width", "checks_bounds"), widths())
 def test_the_products_equal_numpys_and_stay_within_their_arrays(width, checks_bounds):
-    rng, sides = np.random.default_rng(width), [1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 31, 64, 101]
+    rng, sides = np.random.default_rng(width), [1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 31, 64, 101, 528]
     for _ in range(120):
         (outputs, inputs), size = rng.choice(sides, 2), int(rng.choice([*sides, 81, 300, 2000]))
         tape, fenced = Tape(size, width, checks_bounds), Fenced()
@@ -62,13 +66,13 @@ def test_the_products_equal_numpys_and_stay_within_their_arrays(width, checks_bo
         weight, x, grad, bias = (fenced(rng.normal(size=shape)) for shape in shapes)
         like = grad, x, weight, np.zeros(outputs)
         out, below, of_weight, of_bias = (fenced(one * np.nan) for one in like)
-        tape.call(tape.products.product, weight, 0, x, bias, floor, out)
-        tape.call(tape.products.product, weight, 1, grad, fenced(np.zeros(1)), -np.inf, below)
-        tape.call(tape.products.weight_gradient, grad, x, of_weight, of_bias)
+        multiply(tape, weight, x, out, bias if len(bias) == outputs else None, floor)
+        multiply(tape, weight.T, grad, below)
+        weight_gradient(tape, grad, x, of_weight, of_bias)
         tape.play()
         weight, grad = weight.astype(float), grad.astype(float)
         close = partial(np.testing.assert_allclose, atol=3e-4, rtol=1e-5)
-        close(out, np.maximum(weight @ x + bias[:, None], floor))
+        close(out, np.maximum(weight @ x + bias[:, None] * (len(bias) == outputs), floor))
         close(below, weight.T @ grad)
         close(of_weight, grad @ x.T)
         close(of_bias, grad.sum(1))
@@ -150,6 +154,7 @@ def test_layer_norm_equals_autograd(count, size, mean, scale):
     np.testing.assert_allclose([one.grad for one in weights], np.stack(grads), atol=3e-4)
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_checking_bounds_catches_a_read_past_the_end():
     tape, room = Tape(1, checks_bounds=True), np.zeros(8, np.float32)
@@ -166,5 +171,6 @@ def test_a_play_leaves_tiny_numbers_alone_afterwards():
 
 def test_no_two_kernels_share_the_name_by_which_they_are_cached():
     modules = actor_losses, batches, elementwise, gradient_losses, layers, optimizers, value_losses
+    modules += convolutions, frames, products
     kernels = {one for module in modules for _, one in getmembers(module, isfunction)}
     assert max(Counter(one.__name__ for one in kernels).values()) == 1

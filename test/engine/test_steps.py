@@ -1,9 +1,7 @@
 """Whole compiled updates against autograd in float64, and compiled acting against `forward`."""
 
 import copy
-from contextlib import contextmanager
 from functools import partial
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +14,7 @@ from engine.cases import (
     assert_alike,
     by_kernels,
     counted,
+    in_float64,
     mostly_thorough,
     numbers_of,
     prioritized,
@@ -23,34 +22,12 @@ from engine.cases import (
 from torch import nn
 
 from mylib.data import Batch, VectorReplayBuffer, to_numpy
-from mylib.engine.cpu.kernels.machine import WIDTH
-from mylib.engine.cpu.tape import MOST_TURNS, Tape
+from mylib.engine.cpu.tape import MOST_TURNS
 from mylib.net.common import Net
 from mylib.policy import DQNPolicy
 
 FAMILIES = ["dqn-prioritized", "c51", "td3", "sac", "ppo-grid", "ppo-gaussian"]
 RESUMED = ["dqn-prioritized", "sac", "ppo-stops", "c51", "td3", "dqn-soft-averaged", "dqn-rmsprop"]
-
-
-@contextmanager
-def in_float64():
-    """The library's networks cast what they are given to float32, by these two names."""
-    with (
-        mock.patch.object(torch, "float32", torch.float64),
-        mock.patch.object(torch.Tensor, "float", torch.Tensor.double),
-    ):
-        yield
-
-
-@pytest.fixture(
-    params=[
-        pytest.param((WIDTH, False), id="native"),
-        pytest.param((4, True), id="narrow-checked", marks=pytest.mark.thorough),
-        pytest.param((8, False), id="eight", marks=pytest.mark.thorough),
-    ]
-)
-def tapes(request, monkeypatch):
-    monkeypatch.setattr(Tape.__init__, "__defaults__", request.param)
 
 
 def assert_equals_autograd(case, count=5):

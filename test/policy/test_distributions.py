@@ -162,7 +162,9 @@ class Chain(gym.Env):
         return self.t, next(self.rewards), self.t == 2, False, {}
 
 
-@pytest.mark.parametrize("kind", [C51Policy, QRDQNPolicy, IQNPolicy], ids=lambda k: k.__name__)
+@pytest.mark.parametrize(
+    "kind", [C51Policy, QRDQNPolicy, thorough(IQNPolicy)], ids=lambda k: k.__name__
+)
 def test_the_returns_of_a_chain_are_recovered(kind):
     """Discounted by a half, the first state's are 0, 2, 4 and 6, at odds of 3 : 1 : 3 : 1."""
     options = {
@@ -223,6 +225,7 @@ def test_the_short_way_through_a_prioritized_update_equals_the_long_one(kind):
     torch.testing.assert_close(trained(kind), trained(Long))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("prioritized", [False, True])
 @pytest.mark.parametrize("kind", [RainbowPolicy, IQNPolicy], ids=lambda kind: kind.__name__)
 def test_a_seed_repeats_on_two_threads_however_much_is_tested(kind, prioritized):

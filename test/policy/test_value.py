@@ -86,6 +86,31 @@ def test_qrdqn_loss_by_hand():
     assert policy.learn(batch) == {"loss": 0.90625} and batch.weight.tolist() == [2.125]
 
 
+@pytest.mark.parametrize(("act", "error"), [(0, 1 - 0.25 * (5 - 1) - 1), (1, 1 - 5)])
+def test_advantage_learning_lowers_only_the_targets_of_worse_actions(act, error):
+    buffer = buffer_of(row(0, 1, terminated=True, act=act, obs_next=0))
+    policy = table_policy([[1.0, 5.0]], advantage_learning=0.25)
+    assert policy.priorities_of(buffer, np.array([0])).tolist() == [error]
+    assert policy.update(0, buffer)["loss"] == error**2
+
+    options = dict(num_quantiles=2, advantage_learning=0.25, td_priorities=True)
+    policy = table_policy([[[-1.0, 3.0], [4.0, 6.0]]], QRDQNPolicy, **options)
+    assert policy.priorities_of(buffer, np.array([0])).tolist() == [error]
+
+
+def test_advantage_learning_measures_the_gap_to_the_best_legal_action():
+    obs = Batch(obs=0, mask=[True, True, False])
+    policy = table_policy([[1.0, 3.0, 9.0]], advantage_learning=0.5)
+    buffer = buffer_of(row(obs, 0, terminated=True, obs_next=obs))
+    assert policy.priorities_of(buffer, np.array([0])).tolist() == [0 - 0.5 * (3 - 1) - 1]
+
+
+@pytest.mark.parametrize("share", [-0.1, 1.0])
+def test_advantage_learning_that_would_diverge_is_refused(share):
+    with pytest.raises(ValueError, match="advantage_learning"):
+        table_policy([[0.0]], advantage_learning=share)
+
+
 def test_the_target_is_copied_at_the_start_of_every_fth_update():
     policy = table_policy([[0.0]], lr=0.25, target_update_freq=2)
     copies = []

@@ -147,7 +147,9 @@ def test_an_error_on_either_thread_reaches_the_caller_and_ends_the_helper(failin
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(1)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("mylib")]
+    assert not [
+        thread for thread in threading.enumerate() if thread.name.startswith("mylib-helper")
+    ]
 
 
 def test_a_buffer_with_priorities_takes_the_plain_path():

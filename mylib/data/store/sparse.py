@@ -27,6 +27,10 @@ class SparseColumn:
     def read(self, index: np.ndarray) -> Any:
         return tree.take(self._pool, self._slot[index])
 
+    def arrays(self) -> tuple[np.ndarray, Any]:
+        """Each row's place in the pool, and the pool, which is replaced when it grows."""
+        return self._slot, self._pool
+
     def reserve(self, values: Any, count: int) -> None:
         """Make room for `count` rows like `values`, or raise. Nothing that is stored changes."""
         if len(self._free) < count:

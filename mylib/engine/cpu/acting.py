@@ -23,6 +23,8 @@ from mylib.engine.plans import ActingForm
 
 #: Once the tape has played, the actions for so many observations.
 Finish = Callable[[int], Array]
+#: Room for observations, how a tape reads them, how many it is set for, and what follows its play.
+_Recording = tuple[Staged, Observations, Array, Finish | None]
 
 
 class Acting:
@@ -35,7 +37,7 @@ class Acting:
             self._net = fitted_actor(watch, self._net, form)
         elif self._net.is_gaussian != (form.rule == "squashed") or self._net.atoms > 1:
             raise Declined("the actor is not of the kind that its policy needs")
-        self._by_room: dict[int, tuple[Staged, Array, Tape, Finish | None]] = {}
+        self._by_room: dict[int, _Recording] = {}
 
     def __call__(self, obs: Any) -> Array | None:
         count = len(obs if type(obs) is np.ndarray else next(iter(tree.leaves(obs)), ((), ()))[1])
@@ -47,29 +49,28 @@ class Acting:
                 return None
             if not kept[0].take(obs):
                 return None
-        _, rows, tape, finish = kept
+        _, seen, counted, finish = kept
         if finish is None:
             return None
-        if rows[count - 1] != count - 1 or (count < room and rows[count]):
-            rows[:count], rows[count:] = np.arange(count), 0
-        tape.play()
+        if counted[0] != count:
+            seen.rows[:count], seen.rows[count:], counted[0] = np.arange(count), 0, count
+        seen.tape.play()
         return finish(count)
 
-    def _recorded(self, staged: Staged, tape: Tape) -> tuple[Staged, Array, Tape, Finish | None]:
-        form, rows = self._form, np.arange(tape.size)
-        obs = Observations(
-            tape, staged.columns, rows, form.rule in ("greedy", "drawn"), self._scores
-        )
+    def _recorded(self, staged: Staged, tape: Tape) -> _Recording:
+        form, rows, count = self._form, np.arange(tape.size), np.array([tape.size])
+        has_mask = form.rule in ("greedy", "drawn")
+        obs = Observations(tape, staged.columns, rows, has_mask, self._scores, count)
         try:
             require_worthwhile(self._net.weights, tape.size)
             output = self._net.forward(obs).out
             if form.rule == "greedy":
-                return staged, rows, tape, self._greedy(obs, output)
+                return staged, obs, count, self._greedy(obs, output)
             if form.rule == "drawn" and not self._net.is_gaussian:
-                return staged, rows, tape, self._choices(obs, output)
-            return staged, rows, tape, self._numbers(obs, output)
+                return staged, obs, count, self._choices(obs, output)
+            return staged, obs, count, self._numbers(obs, output)
         except Declined:
-            return staged, rows, tape, None
+            return staged, obs, count, None
 
     def _greedy(self, obs: Observations, output: Array) -> Finish:
         tape, note_count = obs.tape, self._form.note_count

@@ -10,15 +10,16 @@ from torch.optim import Adam, AdamW, Optimizer, RMSprop
 
 from mylib.core.overrides import is_from
 from mylib.core.torch_internals import has_own_step, hook_tables, note_step
-from mylib.engine.cpu.kernels import optimizers
+from mylib.engine.cpu.kernels import elementwise, optimizers
 from mylib.engine.cpu.kernels.calling import Array
 from mylib.engine.cpu.layers import Weight
-from mylib.engine.cpu.tape import Tape, aligned_zeros
+from mylib.engine.cpu.tape import MOST_PARTS, Tape, aligned_zeros, in_memory
 from mylib.engine.cpu.watch import Declined, Watch
 from mylib.optim.adam import fuse_if_left_open
 
 _REFUSED = ("amsgrad", "maximize", "capturable", "differentiable", "momentum", "centered")
 _LINE = 16  # floats in a cache line
+_ONE = np.ones(1, np.float32)
 
 
 class Descent:
@@ -56,19 +57,31 @@ class Descent:
         fuse_if_left_open(self._optim)  # for any step that torch takes later
         note_step(self._optim)
         for gradient in self._gradients:
-            tape.call(optimizers.clip_or_halt, gradient, figures, self._max_norm, halt=spoiled)
+            sums = np.zeros(MOST_PARTS, np.float32)
+            for number, part in enumerate(tape.in_parts(len(gradient))):
+                tape.call(optimizers.sum_squares, gradient[part], sums[number:])
+            kernel: Any = optimizers.clip_or_halt
+            tape.call(kernel, gradient, sums, figures, self._max_norm, halt=spoiled)
         for number, (group, weights) in enumerate(zip(self._optim.param_groups, self._groups)):
             rate, eps, decay = self._rates[number:], group["eps"], group["weight_decay"]
-            kernel: Any = optimizers.rmsprop
-            numbers: list[Any]
-            if isinstance(self._optim, RMSprop):
-                numbers = [float(group["alpha"]), float(eps), float(decay)]
-            else:
-                kernel, numbers = optimizers.adam, [self._betas[number], float(eps), float(decay)]
-                numbers.append(int(group["decoupled_weight_decay"]))
             for one in weights:
-                arrays = [one.value, one.grad, *self._state_of(one.tensor)]
-                tape.call(kernel, *(array.ravel() for array in arrays), rate, *numbers)
+                *arrays, steps = map(in_memory, [one.value, one.grad, *self._state_of(one.tensor)])
+                tape.call(elementwise.add, steps, _ONE)
+                if isinstance(self._optim, RMSprop):
+                    kernel = optimizers.rmsprop
+                    numbers = [rate, float(group["alpha"]), float(eps), float(decay)]
+                else:
+                    kernel, is_decoupled = optimizers.adam, int(group["decoupled_weight_decay"])
+                    numbers = [
+                        steps,
+                        rate,
+                        self._betas[number],
+                        float(eps),
+                        float(decay),
+                        is_decoupled,
+                    ]
+                for part in tape.in_parts(one.value.size):
+                    tape.call(kernel, *(array[part] for array in arrays), *numbers)
 
     def refresh(self) -> None:
         """Before each play: take what schedulers change, and show the gradients as torch's own."""
@@ -111,7 +124,8 @@ class Descent:
         self._watch.table(state)
         if any(state[name].shape != tensor.shape for name in moments):
             raise Declined("an optimiser's state does not fit its weights")
-        self._states[tensor] = [self._watch.array(state[name]) for name in (*moments, "step")]
+        arrays = [self._watch.array(state[name], like=tensor) for name in moments]
+        self._states[tensor] = [*arrays, self._watch.array(state["step"])]
         return self._states[tensor]
 
 
@@ -123,5 +137,5 @@ def _side_by_side(weights: list[Weight]) -> Array:
     ends = np.cumsum([0, *(-(-one.value.size // _LINE) * _LINE for one in weights)])
     whole = aligned_zeros((ends[-1],))
     for one, start in zip(weights, ends):
-        one.grad = whole[start : start + one.value.size].reshape(one.value.shape)
+        one.grad = np.ndarray(one.value.shape, np.float32, whole[start:], strides=one.value.strides)
     return whole

@@ -11,6 +11,7 @@ from mylib.data import PrioritizedReplayBuffer, ReplayBuffer, tree
 from mylib.data.store.kernels import priorities as by_priority
 from mylib.data.store.store import Store
 from mylib.data.transitions import Reads, Transitions
+from mylib.engine.cpu.frames import InRings
 from mylib.engine.cpu.inputs import Observations, table
 from mylib.engine.cpu.kernels import batches
 from mylib.engine.cpu.staged import Staged
@@ -33,8 +34,8 @@ _COLUMNS = ("rew", "terminated")  # which a subclass could make properties
 _NOT_PLAIN = (*_COLUMNS, "update_weight")
 
 
-def is_plain(buffer: Any) -> bool:
-    """Whether each row is read as it is stored, and drawn and weighed as the library does it."""
+def is_plain(buffer: Any, takes_frames: bool) -> bool:
+    """Whether rows are drawn and weighed as the library does it, and can be read in place."""
     if not isinstance(buffer, ReplayBuffer):
         return False
     store, is_prioritized = buffer.row_store, isinstance(buffer, PrioritizedReplayBuffer)
@@ -42,8 +43,11 @@ def is_plain(buffer: Any) -> bool:
     if first_override(buffer, None, methods) or is_prioritized != bool(store.priorities):
         return False
     has_own = any(hasattr(type(buffer), name) or name in vars(buffer) for name in others)
-    is_compact = store.data.stack_num > 1 or store.data.ignore_obs_next
-    return not (has_own or is_compact or store.relabel or store.selection or store.source)
+    if has_own or store.relabel or store.selection or store.source:
+        return False
+    if (data := store.data).stack_num > 1 and data.ignore_obs_next:
+        return takes_frames and not (is_prioritized and data.may_lack_next)
+    return data.stack_num == 1 and not data.ignore_obs_next
 
 
 def arrays_of(store: Store) -> list[Any]:
@@ -52,6 +56,8 @@ def arrays_of(store: Store) -> list[Any]:
     for name in _FIELDS:
         column = store.columns.get(name)
         found += [leaf for _, leaf in tree.leaves(column)] if type(column) is dict else [column]
+    if store.data.stack_num > 1:
+        found += [array for side in store.data.side_columns.values() for array in side.arrays()]
     return found
 
 
@@ -61,11 +67,14 @@ class StoredFeed:
     def __init__(self, tape: Tape, buffer: ReplayBuffer, reads: Reads) -> None:
         self._tape, self._store, self._reads = tape, buffer.row_store, reads
         self._buffer, self._rows = buffer, np.zeros(tape.size, np.int64)
+        self._is_stacked = self._store.data.stack_num > 1
 
     def record(self, has_mask: bool, spoiled: Callable[[], Exception]) -> Sample:
         tape, rows, store, rings = self._tape, self._rows, self._store, self._store.rings
         columns = {name: store.columns.get(name) for name in _FIELDS}
-        for _, leaf in tree.leaves(columns):
+        for _, leaf in tree.leaves(
+            columns | {"obs_next": columns["obs"]} if self._is_stacked else columns
+        ):
             if np.shape(leaf)[:1] != (store.data.size,):
                 raise Declined("the buffer lacks a field")
         rew, done, terminated = (table(columns[name], 1, ()).ravel() for name in _FIELDS[3:])
@@ -90,6 +99,9 @@ class StoredFeed:
                 halt=_broken,
             )
             tape.call(batches.shares_of, weights, share)
+        elif self._is_stacked:
+            self._draws = np.zeros((MOST_TURNS, tape.size), np.int64)
+            tape.call(batches.this_turns, self._draws, tape.clock, rows)
         else:
             self._draws = np.zeros((MOST_TURNS, tape.size), np.int64)
             kernel, cursor = batches.nth_rows, rings.cursor
@@ -119,6 +131,8 @@ class StoredFeed:
                 terms,
             ),
         )
+        if self._is_stacked:
+            columns |= {key: InRings(store.data, key == "obs_next") for key in _FIELDS[:2]}
         obs = Observations(tape, columns["obs"], rows, has_mask)
         obs_next = Observations(tape, columns["obs_next"], last, has_mask)
         return Sample(obs, obs_next, columns["act"], terms, share, tape.row(), spoiled)
@@ -140,6 +154,10 @@ class StoredFeed:
         rng = self._store.rng
         if self._store.priorities:
             rng.random(out=self._draws[:turns])
+        elif self._is_stacked:  # a row that has lost frames is drawn again
+            self._draws[:turns] = [
+                self._buffer.sample_indices(self._tape.size) for _ in range(turns)
+            ]
         else:
             count = turns * self._tape.size
             self._draws.ravel()[:count] = rng.integers(len(self._store), size=count)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mylib.core.errors import UsageError
+from mylib.engine.cpu.frames import Frames, patches
 from mylib.engine.cpu.kernels import batches
 from mylib.engine.cpu.kernels.calling import Array
 from mylib.engine.cpu.tape import Tape
@@ -64,15 +65,23 @@ class Observations:
     rows: Array
     has_mask: bool  # whether the keys "obs" and "mask" have their meaning
     scores: Mapping[Path, Scores] = field(default_factory=dict)
-    _read: dict[Input, Array] = field(default_factory=dict)
+    count: Array | None = None  # [1], how many of the rows matter, if not all do
+    _read: dict[Input | Frames, Any] = field(default_factory=dict)
 
     @property
     def is_masked(self) -> bool:
         return self.has_mask and isinstance(self.columns, dict) and "mask" in self.columns
 
-    def features(self, wanted: Input) -> Array:
-        """Networks that take the same input share it."""
-        if wanted not in self._read:
+    def features(self, wanted: Input | Frames) -> Any:
+        """A matrix or, of frames, their patches. Networks that take the same input share it."""
+        if wanted in self._read:
+            return self._read[wanted]
+        if isinstance(wanted, Frames):
+            if self.scores:
+                raise Declined("its frames are normalised")
+            count = np.array([self.tape.size]) if self.count is None else self.count
+            self._read[wanted] = patches(self.tape, wanted, self._leaf(()), self.rows, count)
+        else:
             self._read[wanted] = self.tape.kept(wanted.width)
             self._fill(wanted, self._read[wanted])
         return self._read[wanted]

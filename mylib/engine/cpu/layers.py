@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from mylib.engine.cpu.kernels import elementwise, layers
 from mylib.engine.cpu.kernels.calling import Array, Kernel
+from mylib.engine.cpu.products import multiply, weight_gradient
 from mylib.engine.cpu.tape import Tape
 from mylib.engine.cpu.watch import Declined
 
@@ -42,20 +44,18 @@ class Linear(NamedTuple):
         weight, out = self.weight.value, tape.matrix(len(self.weight.value))
         if weight.shape[1] != len(x):  # the product reads raw memory
             raise Declined(f"a layer of {weight.shape[1]} inputs was given {len(x)}")
-        bias = tape.zero if self.bias is None else self.bias.value
-        tape.call(
-            tape.products.product, weight, 0, x, bias, 0.0 if self.with_relu else -np.inf, out
-        )
+        bias = None if self.bias is None else self.bias.value
+        multiply(tape, weight, x, out, bias, 0.0 if self.with_relu else -np.inf)
 
         def backward(grad: Array, learns: bool, wants_input: bool) -> Array | None:
             if self.with_relu:
                 tape.call(elementwise.relu_backward, grad.ravel(), out.ravel())
             if learns:
                 of_bias = np.zeros(len(out), np.float32) if self.bias is None else self.bias.grad
-                tape.call(tape.products.weight_gradient, grad, x, self.weight.grad, of_bias)
+                weight_gradient(tape, grad, x, self.weight.grad, of_bias)
             below = tape.matrix(len(x)) if wants_input else None
-            if wants_input:
-                tape.call(tape.products.product, weight, 1, grad, tape.zero, -np.inf, below)
+            if below is not None:
+                multiply(tape, weight.T, grad, below)
             tape.release(grad)
             return below
 
@@ -75,6 +75,9 @@ class Activation(NamedTuple):
             return grad
 
         return Pass(x, backward, [slope])
+
+
+RELU = Activation(elementwise.leaky_relu, (0,))
 
 
 class LayerNorm(NamedTuple):
@@ -169,9 +172,12 @@ class Fork(NamedTuple):
 
 class Dueling(NamedTuple):
     heads: Fork  # of the advantages, and of the value
+    atoms: int
 
     def forward(self, tape: Tape, x: Array) -> Pass:
         (q, value), inner, held = self.heads.forward(tape, x)
+        if len(value) != self.atoms or len(q) % self.atoms:
+            raise Declined("a dueling network's heads are of unusual widths")
         tape.call(layers.dueling, q.reshape(-1, value.size), value.ravel())
 
         def backward(grad: Array, learns: bool, wants_input: bool) -> Any:
@@ -180,3 +186,66 @@ class Dueling(NamedTuple):
             return inner((grad, of_value), learns, wants_input)
 
         return Pass(q, backward, held)
+
+
+class JoinedDueling(NamedTuple):
+    """For an input that has the value, and then each action's advantage."""
+
+    atoms: int
+    actions: int
+
+    def forward(self, tape: Tape, x: Array) -> Pass:
+        if len(x) != (1 + self.actions) * self.atoms:
+            raise Declined("a dueling network's last layer is of an unusual width")
+        value, q = x[: self.atoms], x[self.atoms :]
+        tape.call(layers.dueling, q.reshape(-1, value.size), value.ravel())
+
+        def backward(grad: Array, learns: bool, wants_input: bool) -> Array:
+            of_value, of_q = np.split(both := tape.matrix(len(x)), [self.atoms])
+            tape.copy(of_q, grad)
+            tape.call(layers.dueling_backward, of_q.reshape(-1, value.size), of_value.ravel())
+            tape.release(grad)
+            return both
+
+        return Pass(q, backward, [])
+
+
+def chained(layers: list[Layer]) -> Chain:
+    """A ReLU becomes part of the product before it, if the next layer leaves its input alone."""
+    fused: list[Layer] = []
+    for layer, following in zip_longest(layers, layers[1:]):
+        is_kept = isinstance(following, Linear | Fork | Dueling)
+        if layer is RELU and is_kept and fused and isinstance(fused[-1], Linear):
+            fused[-1] = fused[-1]._replace(with_relu=True)
+        else:
+            fused.append(layer)
+    return Chain(fused)
+
+
+def width_of(layer: Layer) -> int:
+    """Of its output, or 0 if that is the input's."""
+    if isinstance(layer, Chain):
+        return next(filter(None, map(width_of, reversed(layer.layers))), 0)
+    if isinstance(layer, Dueling | Fork):
+        return width_of(layer.heads if isinstance(layer, Dueling) else layer.first)
+    if isinstance(layer, JoinedDueling):
+        return layer.actions * layer.atoms
+    if isinstance(layer, Constant):
+        return layer.weight.value.size
+    return len(layer.weight.value) if isinstance(layer, Linear) else 0
+
+
+def branch(layers: list[Layer]) -> Chain:
+    first_linear(chain := chained(layers))
+    return chain
+
+
+def first_linear(layer: Layer) -> Linear:
+    """Any other layer would work in place, on an input that others read too."""
+    if isinstance(layer, Chain) and layer.layers:
+        return first_linear(layer.layers[0])
+    if isinstance(layer, Dueling | Fork):
+        return first_linear(layer.heads if isinstance(layer, Dueling) else layer.first)
+    if not isinstance(layer, Linear):
+        raise Declined("a network does not start with a linear layer")
+    return layer

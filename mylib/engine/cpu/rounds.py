@@ -24,17 +24,18 @@ _MOST_KEPT = 4  # a policy may learn from several buffers in turn
 class Rounds:
     """Each method gives None if the kernels cannot take these rows, and has then drawn nothing."""
 
-    can_draw_from = staticmethod(feeds.is_plain)
-
     def __init__(self, watch: Watch, step: ValueStep | ContinuousStep) -> None:
         self._watch, self._step = watch, step
         self._stored: dict[Any, tuple[list[Any], _Update | None]] = {}
         self._copied: dict[int, tuple[CopiedFeed, _Update | None]] = {}
 
+    def can_draw_from(self, buffer: ReplayBuffer) -> bool:
+        return feeds.is_plain(buffer, self._step.takes_frames)
+
     def from_buffer(
         self, plan: UpdatePlan, buffer: ReplayBuffer, size: int, count: int
     ) -> list[dict[str, float]] | None:
-        if not (feeds.is_plain(buffer) and len(buffer)):
+        if not (self.can_draw_from(buffer) and len(buffer)):
             return None
         key, arrays = (id(buffer), size, plan.reads), feeds.arrays_of(buffer.row_store)
         held, update = self._stored.get(key, ([], None))

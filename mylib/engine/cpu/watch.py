@@ -57,13 +57,21 @@ class Watch:
         if (name := first_override(module, type(module))) or has_hooks(module):
             raise Declined(f"a {type(module).__name__} has its own {name or 'hook'}")
 
-    def array(self, tensor: Tensor, dtype: torch.dtype = torch.float32) -> np.ndarray:
-        """Its memory, which this keeps alive."""
+    def array(
+        self, tensor: Tensor, dtype: torch.dtype = torch.float32, like: Tensor | None = None
+    ) -> np.ndarray:
+        """Its memory, which this keeps alive. With four axes, it may have its channels last.
+
+        Args:
+            like: a tensor whose numbers must lie in the same order.
+        """
         if id(tensor) not in map(id, self._tensors):
             self._tensors.append(tensor)
         is_usual = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
-        if not (is_usual and tensor.is_cpu and tensor.dtype == dtype and tensor.is_contiguous()):
+        if not (is_usual and tensor.is_cpu and tensor.dtype == dtype and _is_dense(tensor)):
             raise Declined(f"a tensor is not contiguous {dtype} on the CPU")
+        if like is not None and tensor.is_contiguous() != like.is_contiguous():
+            raise Declined("two tensors that belong together are laid out differently")
         return tensor.detach().numpy()
 
     def trained(self, weight: Tensor) -> None:
@@ -98,6 +106,7 @@ class Watch:
         self._matrices = [
             one for one in self._tensors if type(one) is nn.Parameter and one.ndim > 1
         ]
+        self._filters = [one for one in self._tensors if one.ndim == 4]
         self._seen = self._look()
 
     def holds(self) -> bool:
@@ -120,9 +129,14 @@ class Watch:
             *[read(subject) for read, subject in self._readings],
             *map(Tensor.data_ptr, self._tensors),
             *map(Tensor.is_contiguous, self._matrices),
+            *map(Tensor.stride, self._filters),
             *map(_REQUIRES_GRAD, self._trained),
             any(chain.from_iterable(map(gradient_hooks_of, self._trained))),
         ]
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() or tensor.is_contiguous(memory_format=torch.channels_last)
 
 
 _REQUIRES_GRAD = attrgetter("requires_grad")

@@ -1,4 +1,4 @@
-"""Whether the kernels, which use one core, will be faster than torch."""
+"""Whether the kernels will be faster than torch."""
 
 import torch
 
@@ -13,7 +13,9 @@ _MOST_SAMPLES = 4096
 
 def require_worthwhile(weights: list[Weight], size: int) -> None:
     """For batches of `size` samples."""
+    if size <= _MOST_SAMPLES and any(one.value.ndim == 4 for one in weights):
+        return  # convolutions are most of the work, and theirs is shared out and arranged well
     layers = [one.value.size for one in weights if one.value.ndim == 2]
     saved_by_threads = size * sum(layers) / len(layers) * (1 - 1 / torch.get_num_threads())
     if max(layers) > _MOST_WEIGHTS or size > _MOST_SAMPLES or saved_by_threads > _TORCHS_OVERHEAD:
-        raise Declined("its layers or batches are too large for kernels on one core")
+        raise Declined("its layers or batches are so large that torch is as fast")

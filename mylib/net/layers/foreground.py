@@ -51,7 +51,7 @@ class Foreground:
     def convolved(self, conv: nn.Conv2d) -> "Foreground":
         """The result of a square convolution, and then of ReLU."""
         count, height, width = self.rows.shape
-        cells = _windows(height, width, conv.kernel_size[0], conv.stride[0], int(conv.padding[0]))
+        cells = windows_of(height, width, conv.kernel_size[0], conv.stride[0], int(conv.padding[0]))
         # One more cell in each map, and one more vector, stand for the padding.
         rows = np.full((count, height * width + 1), len(self.vectors))
         rows[:, :-1] = self.rows.reshape(count, -1)
@@ -69,10 +69,10 @@ class Foreground:
         return _rows_at(self.vectors, self.rows).view(*self.rows.shape, -1).permute(0, 3, 1, 2)
 
 
-def is_usual(conv: Any) -> bool:
-    """Whether it is torch's own square convolution, with at most zeros for padding."""
+def is_usual(conv: Any, kind: type = nn.Conv2d) -> bool:
+    """Whether it is that kind's own square convolution, with at most zeros for padding."""
     return (
-        runs_as_written(conv, nn.Conv2d)
+        runs_as_written(conv, kind)
         and all(size[0] == size[1] for size in (conv.kernel_size, conv.stride, conv.padding))
         and (conv.dilation, conv.groups, conv.padding_mode) == ((1, 1), 1, "zeros")
     )
@@ -89,7 +89,7 @@ def _numbered(places: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 @cache
-def _windows(height: int, width: int, size: int, stride: int, padding: int) -> np.ndarray:
+def windows_of(height: int, width: int, size: int, stride: int, padding: int) -> np.ndarray:
     """The cells that each output sees, or `height * width` for padding: [H, W, size * size]."""
     cells = np.arange(height * width).reshape(height, width)
     padded = np.pad(cells, padding, constant_values=cells.size)

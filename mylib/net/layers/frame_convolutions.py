@@ -49,11 +49,11 @@ class Patches(nn.Module):
         self.conv = nn.Conv2d(c, channels, PATCH, stride=PATCH)
         self.register_buffer("background", torch.zeros(h, w))
         self.register_buffer("gains", torch.tensor(gains, dtype=torch.float32))
-        self._scale = scale
+        self.scale = scale
 
     def forward(self, frames: Tensor) -> Tensor:
         if not self._tiles():
-            (still, moving), x = self.gains.unbind(), (frames - self.background) * self._scale
+            (still, moving), x = self.gains.unbind(), (frames - self.background) * self.scale
             return self.conv(moving * x + (still - moving) * x.mean(1, keepdim=True)).relu()
         background = _as_patches(self.background.expand(1, *frames.shape[1:]))
         patches = _as_patches(frames).sub_(background)
@@ -77,7 +77,7 @@ class Patches(nn.Module):
         """With the scale and the gains, as it has far fewer numbers than the frames."""
         (still, moving), weight = self.gains.unbind(), self.conv.weight
         weight = moving * weight + (still - moving) * weight.mean(1, keepdim=True)
-        return weight.flatten(1) * self._scale
+        return weight.flatten(1) * self.scale
 
 
 def _as_patches(frames: Tensor) -> Tensor:

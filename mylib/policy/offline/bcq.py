@@ -100,7 +100,7 @@ class DiscreteBCQPolicy(DQNPolicy):
     def loss_of(self, t: Transitions) -> Loss:
         result = self(t.batch(), model="model")
         taken, logits = at_actions(result.q_value, t.act), result.imitation_logits
-        returns = sent(t.returns, taken.device, taken.dtype).flatten()
+        returns = sent(self._returns(t, result.q_value), taken.device, taken.dtype).flatten()
         distance = huber_loss if self._clip_loss_grad else mse_loss
         q = t.mean(distance(taken, returns, reduction="none"))
         imitation = t.mean(cross_entropy(logits, as_indices(t.act, logits), reduction="none"))

@@ -15,9 +15,7 @@ from mylib.data.transitions import Transitions
 from mylib.engine.plans import ActingForm, Returns, ValueForm
 from mylib.losses import categorical_cross_entropy, project_onto_support
 from mylib.optim import Loss
-from mylib.policy.parts.choices import (
-    at_actions,
-)
+from mylib.policy.parts.choices import at_actions
 from mylib.policy.value.dqn import DQNPolicy
 
 _OVERSHOOT_UPDATES = 100  # over which it is averaged, so that one odd batch stops nothing
@@ -79,7 +77,9 @@ class C51Policy(DQNPolicy):
         return super().compute_q_value(logits @ self.support.to(logits), mask)
 
     def loss_of(self, t: Transitions) -> Loss:
-        probs = at_actions(self(t.batch(), model="model").logits, t.act)
+        logits = self(t.batch(), model="model").logits
+        probs = at_actions(logits, t.act)
+        t = t.plus({"returns": self._returns(t, logits)}) if self._advantage_learning else t
         losses, figures = categorical_cross_entropy(probs, self._target_dist(t.batch())), {}
         if "next_probs" in t.extras:  # which a `process_fn` of one's own may leave out
             means = (t.extras["next_probs"] * t.returns).sum(1)

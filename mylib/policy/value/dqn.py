@@ -8,9 +8,11 @@ from torch.nn.functional import huber_loss, mse_loss
 
 from mylib.core.construction import recorded
 from mylib.core.devices import sent
+from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.data.transitions import Transitions
 from mylib.engine.plans import ActingForm, ValueForm
+from mylib.net.masks import mask_of, masked
 from mylib.optim import Loss, Objective
 from mylib.policy.parts.choices import at_actions, require_next_action
 from mylib.policy.value.base import ValuePolicy
@@ -34,6 +36,9 @@ class DQNPolicy(ValuePolicy):
             a small one and `target_update_freq=1`.
         average_updates: if above 0, eval mode acts with a moving average of the weights over
             about this many updates, which is free of the last few steps' noise.
+        advantage_learning: lower each target by this fraction of how far the action taken is
+            valued below the best (Bellemare et al. 2016). That widens the gaps between actions,
+            and leaves the best one and its value as they were.
     """
 
     def __init__(
@@ -49,6 +54,7 @@ class DQNPolicy(ValuePolicy):
         *,
         tau: float = 1.0,
         average_updates: int = 0,
+        advantage_learning: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -62,7 +68,10 @@ class DQNPolicy(ValuePolicy):
             reward_normalization=reward_normalization,
             **kwargs,
         )
+        if not 0 <= advantage_learning < 1:
+            raise UsageError(f"advantage_learning must be in [0, 1), got {advantage_learning}")
         self._is_double, self._clip_loss_grad = is_double, clip_loss_grad
+        self._advantage_learning = advantage_learning
 
     def next_value_of(self, t: Transitions) -> Tensor:
         """The target network's output for the best next action."""
@@ -75,13 +84,23 @@ class DQNPolicy(ValuePolicy):
 
     def loss_of(self, t: Transitions) -> Loss:
         """How far Q(s, a) is from `t.returns`, which are `reward + discount * next value`."""
-        q = at_actions(self(t.batch(), model="model").logits, t.act).flatten()
-        returns = sent(t.returns, q.device, q.dtype).flatten()
+        logits = self(t.batch(), model="model").logits
+        q = at_actions(logits, t.act).flatten()
+        returns = sent(self._returns(t, logits), q.device, q.dtype).flatten()
         distance = huber_loss if self._clip_loss_grad else mse_loss
         return Loss(t.mean(distance(q, returns, reduction="none")), priority=returns - q)
 
     def list_objectives(self) -> list[Objective]:
         return [Objective("loss", self.loss_of, self.optim)]
+
+    def _returns(self, t: Transitions, logits: Tensor) -> Tensor:
+        """`t.returns`, less what advantage learning takes off them."""
+        if not self._advantage_learning:
+            return t.returns
+        q = self.compute_q_value(logits.detach(), None)
+        gap = masked(q, mask_of(t.obs)).amax(1) - at_actions(q, t.act)
+        returns = sent(t.returns, q.device, q.dtype).reshape(len(q), -1)
+        return returns - self._advantage_learning * gap[:, None]
 
     def _learning_form(self) -> ValueForm:
         return ValueForm(
@@ -95,6 +114,7 @@ class DQNPolicy(ValuePolicy):
             average_updates=self._average_updates,
             double=self._is_double,
             huber=self._clip_loss_grad,
+            advantage_learning=self._advantage_learning,
         )
 
     def _acting_form(self) -> ActingForm:

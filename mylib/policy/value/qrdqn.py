@@ -14,9 +14,7 @@ from mylib.data.transitions import Transitions
 from mylib.engine.plans import ActingForm, Returns, ValueForm
 from mylib.losses import quantile_huber, quantile_midpoints, quantile_pinball
 from mylib.optim import Loss
-from mylib.policy.parts.choices import (
-    at_actions,
-)
+from mylib.policy.parts.choices import at_actions
 from mylib.policy.value.dqn import DQNPolicy
 
 
@@ -30,6 +28,8 @@ class QRDQNPolicy(DQNPolicy):
     Args:
         clip_loss_grad: use the quantile Huber loss. The plain quantile loss finds the true
             quantiles even where returns differ by less than 1, but its gradient is noisier.
+        td_priorities: make a row's priority the error in its mean, as for DQN. Otherwise it is the
+            Huber distance between the quantiles, which is large wherever the return is uncertain.
     """
 
     tau_hat: Tensor
@@ -45,6 +45,7 @@ class QRDQNPolicy(DQNPolicy):
         reward_normalization: bool = False,
         *,
         clip_loss_grad: bool = True,
+        td_priorities: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -59,7 +60,7 @@ class QRDQNPolicy(DQNPolicy):
         )
         if num_quantiles < 2:
             raise UsageError(f"num_quantiles must be at least 2, got {num_quantiles}")
-        self._num_quantiles = num_quantiles
+        self._num_quantiles, self._td_priorities = num_quantiles, td_priorities
         self.register_buffer("tau_hat", quantile_midpoints(num_quantiles).view(1, -1, 1))
 
     def compute_q_value(self, logits: Tensor, mask: np.ndarray | None) -> Tensor:
@@ -74,9 +75,11 @@ class QRDQNPolicy(DQNPolicy):
         return self._quantile_loss(self(t.batch(), model="model"), t)
 
     def _quantile_loss(self, output: Batch, t: Transitions) -> Loss:
-        quantiles = at_actions(output.logits, t.act)
+        quantiles, returns = at_actions(output.logits, t.act), self._returns(t, output.logits)
         distance = quantile_huber if self._clip_loss_grad else quantile_pinball
-        losses, priority = distance(quantiles, t.returns, self._fractions(output).to(quantiles))
+        losses, priority = distance(quantiles, returns, self._fractions(output).to(quantiles))
+        if self._td_priorities:
+            priority = returns.mean(1) - quantiles.mean(1)
         return Loss(t.mean(losses), priority)
 
     def _fractions(self, output: Batch) -> Tensor:
@@ -85,7 +88,8 @@ class QRDQNPolicy(DQNPolicy):
 
     def _learning_form(self) -> ValueForm:
         returns = Returns("quantiles", self.tau_hat)
-        return super()._learning_form()._replace(written_for=QRDQNPolicy, returns=returns)
+        form = super()._learning_form()._replace(td_priorities=self._td_priorities)
+        return form._replace(written_for=QRDQNPolicy, returns=returns)
 
     def _acting_form(self) -> ActingForm:
         returns = Returns("quantiles", self.tau_hat)

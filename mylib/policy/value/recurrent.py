@@ -80,6 +80,8 @@ class RecurrentDQNPolicy(DQNPolicy):
             tau=tau,
             **kwargs,
         )
+        if self._advantage_learning:
+            raise UsageError("RecurrentDQNPolicy has no advantage learning: leave it at 0")
         self.max_action_num, self._max_grad_norm = model.action_count, max_grad_norm
         self._burn_in, self._unroll, self._stride = burn_in, unroll, window_stride
         self._stores_state, self.carries_state = stored_state, carry_state

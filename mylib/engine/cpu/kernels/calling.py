@@ -9,7 +9,7 @@ import numpy as np
 from numba import cfunc, from_dtype, njit, types
 
 from mylib.core.jit import OPTIONS, compiling
-from mylib.engine.cpu.kernels.machine import argument_reader, call_at, swap_float_flags
+from mylib.engine.cpu.kernels.machine import argument_reader
 
 Array = np.ndarray
 Kernel = Callable[..., int | None]  # which gives nothing, or calls to skip, or `HALT`
@@ -18,7 +18,9 @@ Kind = tuple[str, int]  # a dtype and its axes, or -1 for a plain number
 HALT = -1
 F = np.float32
 _NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-#: For a function that kernels call, whose arithmetic must stay in the order written.
+#: For a function that kernels call.
+inner = njit(**OPTIONS, **_NO_WRAPPERS)
+#: The same for one whose arithmetic must stay in the order written.
 exact = njit(error_model="numpy", fastmath={"contract"}, forceinline=True, **_NO_WRAPPERS)
 
 _body: Any = None
@@ -53,26 +55,3 @@ def compiled(kernel: Kernel, kinds: tuple[Kind, ...], checks_bounds: bool) -> An
     entry.__qualname__ = f"{kernel.__name__}_{codes.encode().hex()}{'_checked' * checks_bounds}"
     with compiling(entry.__qualname__) as is_cached:
         return cfunc(types.int64(types.CPointer(types.int64)), cache=is_cached)(entry)
-
-
-def _play(calls: Array, clock: Array, count: int) -> int:
-    """Make `calls` [N, 2] `count` times. Gives the one that halted or failed, or else N."""
-    flags = swap_float_flags(-1)
-    for turn in range(count):
-        clock[0], place = turn, 0
-        while place < len(calls):
-            onward = call_at(calls[place, 0], calls[place, 1])
-            if onward < 1:
-                swap_float_flags(flags)
-                return place
-            place += onward
-    clock[0] = count
-    swap_float_flags(flags)
-    return len(calls)
-
-
-@cache
-def player() -> Callable[[Array, Array, int], int]:
-    with compiling("play") as is_cached:
-        signature = types.int64(types.int64[:, ::1], types.int64[::1], types.int64)
-        return njit(signature, nogil=True, cache=is_cached)(_play)

@@ -117,6 +117,11 @@ def add(x: Array, other: Array) -> None:
         x[i] += other[i]
 
 
+def clear(x: Array) -> None:
+    for i in range(len(x)):
+        x[i] = 0
+
+
 def follow(x: Array, source: Array, share: float) -> None:
     """Move `x` this share of the way to `source`. A share of 1 copies, whatever `x` held."""
     for i in range(len(x)):

@@ -1,7 +1,6 @@
-"""The few things that Numba cannot say in Python: vectors, raw calls and the FPU's flags."""
+"""What Numba cannot say in Python: raw calls and addresses, atomics and the FPU's flags."""
 
 import platform
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
@@ -16,79 +15,6 @@ _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 WIDTH = 16 if _FEATURES.get("avx512f") else 8 if _FEATURES.get("avx") else 4
 _FLUSH_DENORMALS = 0x8040  # which take a hundred times as long as other numbers
 _F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
-
-
-def product_tile(width: int, rows: int, most_vectors: int) -> Any:
-    """`out = max(a @ x + bias, floor)` for `rows` rows and a few vectors, all held in registers."""
-
-    def generate(builder: Any, count: Any, *given: Any) -> None:
-        a, a_row, a_column, x, out, stride, depth, bias, bias_step, floor = given
-        ops = _Vectors(builder, width)
-
-        def of_size(vectors: int) -> None:
-            starts = [ops.repeated(bias, ops.index((bias_step, r))) for r in range(rows)]
-            sums = [
-                [cgutils.alloca_once(builder, ops.kind) for _ in range(vectors)] for _ in starts
-            ]
-            for start, row in zip(starts, sums):
-                for total in row:
-                    builder.store(start, total)
-            with cgutils.for_range(builder, depth) as loop:
-                xs = [
-                    ops.load(x, ops.index((loop.index, stride), (v, width))) for v in range(vectors)
-                ]
-                for r, row in enumerate(sums):
-                    weight = ops.repeated(a, ops.index((loop.index, a_column), (a_row, r)))
-                    for vector, total in zip(xs, row):
-                        ops.add_product(total, weight, vector)
-            least = ops.spread(floor)
-            for r, row in enumerate(sums):
-                for v, total in enumerate(map(builder.load, row)):
-                    kept = builder.select(builder.fcmp_ordered("<", total, least), least, total)
-                    ops.store(kept, out, ops.index((stride, r), (v, width)))
-
-        for vectors in range(1, most_vectors + 1):
-            with builder.if_then(builder.icmp_signed("==", count, _I64(vectors))):
-                of_size(vectors)
-
-    @intrinsic
-    def tile(_: Any, vectors, a, a_row, a_column, x, out, stride, depth, bias, bias_step, floor):  # type: ignore[no-untyped-def]
-        return types.void(*[types.int64] * 10, types.float32), _as_codegen(generate)
-
-    return tile
-
-
-def dot_tile(width: int, rows: int) -> Any:
-    """`out = left @ right.T` for `rows` rows of the one and four of the other."""
-
-    def generate(builder: Any, left: Any, right: Any, length: Any, out: Any, stride: Any) -> None:
-        ops = _Vectors(builder, width)
-        zero = ir.Constant(ops.kind, None)
-        sums = [cgutils.alloca_once_value(builder, zero) for _ in range(4 * rows)]
-        with cgutils.for_range(builder, builder.sdiv(length, _I64(width))) as loop:
-            rights = [
-                ops.load(right, ops.index((length, c), (loop.index, width))) for c in range(4)
-            ]
-            for r in range(rows):
-                vector = ops.load(left, ops.index((length, r), (loop.index, width)))
-                for total, other in zip(sums[4 * r :], rights):
-                    ops.add_product(total, vector, other)
-        # Adding neighbours again and again leaves each vector's sum in one lane, in order.
-        totals = list(map(builder.load, sums))
-        for _ in range(width.bit_length() - 1):
-            totals = [
-                builder.fadd(*(ops.lanes(a, b, range(odd, 2 * width, 2)) for odd in (0, 1)))
-                for a, b in zip(totals[::2], totals[1::2])
-            ]
-        for r in range(rows):
-            total, first = totals[4 * r // width], 4 * r % width
-            ops.store(ops.lanes(total, total, range(first, first + 4)), out, ops.index((stride, r)))
-
-    @intrinsic
-    def tile(_: Any, left: Any, right: Any, length: Any, out: Any, stride: Any) -> Any:
-        return types.void(*[types.int64] * 5), _as_codegen(generate)
-
-    return tile
 
 
 def argument_reader(kinds: tuple[Any, ...]) -> Any:
@@ -164,51 +90,55 @@ def power_of_two(_: Any, exponent: Any) -> Any:
     return types.float32(types.float32), codegen
 
 
-def _as_codegen(generate: Callable[..., None]) -> Callable[..., Any]:
+@intrinsic
+def words_at(_: Any, address: Any) -> Any:
+    """A pointer to 32-bit words, which can be indexed."""
+    kind = types.CPointer(types.uint32)
+
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        generate(builder, *args)
+        return builder.inttoptr(args[0], context.get_value_type(kind))
+
+    return kind(types.int64), codegen
+
+
+@intrinsic
+def shared_value(_: Any, address: Any) -> Any:
+    """The int64 there, after which all that its writer wrote before it can be seen."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(builder.inttoptr(args[0], _I64.as_pointer()), "seq_cst", 8)
+
+    return types.int64(types.int64), codegen
+
+
+@intrinsic
+def swap_if(_: Any, address: Any, expected: Any, new: Any) -> Any:
+    """In one step, replace the int64 there if it is as expected. Says whether it was."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], _I64.as_pointer())
+        return builder.extract_value(builder.cmpxchg(pointer, args[1], args[2], "seq_cst"), 1)
+
+    return types.boolean(*[types.int64] * 3), codegen
+
+
+@intrinsic
+def count_down(_: Any, address: Any) -> Any:
+    """In one step, take 1 from the int64 there."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], _I64.as_pointer())
+        return builder.atomic_rmw("sub", pointer, _I64(1), "seq_cst")
+
+    return types.int64(types.int64), codegen
+
+
+@intrinsic
+def one_at_a_time(_: Any) -> Any:
+    """Keeps the loop around it scalar. A vector's gathers and scatters are several times slower."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
         return context.get_dummy_value()
 
-    return codegen
-
-
-class _Vectors:
-    """Writes LLVM's instructions for vectors of float32, at byte addresses plus indices."""
-
-    def __init__(self, builder: Any, width: int) -> None:
-        self._builder, self._width, self.kind = builder, width, ir.VectorType(_F32, width)
-        signature = ir.FunctionType(self.kind, [self.kind] * 3)
-        name = f"llvm.fmuladd.v{width}f32"
-        self._multiply_add = cgutils.get_or_insert_function(builder.module, signature, name)
-
-    def index(self, *products: tuple[Any, Any]) -> Any:
-        total = _I64(0)
-        for pair in products:
-            first, second = (_I64(one) if isinstance(one, int) else one for one in pair)
-            total = self._builder.add(total, self._builder.mul(first, second))
-        return total
-
-    def load(self, address: Any, index: Any) -> Any:
-        return self._builder.load(self._at(address, index, self.kind), align=4)
-
-    def store(self, vector: Any, address: Any, index: Any) -> None:
-        self._builder.store(vector, self._at(address, index, vector.type), align=4)
-
-    def repeated(self, address: Any, index: Any) -> Any:
-        return self.spread(self._builder.load(self._at(address, index, _F32)))
-
-    def spread(self, number: Any) -> Any:
-        first = self._builder.insert_element(ir.Constant(self.kind, None), number, _I32(0))
-        return self.lanes(first, first, [0] * self._width)
-
-    def lanes(self, first: Any, second: Any, which: Any) -> Any:
-        mask = ir.Constant(ir.VectorType(_I32, len(which)), list(which))
-        return self._builder.shuffle_vector(first, second, mask)
-
-    def add_product(self, total: Any, first: Any, second: Any) -> None:
-        result = self._builder.call(self._multiply_add, [first, second, self._builder.load(total)])
-        self._builder.store(result, total)
-
-    def _at(self, address: Any, index: Any, kind: Any) -> Any:
-        place = self._builder.gep(self._builder.inttoptr(address, _F32.as_pointer()), [index])
-        return self._builder.bitcast(place, kind.as_pointer())
+    return types.void(), codegen

@@ -7,11 +7,18 @@ import numpy as np
 from mylib.engine.cpu.kernels.calling import HALT, Array, F
 
 
-def clip_or_halt(gradient: Array, figures: Array, max_norm: float) -> int:
-    """Halts unless the gradient and all the figures so far are finite."""
+def sum_squares(x: Array, out: Array) -> None:
     squares = F(0)
-    for i in range(len(gradient)):
-        squares += gradient[i] * gradient[i]
+    for i in range(len(x)):
+        squares += x[i] * x[i]
+    out[0] = squares
+
+
+def clip_or_halt(gradient: Array, sums: Array, figures: Array, max_norm: float) -> int:
+    """Halts unless the `sums` of the gradient's squares, and all the figures so far, are finite."""
+    squares = 0.0
+    for part in sums:
+        squares += part
     for figure in figures:
         if not math.isfinite(figure):
             return HALT
@@ -36,8 +43,7 @@ def adam(
     decay: float,
     is_decoupled: int,
 ) -> None:
-    """Kingma and Ba 2015, with the weight decay of torch's Adam or AdamW."""
-    steps[0] += 1
+    """Kingma and Ba 2015, with Adam's or AdamW's weight decay. `steps` counts this one."""
     beta1, beta2 = betas[0], betas[1]
     size = F(lr[0] / (1 - beta1 ** float(steps[0])))
     root = F(1 / math.sqrt(1 - beta2 ** float(steps[0])))
@@ -53,13 +59,11 @@ def rmsprop(
     weight: Array,
     gradient: Array,
     square: Array,
-    steps: Array,
     lr: Array,
     alpha: float,
     eps: float,
     decay: float,
 ) -> None:
-    steps[0] += 1
     size = F(lr[0])
     for i in range(len(weight)):
         g = gradient[i] + F(decay) * weight[i]

@@ -46,6 +46,15 @@ def at_actions_backward(of_taken: Array, act: Array, grad: Array) -> None:
                 grad[action, n, lane] = of_taken[n, lane] if act[lane] == action else F(0)
 
 
+def widen_gaps(q: Array, mask: Array, act: Array, size: int, share: float, reward: Array) -> None:
+    """Advantage learning: take from `reward` a share of how far q [A, B] is below its best."""
+    for b in range(size):
+        best = F(-np.inf)
+        for action in range(len(q)):
+            best = max(best, q[action, b]) if mask[action, b] != 0 else best
+        reward[b] -= F(share) * (best - q[act[b], b])
+
+
 def bootstrap(value: Array, terms: Array) -> None:
     """value [N, B] becomes the target. A terminal state may well be valued at infinity or NaN."""
     for n in range(len(value)):
@@ -70,31 +79,54 @@ def td_error(
 
 def quantile_loss(
     quantiles: Array,
-    target: Array,
     fractions: Array,
+    grad: Array,
+    costs: Array,
+    sizes: Array,
+    target: Array,
     share: Array,
     huber: int,
-    grad: Array,
-    priority: Array,
-    loss: Array,
+    count: int,
 ) -> None:
-    """quantiles and target are [N, B]. Summed over targets, and averaged over quantiles."""
-    (count, lanes), total = quantiles.shape, F(0)
-    for n in range(count):
-        above, below = fractions[n], F(1) - fractions[n]
+    """For some of `count` quantiles [N, B]: each one's loss, and its distance, summed over targets.
+
+    Both are divided by `count`, as the quantiles are averaged.
+    """
+    for n in range(len(quantiles)):
+        fraction, lanes = fractions[n], quantiles.shape[1]
         for lane in range(lanes):
-            grad[n, lane] = 0
+            grad[n, lane] = costs[n, lane] = sizes[n, lane] = 0
         for m in range(len(target)):
             for lane in range(lanes):
                 gap = target[m, lane] - quantiles[n, lane]
                 sign = F(1) if gap >= 0 else F(-1)
                 slope = gap if huber and abs(gap) < 1 else sign
                 size = slope * (gap - F(0.5) * slope) if huber else abs(gap)
-                weight = (above if gap >= 0 else below) * share[lane] / F(count)
-                total += weight * size
+                weight = fraction if gap >= 0 else F(1) - fraction
+                costs[n, lane] += weight * size
                 grad[n, lane] -= weight * slope
-                priority[lane] += size / F(count)
+                sizes[n, lane] += size
+        for lane in range(lanes):
+            grad[n, lane] *= share[lane] / F(count)
+            costs[n, lane] *= share[lane] / F(count)
+            sizes[n, lane] /= F(count)
+
+
+def total_quantile_loss(costs: Array, sizes: Array, priority: Array, loss: Array) -> None:
+    total = F(0)
+    for n in range(len(costs)):
+        for lane in range(len(priority)):
+            total += costs[n, lane]
+            priority[lane] += sizes[n, lane]
     loss[0] = total
+
+
+def error_in_mean(quantiles: Array, target: Array, priority: Array) -> None:
+    for lane in range(len(priority)):
+        priority[lane] = 0
+    for n in range(len(quantiles)):
+        for lane in range(len(priority)):
+            priority[lane] += (target[n, lane] - quantiles[n, lane]) / F(len(quantiles))
 
 
 def project(

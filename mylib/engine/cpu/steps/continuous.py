@@ -21,7 +21,7 @@ from mylib.engine.plans import ContinuousForm
 
 
 class ContinuousStep:
-    has_mask = False
+    has_mask = takes_frames = False
 
     def __init__(self, watch: Watch, form: ContinuousForm) -> None:
         reader, self._form, self._is_soft = Reader(watch), form, form.alpha is not None

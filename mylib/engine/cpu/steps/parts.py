@@ -46,4 +46,7 @@ class Figures:
 
 def follow(tape: Tape, pairs: list[tuple[Array, Array, bool]], tau: float) -> None:
     for own, source, is_learned in pairs:
-        tape.call(elementwise.follow, own, source, float(tau) if is_learned else 1.0)
+        for part in tape.in_parts(len(own)):
+            tape.call(
+                elementwise.follow, own[part], source[part], float(tau) if is_learned else 1.0
+            )

@@ -4,6 +4,7 @@ import numpy as np
 
 from mylib.engine.cpu import inputs
 from mylib.engine.cpu.descent import Descent
+from mylib.engine.cpu.frames import Frames
 from mylib.engine.cpu.kernels import value_losses as losses
 from mylib.engine.cpu.kernels.calling import Array
 from mylib.engine.cpu.networks import Network, Reader, followers
@@ -11,6 +12,8 @@ from mylib.engine.cpu.steps.parts import Figures, Sample, follow
 from mylib.engine.cpu.tape import Tape
 from mylib.engine.cpu.watch import Declined, Watch
 from mylib.engine.plans import Returns, ValueForm
+
+_LEAST_PAIRS = 2**17  # of quantiles in a part, or it is not worth another thread's while
 
 
 class ValueStep:
@@ -29,7 +32,7 @@ class ValueStep:
         if self._target.width != self._model.width or self._target.atoms != self._model.atoms:
             raise Declined("a target network differs from the one that it follows")
         self._places = None if form.returns.places is None else watch.array(form.returns.places)
-        self.weights = self._model.weights
+        self.weights, self.takes_frames = self._model.weights, isinstance(self._model.input, Frames)
         self.descents = [Descent(watch, form.optim, self.weights)]
 
     def record(self, tape: Tape, sample: Sample) -> Figures:
@@ -50,11 +53,14 @@ class ValueStep:
             tape.matrix(rows) for rows in (shape[1], shape[1], len(online.out))
         )
         tape.call(losses.at_actions, output, act, taken)
+        if form.advantage_learning or form.conservatism is not None:
+            q = action_values(tape, output, self._atoms)
+        if share := float(form.advantage_learning):
+            tape.call(losses.widen_gaps, q, mask, act, tape.size, share, sample.terms[0])
         self._loss(tape, sample, taken, following, of_taken, figures)
         tape.call(losses.at_actions_backward, of_taken, act, grad.reshape(shape))
         if form.conservatism is not None:
-            q, weight = action_values(tape, output, self._atoms), float(form.conservatism)
-            gap = losses.conservative_gap
+            gap, weight = losses.conservative_gap, float(form.conservatism)
             tape.call(gap, q, mask, act, tape.size, weight, grad.reshape(shape), figures.now)
         online.backward(grad, True, False)
         self.descents[0].record(tape, figures.now, sample.spoiled)
@@ -104,9 +110,14 @@ class ValueStep:
             tape.call(losses.td_error, taken[0], target[0], share, huber, grad[0], priority, loss)
         else:
             assert self._places is not None
-            fractions = self._places.ravel()
-            kernel = losses.quantile_loss
-            tape.call(kernel, taken, target, fractions, share, huber, grad, priority, loss)
+            fractions, sums = self._places.ravel(), tape.kept(2 * len(taken))
+            costs, sizes = np.split(sums, 2)
+            for part in tape.in_parts(len(taken), _LEAST_PAIRS / target.size, 1):
+                rows = (one[part] for one in (taken, fractions, grad, costs, sizes))
+                tape.call(losses.quantile_loss, *rows, target, share, huber, len(taken))
+            tape.call(losses.total_quantile_loss, costs, sizes, priority, loss)
+            if self._form.td_priorities:
+                tape.call(losses.error_in_mean, taken, target, priority)
 
 
 def atoms_of(watch: Watch, net: Network, returns: Returns) -> Array:
