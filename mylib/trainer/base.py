@@ -6,7 +6,6 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
 from itertools import islice
 from typing import Any, Self
 
@@ -20,7 +19,14 @@ from mylib.trainer.checkpoint.checkpoints import Checkpoints
 from mylib.trainer.hooks import Hooks, Training
 from mylib.trainer.progress import Progress
 from mylib.trainer.summary import summary
-from mylib.trainer.testing import RewardMetric, Score, pooled, test_episode, with_metric
+from mylib.trainer.testing import (
+    RewardMetric,
+    Score,
+    pooled,
+    projected_score,
+    test_episode,
+    with_metric,
+)
 
 Epoch = tuple[int, dict[str, Any], dict[str, Any]]
 
@@ -51,6 +57,7 @@ class Trainer(Training):
     train_fn: Callable[[int, int], Any] | None = None
     test_in_train: bool = False
     test_from_reward: float | None = None
+    max_gain: float | None = None
     stop_count: int = 1
 
     def __post_init__(self) -> None:
@@ -59,6 +66,10 @@ class Trainer(Training):
         require_not_negative(max_epoch=self.max_epoch, confirm_episodes=self.confirm_episodes)
         if self.resume_from_log and type(self.logger) is LazyLogger:
             raise UsageError("resume_from_log needs the logger that wrote the log: give logger=")
+        if self.max_gain is not None:
+            require_positive(max_gain=self.max_gain)
+            if self.reward_metric is not None:
+                raise UsageError("max_gain bounds plain returns, and not those of a reward_metric")
         if self.test_collector is not None:
             require_positive(episode_per_test=self.episode_per_test)
         self.epoch, self.env_step, self.gradient_step = 0, 0, 0
@@ -197,8 +208,8 @@ class Trainer(Training):
         self.policy.update_times.reset()
         # A resumed run must not replace the file of an earlier best that it cannot compare with.
         has_best = self._best.epoch >= 0
-        if self._test_is_due():
-            self._keep_if_best(self._test(), may_save=not self.epoch or has_best)
+        if self._test_is_due() and (result := self._test(may_give_up=True)):
+            self._keep_if_best(result, may_save=not self.epoch or has_best)
         elif self.save_best_fn and not self.epoch and not has_best:
             self.save_best_fn(self.policy)
         self._started = True
@@ -215,7 +226,7 @@ class Trainer(Training):
                     )
         is_last = self.halted or self.epoch >= self.max_epoch
         if not self._finished and self._test_is_due(last_chance=is_last):
-            stats = stats | self._test_after_epoch()
+            stats = stats | self._test_after_epoch(is_last)
         self._untested_stats = None
         self.history.append(stats)
         self.halted = self.halted or self._hooks.after_epoch(self)
@@ -245,21 +256,59 @@ class Trainer(Training):
             return False
         if last_chance or self.test_from_reward is None:
             return True
+        if self.max_gain is not None and self.train_collector is not None:
+            buffer, steps = self.train_collector.buffer, self.step_per_epoch
+            score = projected_score(buffer, steps, self.max_gain)
+            return score >= self.test_from_reward or self._is_enough(score)
         return self._games > 0 and self._recent_reward.get() >= self.test_from_reward
 
-    def _test(self) -> dict[str, Any]:
-        assert self.test_collector is not None
-        play = partial(test_episode, self.policy, self.test_collector, epoch=self.epoch)
-        play = partial(play, global_step=self.env_step, reward_metric=self.reward_metric)
+    def _test(self, may_give_up: bool = False) -> dict[str, Any] | None:
+        """None if it was given up, as it could no longer satisfy `stop_fn`."""
         with self._hooks.around_test(self):
-            result = play(self.test_fn, n_episode=self.episode_per_test)
-            if self.confirm_episodes > 0 and self._is_enough(result["rew"]):
-                result = pooled(result, play(None, n_episode=self.confirm_episodes))
-        self.logger.log_test_data(result, self.env_step)
+            result = self._play_test(self.test_fn, self.episode_per_test, None, may_give_up)
+            if result and self.confirm_episodes > 0 and self._is_enough(result["rew"]):
+                result = self._play_test(None, self.confirm_episodes, result, may_give_up)
+        if result:
+            self.logger.log_test_data(result, self.env_step)
         return result
 
-    def _test_after_epoch(self) -> dict[str, Any]:
-        result = self._test()
+    def _play_test(
+        self, test_fn: Any, count: int, earlier: dict[str, Any] | None, may_give_up: bool
+    ) -> dict[str, Any] | None:
+        """`count` more games, pooled with any `earlier` ones."""
+        assert self.test_collector is not None
+        scores, most = earlier["rews"] if earlier else [], self.max_gain or 0.0
+
+        def is_hopeless(penalties: float) -> bool:
+            return not self._is_enough(
+                (sum(scores) + count * most + penalties) / (len(scores) + count)
+            )
+
+        can_tell = may_give_up and self.max_gain is not None and not is_hopeless(0)
+        result = test_episode(
+            self.policy,
+            self.test_collector,
+            test_fn,
+            self.epoch,
+            count,
+            global_step=self.env_step,
+            reward_metric=self.reward_metric,
+            gives_up=is_hopeless if can_tell else None,
+        )
+        if self.max_gain is not None and (result["rews"] > most).any():
+            raise UsageError(f"max_gain is {most:g}, but a game scored {result['rews'].max():g}")
+        if can_tell and result["n/ep"] < count:
+            return None
+        return pooled(earlier, result) if earlier else result
+
+    def _test_after_epoch(self, is_last: bool) -> dict[str, Any]:
+        if (result := self._test(may_give_up=not is_last)) is None:
+            if self.verbose:
+                print(
+                    f"Epoch #{self.epoch}: the test was stopped, as it could not reach the goal",
+                    flush=True,
+                )
+            return {}
         self._keep_if_best(result)
         if self.verbose:
             print(
@@ -324,8 +373,8 @@ class Trainer(Training):
 
     def _test_in_training(self) -> int:
         """Test between a collect and its updates, and return the steps that await those."""
-        test = self._test()
-        if self._is_enough(test["rew"]) and self._count_a_pass():
+        test = self._test(may_give_up=True)
+        if test and self._is_enough(test["rew"]) and self._count_a_pass():
             self._best, self._finished = Score(), True
             self._keep_if_best(test)
         else:

@@ -38,6 +38,10 @@ class OffpolicyTrainer(Trainer):
         test_in_train: test as soon as a training episode satisfies `stop_fn`.
         test_from_reward: skip tests, except the last, while the mean of the last ten training
             games is below this.
+        max_gain: the most that the positive rewards of a test game can add up to, as 21 in Pong.
+            A test, except the last, is then stopped once it can no longer satisfy `stop_fn`, and
+            gives no score. `test_from_reward` then goes by the last epoch's rewards, as the score
+            of a game to that many points.
         confirm_episodes: a test that satisfies `stop_fn` goes on for this many more episodes, and
             they all count. A few lucky episodes then cannot end training.
         halt_fn: asked after each collect. True ends training, after a checkpoint and a test.
@@ -68,6 +72,7 @@ class OffpolicyTrainer(Trainer):
     test_in_train: bool = True
     _: KW_ONLY
     test_from_reward: float | None = None
+    max_gain: float | None = None
     confirm_episodes: int = 0
     halt_fn: Callable[[], bool] | None = None
     checkpoints: Checkpoints | None = None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mylib.data import Collector
+from mylib.data import Collector, ReplayBuffer
 from mylib.data.collect.outcome import summarize
 from mylib.logger import BaseLogger
 from mylib.policy import BasePolicy
@@ -31,20 +31,38 @@ def test_episode(
     logger: BaseLogger | None = None,
     global_step: int | None = None,
     reward_metric: RewardMetric | None = None,
+    *,
+    gives_up: Callable[[float], bool] | None = None,
 ) -> dict[str, Any]:
-    """Play `n_episode` whole games in eval mode. The result holds their raw scores."""
+    """Play `n_episode` whole games in eval mode. The result holds their raw scores.
+
+    `gives_up` is that of `Collector.play_games`.
+    """
     collector.start_episodes()
     collector.reset_buffer()
     policy.eval()
     if test_fn:
         test_fn(epoch, global_step)
-    result = with_metric(collector.play_games(n_episode), reward_metric)
+    result = with_metric(collector.play_games(n_episode, gives_up=gives_up), reward_metric)
     if logger and global_step is not None:
         logger.log_test_data(result, global_step)
     return result
 
 
 test_episode.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it where imported
+
+
+def projected_score(buffer: ReplayBuffer, steps: int, max_gain: float) -> float:
+    """What a game to `max_gain` points would end at, by the rewards of the newest `steps` rows.
+
+    It tells of the policy as it is now, while finished games mostly tell of how it was.
+    """
+    rings = buffer.row_store.rings
+    back = np.arange(-(-steps // rings.count))
+    rows = rings.shift(rings.newest()[:, None], -back)[back < rings.length[:, None]]
+    rewards = buffer.rew[rows] if len(rows) else np.zeros(0)
+    won, lost = rewards.clip(min=0).sum(), -rewards.clip(max=0).sum()
+    return float(max_gain * (won - lost) / max(won, lost)) if won or lost else -math.inf
 
 
 def pooled(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:

@@ -75,6 +75,7 @@ def test_a_lost_life_ends_the_episode_but_not_the_game(make):
     assert np.array_equal(final.obs_next[:, :-1], final.obs[:, 1:])
 
 
+@pytest.mark.thorough
 def test_training_rewards_are_clipped_but_reported_scores_are_not():
     env, train_envs, test_envs = make_atari_env("SpaceInvadersNoFrameskip-v4", 0, 1, 1)
     for envs in (train_envs, DummyVectorEnv([lambda: env])):
@@ -86,6 +87,7 @@ def test_training_rewards_are_clipped_but_reported_scores_are_not():
     assert buffer.rew.max() >= 5 and result["rews"] == result["game_rews"]
 
 
+@pytest.mark.thorough
 def test_a_seed_repeats_and_training_and_test_games_differ():
     def rows(envs):
         collector = Collector(Fixed(), envs, VectorReplayBuffer(60, 2))
@@ -199,3 +201,22 @@ def test_close_ends_the_emulators_threads():
 def test_a_wrong_task_names_the_remedy(task, message):
     with pytest.raises(ValueError, match=message):
         make_atari_env(task, 0, 1, 1)
+
+
+@pytest.mark.parametrize("threads", [thorough(1), None])
+def test_test_envs_step_apart_and_play_as_they_would_together(threads):
+    env = wrap_deepmind(BREAKOUT)
+    parts = find_spec(BREAKOUT), 2, env.get_wrapper_attr("preprocessing")
+    together = atari_vector.AtariVectorEnv(*parts, env.action_space)
+    apart = atari_vector.AtariVectorEnv(*parts, env.action_space, threads, lockstep=False)
+    for envs in (together, apart):
+        envs.seed(5)
+    np.testing.assert_array_equal(together.reset()[0], apart.reset()[0])
+    actions, both = np.random.default_rng(0).integers(4, size=(60, 2)), np.arange(2)
+    steps = [together.advance(act, both, {}) for act in actions]
+    assert any(step.terminated.any() for step in steps)
+    for k in (1, 0):  # the first waits while the second plays
+        for act, step in zip(actions, steps):
+            own = apart.advance(act[[k]], both[[k]], {})
+            np.testing.assert_array_equal(own.obs_next[0], step.obs_next[k])
+            assert (own.terminated[0], own.info[0]) == (step.terminated[k], step.info[k])

@@ -294,3 +294,57 @@ def test_a_test_that_would_stop_training_must_hold_up_over_more_episodes(test_in
     result = trainer.run()
     assert [reward for _, reward in tape.series("test/reward")] == [1, 8 / 3, 6]
     assert (result["best_reward"], result["test_episode"], len(tests)) == (6, 7, 3)
+
+
+def rallies(*games):
+    """An env whose games pay these rewards, in turn."""
+
+    def pay(env, obs, _, terminated, truncated, info):
+        return obs, games[env.episode % len(games)][env.t - 1], terminated, truncated, info
+
+    return DummyVectorEnv([lambda: Scripted(pay, lengths=[len(game) for game in games])])
+
+
+def to_three_points(*games, **options):
+    trainer = trainer_of(**{"stop_fn": lambda reward: reward >= 2, "max_gain": 3, **options})
+    trainer.test_collector = Collector(trainer.policy, rallies(*games))
+    return trainer
+
+
+def test_a_test_stops_once_the_goal_is_lost_but_the_last_is_played_out():
+    logger = Tape()
+    trainer = to_three_points([-1, 1, -1, 1, 1], test_in_train=False, logger=logger)
+    result = trainer.run()
+    assert result["test_step"] == 3 + 3 + 5 and result["best_reward"] == 1
+    assert logger.series("test/reward") == [(8, 1)]
+
+
+def test_a_test_that_can_just_reach_the_goal_goes_on():
+    games = [-1, -1, 1, 1, 1], [1, 1, 1]
+    trainer = to_three_points(*games, episode_per_test=2, test_in_train=False)
+    assert trainer.run()["best_reward"] == 2 and trainer.reached_goal()
+
+
+def test_a_confirmation_that_is_given_up_is_no_pass():
+    games = [1, 1, 1], [-1, -1, -1, 1, 1, 1]
+    trainer = to_three_points(*games, confirm_episodes=1, test_in_train=False)
+    result = trainer.run()
+    assert result["test_step"] == 6 + 6 + 9 and result["best_reward"] == 1.5
+
+
+def test_no_test_is_given_up_if_there_is_no_goal_within_reach():
+    trainer = to_three_points([-1, -1, 1], stop_fn=lambda reward: False)
+    assert trainer.run()["test_step"] == 9
+
+
+def test_a_max_gain_that_a_game_exceeds_is_refused():
+    with pytest.raises(ValueError, match="max_gain is 3, but a game scored 4"):
+        to_three_points([2, 2]).run()
+
+
+@pytest.mark.parametrize(("least", "due"), [(1.5, [2, 3, 5]), (3, [3, 5])])
+def test_with_a_max_gain_tests_wait_for_the_latest_rewards_or_for_the_goal(least, due):
+    tested, rewards = [], [-1] * 4 + [1, 1, -1, 0] + [1, 1, 1, -1] + [0] * 99
+    options = dict(test_from_reward=least, max_epoch=5, train_envs=rallies(rewards))
+    to_three_points([-1, -1], test_fn=lambda epoch, _: tested.append(epoch), **options).run()
+    assert tested == due  # the epochs' rewards make games of -3, 1.5 and 2, and then none

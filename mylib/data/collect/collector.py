@@ -79,6 +79,7 @@ class Collector(BaseCollector):
         self._playable.check_action_space(self._backend.action_spaces[0])
         self._ids = np.arange(self.env_num)
         self._counts_games = False
+        self._gives_up: Callable[[float], bool] | None = None
         self._tally = Tally(self.env_num)
         self._held_writes: list[Callable[[], Any]] | None = None
         self._moves_seen: int | None = None  # None while a step or reset is unfinished
@@ -148,13 +149,20 @@ class Collector(BaseCollector):
             )
         return outcome.result()
 
-    def play_games(self, count: int, **options: Any) -> dict[str, Any]:
-        """`collect` for `count` whole games. "rews" and "lens" are their raw scores and lengths."""
-        self._counts_games = True
+    def play_games(
+        self, count: int, *, gives_up: Callable[[float], bool] | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """`collect` for `count` whole games. "rews" and "lens" are their raw scores and lengths.
+
+        Args:
+            gives_up: is asked after each step, with the sum of all negative rewards so far. If it
+                says True, the result has only the games that had ended.
+        """
+        self._counts_games, self._gives_up = True, gives_up
         try:
             result = self.collect(n_episode=count, **options)
         finally:
-            self._counts_games = False
+            self._counts_games, self._gives_up = False, None
         return result | summarize(result["game_rews"], result["game_lens"])
 
     def origin(self) -> Origin:
@@ -279,6 +287,8 @@ class Collector(BaseCollector):
                 if render:
                     self._backend.render()
                     time.sleep(render)
+                if self._gives_up and self._gives_up(outcome.penalties):
+                    break
         if n_episode:
             self.start_episodes(reset_kwargs)
         self._count(outcome.steps, len(outcome.lengths), time.perf_counter() - began)
@@ -354,6 +364,8 @@ class Collector(BaseCollector):
                 return ids[:0]
             rows, done, ids = rows[wanted], done[wanted], ids[wanted]
         first = self._tally.step(ids, to_numpy(rows.rew) if self.preprocess_fn else rows.rew)
+        if self._gives_up:
+            outcome.penalties += float(to_numpy(rows.rew).clip(max=0).sum())
         if owed is not None and self.max_episode_steps:
             cut = ~done & (self._tally.lengths[ids] >= self.max_episode_steps)
             if cut.any():

@@ -15,6 +15,7 @@ _NO_MOMENTS = {"rew": 0.0, "rew_std": 0.0, "len": 0.0, "len_std": 0.0}
 @dataclass
 class Outcome:
     steps: int = 0
+    penalties: float = 0.0  # the sum of the negative rewards, if anyone asked for it
     # One entry per finished episode.
     returns: list[Any] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)

@@ -78,7 +78,7 @@ def make_atari_env(
     training = env.get_wrapper_attr("preprocessing")
     testing = replace(training, episode_life=False, clip_rewards=False)
     train_envs = AtariVectorEnv(spec, training_num, training, env.action_space, env_threads)
-    test_envs = AtariVectorEnv(spec, test_num, testing, env.action_space)
+    test_envs = AtariVectorEnv(spec, test_num, testing, env.action_space, lockstep=False)
     train_envs.seed(derive_seeds(seed, "train", training_num))
     test_envs.seed(derive_seeds(seed, "test", test_num))
     return env, train_envs, test_envs

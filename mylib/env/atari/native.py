@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from mylib.core.errors import UsageError
 from mylib.core.resources import usable_cores
 from mylib.core.rng import derive_seeds
+from mylib.env.atari.emulators import Apart, Together
 from mylib.env.atari.preprocessing import FRAME_SKIP, NOOP_MAX, Preprocessing
 from mylib.env.backend import Backend, Info, Seed, Start, Step, seed_per_env, split_info
 from mylib.env.scores import game_info
@@ -23,10 +24,11 @@ from mylib.env.scores import game_info
 class AtariVectorEnv(Backend):
     """The vector envs that `make_atari_env` returns. A `Collector` steps them.
 
-    Spaces and `spec` are lists with one entry per env, as on the other vector envs.
+    Spaces and `spec` are lists with one entry per env, as on the other vector envs. Without
+    `lockstep`, some envs can step while others wait, as those whose games have ended do in a test.
     """
 
-    lockstep, is_async = True, False
+    is_async = False
 
     def __init__(
         self,
@@ -35,12 +37,13 @@ class AtariVectorEnv(Backend):
         options: Preprocessing,
         action_space: gym.Space[Any],
         threads: int | None = None,
+        lockstep: bool = True,
     ) -> None:
-        self.spec, self._options = [spec] * count, options
+        self.spec, self._options, self.lockstep = [spec] * count, options, lockstep
         self._ale_arguments = {
             "game": spec.kwargs["game"],
-            "num_envs": count,
-            "num_threads": min(threads or usable_cores(), count),
+            "count": count,
+            "threads": min(threads or (usable_cores() if lockstep else count), count),
             "repeat_action_probability": spec.kwargs["repeat_action_probability"],
             "max_num_frames_per_episode": spec.kwargs["max_num_frames_per_episode"],
             "full_action_space": spec.kwargs["full_action_space"],
@@ -52,7 +55,9 @@ class AtariVectorEnv(Backend):
             "stack_num": 1,
             "reward_clipping": False,
         }
-        self._ale: Any = None  # made on first use: it takes a tenth of a second per env
+        self._ale: Together | Apart | None = (
+            None  # made on first use: it takes a tenth of a second per env
+        )
         self._closed = False
         self._ids = np.arange(count)
         self._next_seeds = np.full(count, -1)  # -1 lets an env's stream go on
@@ -91,36 +96,33 @@ class AtariVectorEnv(Backend):
         self.moves += 1
         if reset_kwargs.get("seed") is not None:
             self._next_seeds[ids] = np.array(seed_per_env(reset_kwargs["seed"], len(self)))[ids]
-        # ALE takes a mask only after one full reset.
-        chosen = np.isin(self._ids, self._ids if self._ale is None else ids)
-        options = None if chosen.all() else {"reset_mask": chosen}
-        frames, info = self._emulator().reset(seed=self._next_seeds[chosen], options=options)
+        emulators = self._emulators()
+        chosen = emulators.resets_with(np.unique(ids))
+        frames, info = emulators.reset(chosen, self._next_seeds[chosen])
         self._next_seeds[chosen] = -1
-        self._stacks[chosen] = frames[chosen]
-        self._lives[chosen] = info["lives"][chosen]
+        self._stacks[chosen], self._lives[chosen] = frames, info["lives"]
         self._scores[chosen], self._steps[chosen] = 0, 0
-        rows = split_info(info, len(self._ids))
+        rows = dict(zip(chosen.tolist(), split_info(info, len(chosen))))
         return Start(ids, self._options.observe(self._stacks[ids]), [rows[k] for k in ids])
 
     def advance(self, actions: np.ndarray, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Step:
         self.moves += 1
-        frames, rew, terminated, truncated, info = self._emulator().step(actions)
-        self._stacks = np.concatenate([self._stacks[:, 1:], frames], axis=1)
-        self._scores += rew
-        self._steps += 1
-        over = terminated | truncated
-        lives = info["lives"]
-        lost_life = (lives > 0) & (lives < self._lives) & self._options.episode_life
-        self._lives = lives.copy()
-        rows = split_info(info, len(ids))
-        for k, row in enumerate(rows):
-            row.update(game_info(over[k], self._scores[k], self._steps[k]))
-        obs = self._options.observe(self._stacks)
+        frames, rew, terminated, truncated, info = self._emulators().step(actions, ids)
+        self._stacks[ids] = stacks = np.concatenate([self._stacks[ids, 1:], frames], axis=1)
+        self._scores[ids] += rew
+        self._steps[ids] += 1
+        over, lives = terminated | truncated, info["lives"]
+        lost_life = (lives > 0) & (lives < self._lives[ids]) & self._options.episode_life
+        self._lives[ids] = lives
+        rows = dict(zip(ids.tolist(), split_info(info, len(ids))))
+        for (k, row), is_over in zip(rows.items(), over):
+            row.update(game_info(is_over, self._scores[k], self._steps[k]))
+        obs = self._options.observe(stacks)
         rew = np.sign(rew) if self._options.clip_rewards else rew
         started = None
         if (over | lost_life).any():
             started = self._next_episodes(ids[over], ids[lost_life & ~over], rows, reset_kwargs)
-        return Step(ids, obs, rew, terminated | lost_life, truncated, rows, started)
+        return Step(ids, obs, rew, terminated | lost_life, truncated, list(rows.values()), started)
 
     def render(self) -> list[np.ndarray]:
         """Each env's newest preprocessed frame. For the screen itself, use `wrap_deepmind`."""
@@ -135,21 +137,23 @@ class AtariVectorEnv(Backend):
         self._ale, self._closed = None, True  # ALE's threads end when it is deleted
 
     def _next_episodes(
-        self, new_game: np.ndarray, next_life: np.ndarray, rows: list[Info], kwargs: dict[str, Any]
+        self,
+        new_game: np.ndarray,
+        next_life: np.ndarray,
+        rows: dict[int, Info],
+        kwargs: dict[str, Any],
     ) -> Start:
         # A new life starts from its first frame repeated, which is how the buffer pads.
         self._stacks[next_life] = self._stacks[next_life, -1:]
-        info = dict(enumerate(rows))
+        info = dict(rows)
         if len(new_game):
             info.update(zip(new_game.tolist(), self.begin(new_game, kwargs).info))
         ids = np.union1d(new_game, next_life)
         return Start(ids, self._options.observe(self._stacks[ids]), [info[k] for k in ids])
 
-    def _emulator(self) -> Any:
+    def _emulators(self) -> Together | Apart:
         if self._closed:
             raise RuntimeError("this AtariVectorEnv has been closed")
         if self._ale is None:
-            from ale_py.vector_env import AtariVectorEnv as NativeVectorEnv
-
-            self._ale = NativeVectorEnv(**self._ale_arguments)
+            self._ale = (Together if self.lockstep else Apart)(**self._ale_arguments)
         return self._ale
