@@ -50,7 +50,9 @@ def costs(case):
             deliveries = ray.get([request.answer for request in remote._requests])  # noqa: SLF001
             stores.append(milliseconds(lambda: remote.collect(batch), 1))
         actor, held = remote._workers[0].actor, ray.put(acting_weights(policy))  # noqa: SLF001
-        playing = milliseconds(lambda: ray.get(actor.play.remote(batch, [held], 0.1, False)), 7)
+        playing = milliseconds(
+            lambda: ray.get(actor.play.remote(batch, [held], 0.1, False, True)), 7
+        )
         return {
             "row: bytes": len(deliveries[0].parcel) // batch,
             "row: worker ms": round(playing / batch, 3),

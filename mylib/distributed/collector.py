@@ -12,7 +12,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from mylib.core.errors import UsageError, WorkerError
 from mylib.core.rng import new_generator
-from mylib.data import Origin, ReplayBuffer
+from mylib.data import Origin, PrioritizedReplayBuffer, ReplayBuffer
 from mylib.data.collect.base import BaseCollector
 from mylib.data.collect.outcome import Outcome
 from mylib.distributed.cluster import connect, start_actor
@@ -51,7 +51,8 @@ class RayCollector(BaseCollector):
 
     Args:
         envs_fn: makes one worker's vector env, which is then seeded for it.
-        buffer: with a ring for each env of each worker.
+        buffer: with a ring for each env of each worker. If it has priorities, the workers find
+            those of the new rows.
         eps: each worker's ε, or None for the policy's. Assign to the attribute to change it.
         batch_steps: in each of a worker's batches, summed over its envs.
         queue_size: the most batches that a worker plays ahead of the learner.
@@ -179,13 +180,15 @@ class RayCollector(BaseCollector):
             self._weights = ray.put(acting_weights(self.policy))
             self._weights_step = self._stored
         most = np.inf if random_batches is None else random_batches
+        at_random = random_batches is not None
+        prioritizes = isinstance(self.buffer, PrioritizedReplayBuffer)
         for depth in range(self._queue_size):
             for worker in self._workers:
                 if worker.asked == depth and not worker.starting and len(self._requests) < most:
                     own = None if self.eps is None else self.eps[worker.index]
                     eps = getattr(self.policy.acting_part(), "eps", None) if own is None else own
                     answer = worker.actor.play.remote(
-                        self._batch_steps, [self._weights], eps, random_batches is not None
+                        self._batch_steps, [self._weights], eps, at_random, prioritizes
                     )
                     self._requests.append(_Request(worker, answer, self._weights_step))
                     worker.asked += 1
@@ -248,16 +251,20 @@ class RayCollector(BaseCollector):
             self.buffer.origin = origin
 
     def _store(self, worker: _Worker, delivery: Delivery, outcome: Outcome) -> None:
+        written = []
         try:
             for rows, ids in unpack(delivery.parcel):
                 rings, done = worker.rings[ids], rows.terminated | rows.truncated
                 self.policy.annotate_rows(rows, rings, self._is_first[rings])
-                *_, starts = self.buffer.add(rows, buffer_ids=rings)
+                index, *_, starts = self.buffer.add(rows, buffer_ids=rings)
+                written.append(index)
                 self._is_first[rings] = done
                 outcome.starts.extend(starts[done].tolist())
         except BaseException:  # the rest of the batch is lost, so the next must not follow on
             self._start(worker)
             raise
+        if delivery.priorities is not None and isinstance(self.buffer, PrioritizedReplayBuffer):
+            self.buffer.update_weight(np.concatenate(written), delivery.priorities)
         outcome.include(delivery.outcome)
         self._stored += delivery.outcome.steps
         self.times.acting.seconds += delivery.times.acting.seconds

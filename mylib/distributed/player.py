@@ -15,10 +15,10 @@ import ray
 import torch
 
 from mylib.core.rng import derive_seeds, new_generator
-from mylib.data import Collector, Origin
+from mylib.data import Collector, Origin, VectorReplayBuffer
 from mylib.data.collect.base import CollectTimes
 from mylib.data.collect.outcome import Outcome
-from mylib.distributed.parcels import Outbox
+from mylib.distributed.parcels import Outbox, unpack
 from mylib.policy import BasePolicy
 
 
@@ -27,6 +27,7 @@ class Delivery:
     parcel: bytes
     outcome: Outcome
     times: CollectTimes
+    priorities: np.ndarray | None  # of the parcel's rows, in order
 
 
 class Player:
@@ -56,7 +57,9 @@ class Player:
         self._weights = None
         return self._collector.env_num, self._collector.origin()
 
-    def play(self, steps: int, weights: list[Any], eps: Any, at_random: bool) -> Delivery | None:
+    def play(
+        self, steps: int, weights: list[Any], eps: Any, at_random: bool, prioritizes: bool
+    ) -> Delivery | None:
         """`weights` holds a reference, so that they are fetched only if they are new."""
         if (collector := self._collector) is None:
             return None
@@ -64,16 +67,29 @@ class Player:
         if weights != self._weights:
             take_weights(policy, weights[0])
             self._weights = weights
+            if prioritizes:  # as in Ape-X, a worker bootstraps from the weights that it plays with
+                policy.reset_targets()
         if eps is not None:
             policy.set_eps(eps)
         collector.reset_stat()
         outcome = collector.play_steps(steps, policy, at_random)
-        return Delivery(self._outbox.take(), outcome, collector.times)
+        parcel = self._outbox.take()
+        priorities = first_priorities(policy, parcel, collector.env_num) if prioritizes else None
+        return Delivery(parcel, outcome, collector.times, priorities)
 
     def close(self) -> None:
         if self._collector is not None:
             self._collector.env.close()
         self._collector = None
+
+
+def first_priorities(policy: BasePolicy, parcel: bytes, env_num: int) -> np.ndarray | None:
+    """Returns are cut short at the parcel's end, as they are at a buffer's newest row."""
+    steps = list(unpack(parcel))
+    buffer = VectorReplayBuffer(len(steps) * env_num, env_num)
+    indices = np.concatenate([buffer.add(rows, buffer_ids=ids)[0] for rows, ids in steps])
+    with policy.acting():
+        return policy.priorities_of(buffer, indices)
 
 
 def acting_weights(policy: BasePolicy) -> dict[str, np.ndarray]:

@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from contextlib import closing
+from functools import partial
 
 import cloudpickle
 import gymnasium as gym
@@ -17,7 +18,7 @@ import toys
 from toys import Counter, Scripted, assert_same, load_example, thorough
 
 from mylib.core import UsageError, WorkerError
-from mylib.data import Collector, VectorReplayBuffer
+from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.distributed import RayCollector, RayVectorEnv, connect
 from mylib.env import DummyVectorEnv
 from mylib.exploration import Counts
@@ -98,6 +99,7 @@ def test_envs_on_ray_give_the_rows_of_local_ones_and_name_their_faults(cluster):
     envs.close()
 
 
+@pytest.mark.thorough
 def test_remote_collectors_solve_cartpole(cluster):
     def cartpoles():
         return DummyVectorEnv([lambda: gym.make("CartPole-v1")] * 5)
@@ -132,6 +134,20 @@ def assert_no_episodes_are_joined(buffer):
     np.testing.assert_array_equal(buffer.obs[rows[buffer.prev(rows) == rows], 2], 0)
 
 
+def test_workers_send_the_errors_of_their_rows_as_priorities(cluster):
+    policy = dqn(discount_factor=0.5, target_update_freq=9)
+    with torch.no_grad():  # every value is 4, though not yet in the target network
+        weight, bias = policy.model.parameters()
+        weight.zero_(), bias.fill_(4)
+    buffer = PrioritizedVectorReplayBuffer(12, 2, alpha=1, beta=0)
+    envs_fn = partial(toys.counters, [3], [2])
+    with closing(RayCollector(policy, envs_fn, buffer, 1, batch_steps=6)) as collector:
+        collector.collect(n_step=6)
+    errors = [1 + 2 - 4, 2 + 2 - 4, 3 - 4], [1 + 2 - 4, 2 - 4, 1 + 2 - 4]
+    masses = buffer.row_store.priorities.masses.reshape(2, 6)[:, :3]
+    np.testing.assert_allclose(masses, np.abs(errors), atol=1e-6)
+
+
 def test_workers_explore_apart_get_fresh_weights_and_are_replaced_if_killed(cluster):
     policy, buffer = dqn(bonus=Counts()), VectorReplayBuffer(400_000, 4)
     options = dict(eps=[1.0, 1.0], batch_steps=10, sync_steps=30, max_lag=2)
@@ -157,6 +173,7 @@ def test_workers_explore_apart_get_fresh_weights_and_are_replaced_if_killed(clus
         assert_no_episodes_are_joined(buffer)
 
 
+@pytest.mark.thorough
 def test_a_silent_worker_is_replaced_and_one_that_raises_is_named(cluster, tmp_path):
     def edit(env, *result):
         if env.t == 3 and not (tmp_path / "hung").exists():
@@ -193,6 +210,7 @@ def test_settings_that_cannot_work_are_refused(cluster, workers, options, messag
         RayCollector(dqn(), named_by_process(), VectorReplayBuffer(8, 4), workers, **options)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("epochs", [1, thorough(2)])
 def test_the_example_trains_and_goes_on(cluster, tmp_path, capsys, epochs):
     example = load_example("distributed/atari_apex.py")
