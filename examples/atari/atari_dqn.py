@@ -40,7 +40,7 @@ REFERENCE = dict(
     double=True, target_update_freq=500, average_updates=0, eps_train_final=0.05,
     eps_decay_steps=1_000_000, warmup_steps=320, batch_size=32, training_num=10,
     step_per_collect=10, update_per_step=0.1, step_per_epoch=100_000, beta_steps=5_000_000,
-    buffer_size=100_000, threads=None,
+    buffer_size=100_000,
 )
 # fmt: on
 RECIPES = {"PongNoFrameskip-v4": PONG}

@@ -1,13 +1,14 @@
 """Train QR-DQN on an Atari game: python examples/atari/atari_qrdqn.py --task PongNoFrameskip-v4"""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 
 from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.net.atari import QRDQN, CompactQRDQN
 from mylib.policy import QRDQNPolicy
-from mylib.run import AtariDQNSettings, Positive, Run, parse_settings
+from mylib.run import AtariDQNSettings, Positive, Run, Training, needs, parse_settings
 from mylib.trainer import OffpolicyTrainer
 
 
@@ -16,13 +17,19 @@ class Settings(AtariDQNSettings):
     """QR-DQN on an Atari game. Steps are the agent's, summed over envs; each is 4 frames."""
 
     num_quantiles: Positive[int] = 32  # per action
+    # a row's priority is the error in its mean, and not the distance between the quantiles
+    td_priorities: Annotated[Training[bool], needs("prioritized")] = False
 
 
 # fmt: off
-PONG = dict(
-    n_step=8, lr_final=2e-4, lr_decay_start=130_000, lr_decay_end=300_000, eps_decay_steps=35_000,
-    step_per_epoch=16_000, test_from_reward=8.0, confirm_episodes=20, gains=(1.0, 1.0),
-    eps_test=0.001, buffer_size=100_000,
+# Rows with large errors are drawn more often, and no importance weights undo that.
+ANY_GAME = dict(
+    prioritized=True, td_priorities=True, beta=0.0, beta_steps=None, advantage_learning=0.3,
+)
+PONG = ANY_GAME | dict(
+    n_step=8, lr_final=2e-4, lr_decay_start=80_000, lr_decay_end=200_000, eps_decay_steps=35_000,
+    eps_train_final=0.003, step_per_epoch=8000, test_from_reward=15.0, max_gain=21.0,
+    confirm_episodes=20, gains=(1.0, 1.0), eps_test=0.001, buffer_size=100_000,
 )
 # Tianshou's published settings.
 REFERENCE = dict(
@@ -30,10 +37,10 @@ REFERENCE = dict(
     double=True, target_update_freq=500, average_updates=0, eps_train_final=0.05,
     eps_decay_steps=1_000_000, warmup_steps=320, batch_size=32, training_num=10,
     step_per_collect=10, update_per_step=0.1, step_per_epoch=100_000,
-    buffer_size=100_000, threads=None,
+    buffer_size=100_000,
 )
 # fmt: on
-RECIPES = {"PongNoFrameskip-v4": PONG}
+RECIPES = {"PongNoFrameskip-v4": PONG, "*": ANY_GAME}
 
 
 def main(cfg: Settings) -> None:
@@ -55,6 +62,7 @@ def main(cfg: Settings) -> None:
             net,
             optim,
             num_quantiles=cfg.num_quantiles,
+            td_priorities=cfg.td_priorities,
             bonus=cfg.make_bonus(env.observation_space, env.action_space, newest=1),
             **cfg.policy_options(),
         ).to(cfg.device)

@@ -35,6 +35,7 @@ class Settings(AtariDQNSettings):
     # HOST:PORT or auto, to join a cluster; else Ray starts here
     ray_address: Annotated[Training[str | None], Role.CALL] = None
     workers: Training[Positive[int]] = 2  # which share --training-num envs
+    threads: Positive[int] | None = 1  # for the learner, which shares its cores with the workers
     env_threads: Positive[int] = 1  # for each worker's emulators
     # the first worker's epsilon, once the shared one has fallen below it
     eps_highest: Training[Fraction] = 0.4

@@ -25,7 +25,6 @@ class AtariDQNSettings(DQNSettings, BonusSettings):
     """A recipe for any game. Steps are the agent's, summed over envs; each is 4 frames."""
 
     task: str = "PongNoFrameskip-v4"  # a NoFrameskip-v4 or ALE/...-v5 id
-    threads: Positive[int] | None = 1  # for torch; the compact network gains little from more
     wandb_project: str | None = "atari.benchmark"  # the project to log to
     network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
     # compact: on what is still, and on what moves
@@ -46,7 +45,8 @@ class AtariDQNSettings(DQNSettings, BonusSettings):
     beta_steps: NonNegative[int] | None = 1_000_000  # steps over which --beta rises to 1
     warmup_steps: NonNegative[int] = 3200  # random steps before learning starts
     training_num: Positive[int] = 16  # envs to train on
-    env_threads: Incidental[Positive[int]] = 2  # to emulate them; this changes only the speed
+    # to emulate them, by default one per core; this changes only the speed
+    env_threads: Incidental[Positive[int] | None] = None
     step_per_collect: Positive[int] = 64  # steps between rounds of updates
     update_per_step: NonNegative[float] = 0.0625  # updates for each step
     step_per_epoch: Positive[int] = 50_000  # steps between tests

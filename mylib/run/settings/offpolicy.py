@@ -15,6 +15,7 @@ from mylib.run.settings.roles import (
     Needs,
     NonNegative,
     Positive,
+    Role,
     Stopping,
     Training,
     needs,
@@ -54,6 +55,8 @@ class OffPolicySettings(RunSettings):
     overlap: Training[bool] = False  # collect on a second core while learning
     stop_reward: Goal = None  # stop at this test mean; by default, the env's threshold
     test_from_reward: Goal = None  # skip tests until training episodes average this
+    # the most that a game's positive rewards add up to; a test then stops once the goal is lost
+    max_gain: Annotated[Stopping[Positive[float] | None], Role.GOAL] = None
     confirm_episodes: Stopping[NonNegative[int]] = 0  # added to a test that would stop the run
 
     def warm_up(self, run: StartedRun, collector: BaseCollector) -> None:
@@ -73,6 +76,7 @@ class OffPolicySettings(RunSettings):
             stop_fn=stop_fn_for(self, self.stop_reward, threshold),
             test_in_train=False,
             test_from_reward=self.test_from_reward if self.early_stop else None,
+            max_gain=self.max_gain if self.early_stop else None,
             confirm_episodes=self.confirm_episodes,
             overlap=self.overlap,
         )
@@ -87,6 +91,8 @@ class DQNSettings(OffPolicySettings):
     target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
     tau: Training[Fraction] = 1.0  # the fraction of the way that a copy moves it
     average_updates: NonNegative[int] = 0  # above 0, tests use the weights averaged over this many
+    # lower each target by this fraction of its action's gap to the best
+    advantage_learning: Training[Fraction] = 0.0
     # chance of a random action at first
     eps_train: Annotated[Fraction, TRAINING, _EPS_HAS_TIME] = 1.0
     # chance of a random action from --eps-decay-steps on
@@ -118,6 +124,7 @@ class DQNSettings(OffPolicySettings):
             clip_loss_grad=self.huber,
             tau=self.tau,
             average_updates=self.average_updates,
+            advantage_learning=self.advantage_learning,
         )
 
     def make_buffer(
