@@ -34,7 +34,9 @@ def no_chart(monkeypatch):
 def assert_close(found, wanted):
     assert found.keys() == wanted.keys()
     for key, numbers in wanted.items():
-        assert found[key] == pytest.approx(numbers, rel=1e-3, abs=2e-4), key
+        # Contrastive losses do not depend on some biases, so Adam moves those by rounding alone.
+        is_adrift = str(key).startswith("_bonus.encoder.") and key.endswith("bias")
+        assert found[key] == pytest.approx(numbers, rel=1e-3, abs=1e-2 if is_adrift else 2e-4), key
 
 
 def test_the_zoo_has_every_policy_and_bonus():
