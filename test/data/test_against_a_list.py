@@ -168,6 +168,7 @@ def test_the_buffer_holds_exactly_what_happened(world, capacity, script):
         world.check(buffer)
 
 
+@pytest.mark.thorough
 @settings(max_examples=30)
 @given(world=worlds, capacity=st.integers(1, 14), script=scripts)
 def test_so_does_one_that_is_saved_and_loaded_along_the_way(world, capacity, script):
@@ -182,6 +183,7 @@ def test_so_does_one_that_is_saved_and_loaded_along_the_way(world, capacity, scr
             world.check(lazy)
 
 
+@pytest.mark.thorough
 @settings(max_examples=30)
 @given(world=worlds, block=st.sampled_from([1, 2, 8]), script=scripts, lazy=st.booleans())
 def test_so_does_a_file_that_was_streamed_to(world, block, script, lazy):

@@ -83,7 +83,11 @@ def assert_same_run(first, second, halted=False):
 
 
 @pytest.mark.parametrize(
-    "case", [thorough(case) if case in ("rainbow", "ppo with memory") else case for case in CASES]
+    "case",
+    [
+        thorough(case) if case in ("rainbow", "ppo with memory", "world model") else case
+        for case in CASES
+    ],
 )
 def test_a_run_that_is_stopped_twice_ends_as_an_unbroken_one(tmp_path, monkeypatch, case):
     name, flags = CASES[case]
@@ -100,6 +104,7 @@ def test_a_run_that_is_stopped_twice_ends_as_an_unbroken_one(tmp_path, monkeypat
     assert_same_run(tmp_path / "whole", tmp_path / "broken", halted=True)
 
 
+@pytest.mark.thorough
 def test_a_killed_process_leaves_no_lock_and_no_step_backwards(tmp_path):
     name, flags = CASES["prioritised dqn"]
     flags += " --epoch 6 --step-per-epoch 160 --device cpu"

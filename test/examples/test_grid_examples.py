@@ -67,6 +67,7 @@ def test_play(tmp_path, capsys, monkeypatch, flags, typed, steps, printed):
         main("play", f"{flags} --frames frames")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "flags",
     [

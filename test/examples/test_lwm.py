@@ -51,7 +51,7 @@ def train(name, logdir, *argv):
         ("labyrinth", "--size 4"),
         ("labyrinth", "--agent dqn --preset reference"),
         ("labyrinth", "--agent random"),
-        ("atari", "--encoder inverse"),
+        thorough("atari", "--encoder inverse"),
         thorough("atari", "--preset reference --task MontezumaRevengeNoFrameskip-v4"),
     ],
 )
@@ -68,6 +68,7 @@ def test_it_trains_and_is_then_watched_with_no_other_flag(tmp_path, capsys, name
         assert picture.width > 100
 
 
+@pytest.mark.thorough
 @pytest.mark.charts
 def test_the_encoders_are_drawn_scored_and_can_start_an_agent(tmp_path):
     run = train("encoders", tmp_path / "a", "--task", "FreewayNoFrameskip-v4")

@@ -43,9 +43,8 @@ def train(name, logdir, *argv):
 @pytest.mark.parametrize(
     ("name", "flags"),
     [
-        ("atari", "--algo dqn"),
-        *(thorough("atari", f"--algo {algo}") for algo in ("c51", "iqn", "rainbow")),
-        ("atari", "--algo rainbow --preset reference"),
+        *(thorough("atari", f"--algo {algo}") for algo in ("dqn", "c51", "iqn", "rainbow")),
+        thorough("atari", "--algo rainbow --preset reference"),
         thorough("atari", "--algo dqn --preset reference --dueling --prioritized --tau 0.5"),
         ("sac", "--algo sac"),
         ("sac", "--algo sac --no-auto-alpha --preset reference"),

@@ -68,7 +68,7 @@ def pong(tmp_path_factory):
     return folder / "expert.H5"
 
 
-@pytest.mark.parametrize("algo", ["cql", "bcq", "crr", "bc"])
+@pytest.mark.parametrize("algo", ["cql", *map(thorough, ["bcq", "crr", "bc"])])
 def test_each_method_learns_from_a_recording(cartpole, tmp_path, algo, capsys):
     flags = ("--task", "CartPole-v1", "--algo", algo, "--stop-reward", 150, "--test-num", 5)
     flags += ("--update-per-epoch", 100, "--max-test-steps", 170)
@@ -181,6 +181,7 @@ def test_what_an_import_assumes_is_shown_plainly(tmp_path, capsys):
     assert "note: taking the actions to be 0 to 2" in notes and "Warning" not in notes
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "argv", ["", *map(thorough, ["--algo bc", "--preset reference", "--algo bc --network nature"])]
 )

@@ -51,7 +51,7 @@ def weights(run):
         ("classic", "--algo a2c --task FrozenLake-v1"),
         ("classic", "--task mylib/CartPoleNoVelocity-v0 --noisy-std 0.5"),
         ("classic", "--task Pendulum-v1 --preset wide"),
-        ("atari", "--bonus e3b --memory-size 4"),
+        thorough("atari", "--bonus e3b --memory-size 4"),
         ("atari", "--preset icm --task MiniGrid-Empty-5x5-v0 --action-repeat 2"),
         thorough(
             "atari", "--preset rnd --bonus-warmup 1 --bonus-width 4 --task BreakoutNoFrameskip-v4"

@@ -96,6 +96,7 @@ def evaluated(command, folder, monkeypatch):
     return np.array(sent)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("names", ["ppo lstm", thorough("pong sac masks lwm")])
 def test_in_new_processes_agents_repeat_their_runs_evaluations(tmp_path, monkeypatch, names):
     runs, commands = {name: tmp_path / name for name in names.split()}, FEED_FORWARD | RECURRENT

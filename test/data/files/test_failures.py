@@ -45,6 +45,7 @@ def assert_intact(path):
     assert_same(ReplayBuffer.load_hdf5(path)[:], tiny_buffer()[:])
 
 
+@pytest.mark.thorough
 def test_a_killed_save_leaves_the_earlier_file(path):
     assert subprocess.run([sys.executable, "-c", SAVE_NOISE, path, "killed"]).returncode == 9
     assert_intact(path)
