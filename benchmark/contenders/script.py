@@ -74,7 +74,7 @@ def ppo(envs=None, dist_fn=lambda logits: torch.distributions.Categorical(logits
 
 
 def sac(width, batch_size) -> Work:
-    hidden, steps = [width] * 2, work.PENDULUM_STEPS
+    hidden, steps = [width] * 2, work.pendulum_steps(batch_size)
     actor = continuous.ActorProb(nets.Net(3, 0, hidden), 1, unbounded=True, conditioned_sigma=True)
     one, two = (continuous.Critic(nets.Net(3, 1, hidden, concat=True)) for _ in range(2))
     log_alpha = torch.tensor([math.log(work.FIRST_ALPHA)], requires_grad=True)

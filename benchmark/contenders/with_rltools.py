@@ -47,7 +47,7 @@ def sac(width, batch_size) -> Work:
         state.step()
 
     def advance():
-        for _ in range(work.PENDULUM_STEPS):
+        for _ in range(work.pendulum_steps(batch_size)):
             state.step()
 
-    return Work(advance, work.PENDULUM_STEPS)
+    return Work(advance, work.pendulum_steps(batch_size))

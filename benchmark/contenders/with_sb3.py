@@ -38,7 +38,7 @@ def ppo() -> Work:
 def sac(width, batch_size) -> Work:
     model = sb3_models.sac(SAC, width, batch_size)
     optims = [model.actor.optimizer, model.critic.optimizer, model.ent_coef_optimizer]
-    return sb3_models.learning(model, work.PENDULUM_STEPS, optims)
+    return sb3_models.learning(model, work.pendulum_steps(batch_size), optims)
 
 
 def collect() -> Work:

@@ -29,4 +29,4 @@ def ppo() -> Work:
 
 
 def sac(width, batch_size) -> Work:
-    return awaited(sb3_models.sac(sbx.SAC, width, batch_size), work.PENDULUM_STEPS)
+    return awaited(sb3_models.sac(sbx.SAC, width, batch_size), work.pendulum_steps(batch_size))

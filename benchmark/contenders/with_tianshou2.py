@@ -147,7 +147,9 @@ def sac(width, batch_size) -> Work:
         collector.collect(n_step=1)
         algorithm.update(buffer=buffer, sample_size=batch_size)
 
-    return repeated(algorithm, work.PENDULUM_STEPS, step, work.PENDULUM_STEPS)
+    return repeated(
+        algorithm, work.pendulum_steps(batch_size), step, work.pendulum_steps(batch_size)
+    )
 
 
 def collect() -> Work:

@@ -21,7 +21,7 @@ PRIORITIZED_RINGS = 100
 EPISODE_STEPS = 1000
 HIDDEN, DQN_BATCH = [128, 128], 64
 # The units of work in one call, which takes the slowest contender about a second or two.
-PONG_STEPS, CARTPOLE_STEPS, PENDULUM_STEPS, DRAWS, UPDATES = 200, 1600, 200, 100, 20
+PONG_STEPS, CARTPOLE_STEPS, DRAWS, UPDATES = 200, 1600, 100, 20
 # PPO has Stable-Baselines3's defaults, with its 2,048-step rollout shared among eight envs.
 PPO_ENVS, ROLLOUT, PASSES, MINIBATCH, PPO_HIDDEN = 8, 2048, 10, 64, [64, 64]
 PPO_LOSS = dict(vf_coef=0.5, ent_coef=0.0, max_grad_norm=0.5, gae_lambda=0.95)
@@ -40,6 +40,11 @@ class Work:
     advance: Callable[[], object]
     units: int
     optims: Sequence["Adam"] = ()  # a peer's, to be timed fused as well
+
+
+def pendulum_steps(batch_size: int) -> int:
+    """In one call of a SAC job."""
+    return 20_000 // batch_size
 
 
 def cartpole() -> gym.Env:
