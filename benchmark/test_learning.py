@@ -45,7 +45,8 @@ def test_pong(over_seeds):
     for result in results:
         assert result["ended_by"] == "goal" and result["best_reward"] >= 20
         assert result["final_reward"] >= 19 and result["peak_gb"] < 3
-    assert statistics.median(result["seconds"] for result in results) <= 300
+    seconds = [result["seconds"] for result in results]
+    assert max(seconds) <= 2 * statistics.median(seconds) <= 2 * 300
 
 
 @pytest.mark.parametrize("algo", ["cql", "bcq", "crr", "bc"])

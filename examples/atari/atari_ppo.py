@@ -42,7 +42,6 @@ class Settings(OnPolicySettings, BonusSettings):
     """PPO on a game. Steps are the agent's, summed over envs; on Atari each is 4 frames."""
 
     task: str = "PongNoFrameskip-v4"  # an Atari id, or that of any game with discrete actions
-    threads: Positive[int] | None = 1  # for torch; the compact network gains little from more
     wandb_project: str | None = "atari.benchmark"  # the project to log to
     network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
     # compact: on what is still, and on what moves
@@ -56,8 +55,8 @@ class Settings(OnPolicySettings, BonusSettings):
     lr: NonNegative[float] = 1e-3  # learning rate
     ent_coef: NonNegative[float] = 0.01  # weight of the entropy
     training_num: Positive[int] = 16  # envs to train on
-    # Atari: to emulate them; this changes only the speed
-    env_threads: Annotated[Positive[int], Role.INCIDENTAL, ATARI] = 2
+    # Atari: to emulate them, by default one per core; this changes only the speed
+    env_threads: Annotated[Positive[int] | None, Role.INCIDENTAL, ATARI] = None
     step_per_collect: Positive[int] = 1024  # steps in a rollout
     repeat_per_collect: Positive[int] = 4  # passes over it
     batch_size: Positive[int] = 128  # rows in each gradient step
@@ -75,17 +74,17 @@ PONG = dict(
 )
 # RL Baselines3 Zoo's settings, for 10,000,000 steps.
 REFERENCE = dict(
-    network="nature", threads=None, training_num=8, batch_size=256, lr=2.5e-4, lr_decay=True,
+    network="nature", training_num=8, batch_size=256, lr=2.5e-4, lr_decay=True,
     eps_clip=0.1, clip_decay=True, step_per_epoch=100_000,
 )
 # Small frames, long rollouts, and a learning rate each for the actor, the critic and the bonus.
 ICM = dict(
-    bonus="icm", network="nature", threads=None, frame_size=64, training_num=8, lr=2.5e-4,
+    bonus="icm", network="nature", frame_size=64, training_num=8, lr=2.5e-4,
     critic_lr=5e-4, bonus_lr=1e-3, step_per_collect=2000, batch_size=250, step_per_epoch=20_000,
 )
 # Burda et al.'s settings, on a quarter of their envs.
 RND = dict(
-    bonus="rnd", network="nature", threads=None, training_num=32, step_per_collect=4096,
+    bonus="rnd", network="nature", training_num=32, step_per_collect=4096,
     batch_size=1024, lr=1e-4, eps_clip=0.1, ent_coef=0.001, gamma=0.999, bonus_discount=0.99,
     bonus_warmup=50, norm_adv=False,
 )
