@@ -6,9 +6,9 @@ import work
 from work import Work
 
 from mylib.core.resources import reuse_freed_memory
+from mylib.data.transitions import Reads
 from mylib.env import make_atari_env
 from mylib.net.atari import QRDQN
-from mylib.policy import QRDQNPolicy
 
 reuse_freed_memory()
 
@@ -40,12 +40,12 @@ def collect():
 
 
 def draw(rows):
-    """What `update` reads: the stacks, actions and returns, and the stacks three steps on."""
-    policy, buffer = QRDQNPolicy(network(), None, estimation_step=3), script.filled(rows)
+    """What an update through torch reads: the stacks, actions and returns, and the stacks three steps on."""
+    buffer, reads = script.filled(rows), Reads(n_step=3, gamma=0.99)
 
     def advance():
         for _ in range(work.DRAWS):
-            policy.plan_ahead(buffer, 0)(1, 32)
+            buffer.transitions(buffer.sample_indices(32), reads)
 
     return Work(advance, work.DRAWS)
 
