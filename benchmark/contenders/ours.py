@@ -40,7 +40,7 @@ def collect():
 
 
 def draw(rows):
-    """What an update through torch reads: the stacks, actions and returns, and the stacks three steps on."""
+    """What a loss in torch reads: stacks, actions and returns, and the stacks three steps on."""
     buffer, reads = script.filled(rows), Reads(n_step=3, gamma=0.99)
 
     def advance():

@@ -28,7 +28,7 @@ ANY_GAME = dict(
 )
 PONG = ANY_GAME | dict(
     n_step=8, lr_final=2e-4, lr_decay_start=80_000, lr_decay_end=200_000, eps_decay_steps=35_000,
-    eps_train_final=0.003, step_per_epoch=8000, test_from_reward=15.0, max_gain=21.0,
+    eps_train_final=0.003, step_per_epoch=8000, test_from_reward=17.0, max_gain=21.0,
     confirm_episodes=20, gains=(1.0, 1.0), eps_test=0.001, buffer_size=100_000,
 )
 # Tianshou's published settings.
