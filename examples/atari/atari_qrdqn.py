@@ -27,9 +27,9 @@ ANY_GAME = dict(
     prioritized=True, td_priorities=True, beta=0.0, beta_steps=None, advantage_learning=0.3,
 )
 PONG = ANY_GAME | dict(
-    n_step=8, lr_final=2e-4, lr_decay_start=80_000, lr_decay_end=200_000, eps_decay_steps=35_000,
-    eps_train_final=0.003, step_per_epoch=8000, test_from_reward=17.0, max_gain=21.0,
-    confirm_episodes=20, gains=(1.0, 1.0), eps_test=0.001, buffer_size=100_000,
+    n_step=8, lr_final=2e-4, lr_decay_start=130_000, lr_decay_end=300_000, eps_decay_steps=35_000,
+    step_per_epoch=16_000, test_from_reward=16.0, max_gain=21.0, confirm_episodes=20,
+    gains=(1.0, 1.0), eps_test=0.001, buffer_size=100_000,
 )
 # Tianshou's published settings.
 REFERENCE = dict(
