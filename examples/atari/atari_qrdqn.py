@@ -23,10 +23,8 @@ class Settings(AtariDQNSettings):
 
 # fmt: off
 # Rows with large errors are drawn more often, and no importance weights undo that.
-ANY_GAME = dict(
+PONG = dict(
     prioritized=True, td_priorities=True, beta=0.0, beta_steps=None, advantage_learning=0.3,
-)
-PONG = ANY_GAME | dict(
     n_step=8, lr_final=2e-4, lr_decay_start=130_000, lr_decay_end=300_000, eps_decay_steps=35_000,
     step_per_epoch=16_000, test_from_reward=16.0, max_gain=21.0, confirm_episodes=20,
     gains=(1.0, 1.0), eps_test=0.001, buffer_size=100_000,
@@ -40,7 +38,7 @@ REFERENCE = dict(
     buffer_size=100_000,
 )
 # fmt: on
-RECIPES = {"PongNoFrameskip-v4": PONG, "*": ANY_GAME}
+RECIPES = {"PongNoFrameskip-v4": PONG}
 
 
 def main(cfg: Settings) -> None:

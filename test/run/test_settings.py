@@ -52,16 +52,6 @@ def refusal(*argv):
     return stop.value.code
 
 
-def test_a_task_without_a_recipe_gets_the_one_for_all_others():
-    recipes = {"Easy-v0": {"lr": 2.0}, "*": {"lr": 7.0}}
-    presets = {"bare": {"seed": 1}}
-    rates = [
-        parse_settings(Settings, recipes, presets, flags.split()).lr
-        for flags in ("--task Easy-v0", "--task New-v0", "--task New-v0 --preset bare")
-    ]
-    assert rates == [2, 7, Settings.lr]
-
-
 def test_flags_override_presets_which_replace_recipes():
     assert [parse(*argv).lr for argv in ([], ["--task=Hard-v0"], ["--task", "New-v0"])] == [2, 3, 1]
     assert parse("--task", "Hard-v0", "--lr", 9) == Settings("Hard-v0", lr=9, hidden_sizes=(3, 3))

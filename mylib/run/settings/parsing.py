@@ -32,7 +32,6 @@ def parse_settings(
 
     Args:
         recipes: for each task that has been tuned, the settings that differ from the defaults.
-            Those under "*" are for every other task.
         presets: the same, by the name that `--preset` takes.
         algos: the same, by the name that `--algo` takes. They go on top of a recipe or preset,
             and under any that is keyed by a pair such as `(task, algo)`.

@@ -14,7 +14,6 @@ from mylib.run.weights import weights_file
 
 Recipes = Mapping[Any, Any]  # each value maps the names of settings to their values
 Values = dict[str, Any]
-OTHER_TASKS = "*"  # the key of the recipe for a task that has none of its own
 
 _WITH_WEIGHTS = {Role.LEARNING, Role.INCIDENTAL, Role.GOAL}
 _WITH_CONFIG = {*_WITH_WEIGHTS, Role.TIME_LIMIT}
@@ -127,8 +126,7 @@ class Sources:
         picks = asdict(self.cls()) | chosen
         preset, algo = picks["preset"], picks.get("algo")
         table, name = (self.presets, preset) if preset else (self.recipes, picks["task"])
-        own = table.get(name, table.get(OTHER_TASKS, {}))
-        return {**own, **self.algos.get(algo, {}), **table.get((name, algo), {})}
+        return {**table.get(name, {}), **self.algos.get(algo, {}), **table.get((name, algo), {})}
 
     def _taken(self, saved: Values, roles: Collection[Role]) -> Values:
         kept = {name: value for name, value in saved.items() if role_of(self.cls, name) in roles}
