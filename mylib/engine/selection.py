@@ -13,7 +13,7 @@ from torch import nn
 from mylib.core.errors import UsageError
 from mylib.core.overrides import first_override
 from mylib.core.torch_internals import children_of, device_of, has_hooks, modules_in
-from mylib.data import PrioritizedReplayBuffer, ReplayBuffer
+from mylib.data import Batch, PrioritizedReplayBuffer, ReplayBuffer
 from mylib.data.minibatches import Minibatches
 from mylib.data.transitions import Transitions
 from mylib.engine import direct, staging
@@ -106,6 +106,12 @@ class Engine:
         if self.compile_options is not None:  # CUDA graphs belong to one thread
             taken = taken._replace(frozen=None)
         return direct.ahead(taken, buffer, in_flight, self.times, partial(self.place, policy))
+
+    def last_rows(self, policy: nn.Module, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        """`buffer[indices]` or, if only the library's code will look, what a target needs of it."""
+        if type(indices) is not np.ndarray or self._objection(policy) or not direct.suits(buffer):
+            return buffer[indices]
+        return buffer.read_fields(indices, ("obs_next", "terminated", "info"))
 
     def place(self, policy: nn.Module, t: Transitions) -> Transitions:
         """On the policy's device, unless code of the user's may count on being given arrays."""

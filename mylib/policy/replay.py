@@ -92,7 +92,8 @@ class ReplayPolicy(BasePolicy):
             yield objective, loss
 
     def _target_q(self, buffer: ReplayBuffer, indices: np.ndarray) -> Tensor:
-        return self._next_value(Transitions.ending_in(buffer[indices]))
+        rows = self._engine.last_rows(self, buffer, indices)
+        return self._next_value(Transitions.ending_in(rows))
 
     def _next_value(self, t: Transitions) -> Tensor:
         return self._engine.staged(self, self.next_value_of)(self._engine.place(self, t))
