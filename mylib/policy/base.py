@@ -228,7 +228,7 @@ class BasePolicy(Stateful, ABC, nn.Module):
     def reset_targets(self) -> None:
         """Make each target network, and any average of the weights, a copy of what it follows."""
         for target in self._followers():
-            target.net.load_state_dict(target.source.state_dict())
+            target._replace(tau=1.0).follow(self.soft_update)
 
     @property
     def exploration_bonus(self) -> Bonus | None:

@@ -262,7 +262,7 @@ class Trainer(Training):
             return score >= self.test_from_reward or self._is_enough(score)
         return self._games > 0 and self._recent_reward.get() >= self.test_from_reward
 
-    def _test(self, may_give_up: bool = False) -> dict[str, Any] | None:
+    def _test(self, may_give_up: bool) -> dict[str, Any] | None:
         """None if it was given up, as it could no longer satisfy `stop_fn`."""
         with self._hooks.around_test(self):
             result = self._play_test(self.test_fn, self.episode_per_test, None, may_give_up)

@@ -1,1 +1,1 @@
-"""Whole updates of small networks as compiled code, on torch's own tensors. It needs Numba."""
+"""Whole updates as compiled code, on torch's own tensors. It needs Numba."""

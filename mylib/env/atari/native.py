@@ -55,9 +55,8 @@ class AtariVectorEnv(Backend):
             "stack_num": 1,
             "reward_clipping": False,
         }
-        self._ale: Together | Apart | None = (
-            None  # made on first use: it takes a tenth of a second per env
-        )
+        # Made on first use, as it takes a tenth of a second for each env.
+        self._ale: Together | Apart | None = None
         self._closed = False
         self._ids = np.arange(count)
         self._next_seeds = np.full(count, -1)  # -1 lets an env's stream go on
