@@ -31,12 +31,15 @@ def has_numba() -> bool:
 
 
 @cache
-def jitted(function: Callable[..., Any], arrays: str) -> Callable[..., Any] | None:
+def jitted(
+    function: Callable[..., Any], arrays: str, rounds_as_written: bool = False
+) -> Callable[..., Any] | None:
     """A kernel for Python to call, or None without Numba.
 
     Args:
-        arrays: each argument's dtype, then "[]" or "[,]" for a contiguous array of one or two axes,
-            or "[:]" for one axis of any layout, which is only read.
+        arrays: each argument's dtype, then "[]", "[,]" and so on for a contiguous array of so many
+            axes, or "[:]" for one axis of any layout, which is only read.
+        rounds_as_written: neither reorder nor fuse its arithmetic.
     """
     if not has_numba():
         return None
@@ -48,8 +51,9 @@ def jitted(function: Callable[..., Any], arrays: str) -> Callable[..., Any] | No
         layout = "A" if is_given else "C"
         return types.Array(kind, axes.count(",") + 1, layout, is_given) if is_array else kind
 
+    options = OPTIONS | {"fastmath": False} if rounds_as_written else OPTIONS
     with compiling(function.__name__) as is_cached:
-        return njit([tuple(map(typed, arrays.split()))], cache=is_cached, **OPTIONS)(function)
+        return njit([tuple(map(typed, arrays.split()))], cache=is_cached, **options)(function)
 
 
 @contextmanager

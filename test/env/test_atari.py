@@ -151,6 +151,19 @@ def test_the_single_and_the_vector_env_show_the_same_pixels(game, options, monke
     assert (played[0] != played[0][0]).any()
 
 
+@pytest.mark.parametrize("size", [84, thorough(37)])
+def test_compiled_resizing_gives_ales_own_pixels(size, monkeypatch):
+    def frames():
+        envs = make_atari_env("SeaquestNoFrameskip-v4", 0, 1, 1, frame_size=size)[1]
+        collector = Collector(flailing(18), envs, VectorReplayBuffer(150, 1))
+        collector.collect(n_step=150)
+        return collector.buffer[:].obs_next
+
+    compiled = frames()
+    monkeypatch.setattr(atari_vector, "has_numba", lambda: False)
+    assert np.array_equal(compiled, frames())
+
+
 def test_a_game_without_noop_waits_rather_than_playing_its_first_action():
     env = wrap_deepmind("ALE/VideoCheckers-v5", warp_frame=False)
     env.unwrapped.step = None  # every action of the game itself would move or fire

@@ -13,10 +13,12 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from mylib.core.errors import UsageError
+from mylib.core.jit import has_numba
 from mylib.core.resources import usable_cores
 from mylib.core.rng import derive_seeds
 from mylib.env.atari.emulators import Apart, Together
-from mylib.env.atari.preprocessing import FRAME_SKIP, NOOP_MAX, Preprocessing
+from mylib.env.atari.preprocessing import FRAME_SKIP, NOOP_MAX, SCREEN, Preprocessing
+from mylib.env.atari.resizing import resized_quickly
 from mylib.env.backend import Backend, Info, Seed, Start, Step, seed_per_env, split_info
 from mylib.env.scores import game_info
 
@@ -40,6 +42,10 @@ class AtariVectorEnv(Backend):
         lockstep: bool = True,
     ) -> None:
         self.spec, self._options, self.lockstep = [spec] * count, options, lockstep
+        self._resizes = options.warp_frame and has_numba()
+        height, width = (
+            (options.screen_height, SCREEN[1]) if self._resizes else options.frame_shape[:2]
+        )
         self._ale_arguments = {
             "game": spec.kwargs["game"],
             "count": count,
@@ -47,8 +53,8 @@ class AtariVectorEnv(Backend):
             "repeat_action_probability": spec.kwargs["repeat_action_probability"],
             "max_num_frames_per_episode": spec.kwargs["max_num_frames_per_episode"],
             "full_action_space": spec.kwargs["full_action_space"],
-            "img_height": options.frame_shape[0],
-            "img_width": options.frame_shape[1],
+            "img_height": height,
+            "img_width": width,
             "grayscale": options.warp_frame,
             "frameskip": FRAME_SKIP,
             "noop_max": NOOP_MAX,
@@ -97,16 +103,17 @@ class AtariVectorEnv(Backend):
             self._next_seeds[ids] = np.array(seed_per_env(reset_kwargs["seed"], len(self)))[ids]
         emulators = self._emulators()
         chosen = emulators.resets_with(np.unique(ids))
-        frames, info = emulators.reset(chosen, self._next_seeds[chosen])
+        screens, info = emulators.reset(chosen, self._next_seeds[chosen])
         self._next_seeds[chosen] = -1
-        self._stacks[chosen], self._lives[chosen] = frames, info["lives"]
+        self._stacks[chosen], self._lives[chosen] = self._frames(screens), info["lives"]
         self._scores[chosen], self._steps[chosen] = 0, 0
         rows = dict(zip(chosen.tolist(), split_info(info, len(chosen))))
         return Start(ids, self._options.observe(self._stacks[ids]), [rows[k] for k in ids])
 
     def advance(self, actions: np.ndarray, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> Step:
         self.moves += 1
-        frames, rew, terminated, truncated, info = self._emulators().step(actions, ids)
+        screens, rew, terminated, truncated, info = self._emulators().step(actions, ids)
+        frames = self._frames(screens)
         self._stacks[ids] = stacks = np.concatenate([self._stacks[ids, 1:], frames], axis=1)
         self._scores[ids] += rew
         self._steps[ids] += 1
@@ -149,6 +156,12 @@ class AtariVectorEnv(Backend):
             info.update(zip(new_game.tolist(), self.begin(new_game, kwargs).info))
         ids = np.union1d(new_game, next_life)
         return Start(ids, self._options.observe(self._stacks[ids]), [info[k] for k in ids])
+
+    def _frames(self, screens: np.ndarray) -> np.ndarray:
+        """ALE gives each in a stack of one."""
+        if not self._resizes:
+            return screens
+        return resized_quickly(screens[:, 0], self._options.frame_size)[:, None]
 
     def _emulators(self) -> Together | Apart:
         if self._closed:

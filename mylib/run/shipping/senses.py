@@ -8,7 +8,7 @@ from gymnasium import spaces
 from mylib.core.errors import UsageError
 from mylib.env.actions import mask_size
 from mylib.env.atari.preprocessing import FRAME_SKIP, Preprocessing, is_screen
-from mylib.env.atari.single import frame_of
+from mylib.env.atari.resizing import frame_of
 from mylib.env.normalize import statistics_for
 from mylib.env.pixels import Warp
 from mylib.env.wrappers import with_mask

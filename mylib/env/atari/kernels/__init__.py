@@ -1,0 +1,1 @@
+"""Loops for Numba to compile. Each does what a NumPy method beside its caller does."""
