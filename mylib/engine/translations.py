@@ -39,7 +39,8 @@ class Translations:
     def objection(self, policy: nn.Module, form: LearningForm | None) -> str | None:
         if form is None:
             return f"there are no kernels for {type(policy).__name__}"
-        return self._translation(policy, form).objection
+        kept = self._translation(policy, form)
+        return kept.runner.objection if kept.runner else kept.objection
 
     def _translation(self, policy: nn.Module, form: Any) -> _Translation:
         for place, kept in enumerate(self._kept):

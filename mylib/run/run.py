@@ -54,6 +54,7 @@ class Run:
         self._files: RunDirectory | None = None
         self._trainer: Trainer | None = None
         self._envs: list[Any] = []
+        self._engine = ""  # as it was last described
         self._out_of_time = self._pretraining_is_cut = False
 
     def __enter__(self) -> Self:
@@ -136,8 +137,8 @@ class Run:
         files = self._files or self._lock(
             make_run_directory(settings.logdir, task, algorithm, seed)
         )
-        self.directory, engine = files.path, policy.describe_engine()
-        print(f"Training {where}; engine: {engine}; results go to {files.path}", flush=True)
+        self.directory, self._engine = files.path, policy.describe_engine()
+        print(f"Training {where}; engine: {self._engine}; results go to {files.path}", flush=True)
         self.logger = files.open(policy, self._cleanup)  # type: ignore[assignment]
         # No checkpoint can hold half of a warm-up, and the same command will repeat it.
         self._interrupts.ends_at_once = True
@@ -178,6 +179,7 @@ class Run:
         if not self.resumes:
             files.best.describe()
         for _ in trainer:
+            self._report_engine(trainer.policy)
             if tests is None:
                 self.save_best(trainer.policy)
         pprint.pprint(trainer.run())
@@ -205,6 +207,12 @@ class Run:
         if self._files is None or self.directory is None:
             raise RuntimeError("this run has no directory: call start first, and not with --watch")
         return self._files
+
+    def _report_engine(self, policy: BasePolicy) -> None:
+        """Whether the kernels can take a run's batches is known only once it has drawn one."""
+        if (engine := policy.describe_engine()) != self._engine:
+            print(f"The engine is now {engine}.", flush=True)
+        self._engine = engine
 
     def _time_is_up(self) -> bool:
         if (minutes := self._settings.max_minutes) is not None:

@@ -59,6 +59,14 @@ def test_the_first_line_says_why_no_engine_took_the_job(capsys, monkeypatch):
     assert "engine: plain, as Mine has its own process_fn;" in capsys.readouterr().out
 
 
+def test_a_run_says_so_if_the_kernels_turn_its_batches_down(capsys):
+    train(TINY)
+    assert "The engine is now" not in capsys.readouterr().out
+    train(f"{TINY} --epoch 2 --batch-size 5000")
+    said = "The engine is now direct, as its layers or batches are so large that torch is as fast."
+    assert capsys.readouterr().out.count(said) == 1
+
+
 @pytest.mark.filterwarnings("ignore:An episode was cut off")
 def test_a_run_from_before_the_flag_resumes_with_it_and_is_pooled_with_others():
     old = shutil.copytree(ROOT / "test/files/checkpoint-format-1", Path("old"))

@@ -86,10 +86,8 @@ class Acting:
 
     def _choices(self, obs: Observations, logits: Array) -> Finish:
         form, counts = self._form, choice_sizes(self._form, self._net, obs)
-        mask, shape = (
-            obs.mask(len(logits), obs.tape.share),
-            () if form.dist_fn else form.action_space.shape,
-        )
+        mask = obs.mask(len(logits), obs.tape.share)
+        shape = () if form.dist_fn else form.action_space.shape
         parts = [slice(end - count, end) for count, end in zip(counts, np.cumsum(counts))]
         for part in parts if obs.is_masked else ():
             obs.require_legal(mask[part], obs.tape.share)

@@ -30,18 +30,14 @@ class Convolutions(NamedTuple):
 
     def forward(self, tape: Tape, x: Any) -> Pass:
         patches: Patches = x
-        packed, shape = (
-            list[_Packed](),
-            (*patches.scenery.places.shape[1:], patches.scenery.vectors.shape[1]),
-        )
+        packed: list[_Packed] = []
+        shape = (*patches.scenery.places.shape[1:], patches.scenery.vectors.shape[1])
         for layer in self.stack:
             packed.append(_Packed(tape, layer, shape, is_first=not packed))
             shape = packed[-1].shape
         cells, channels = shape[0] * shape[1], shape[2]
-        out, steps = (
-            tape.kept(cells * channels),
-            (channels, 1) if self.channels_last else (1, cells),
-        )
+        out = tape.kept(cells * channels)
+        steps = (channels, 1) if self.channels_last else (1, cells)
         scenery, trails = _Trail(tape, packed, patches.scenery), []
         for band in tape.together(patches.bands):
             trails.append(trail := _Trail(tape, packed, band, scenery))

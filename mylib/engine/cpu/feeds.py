@@ -116,21 +116,8 @@ class StoredFeed:
                 halt=_broken,
             )
         n_step, gamma = int(self._reads.n_step), float(self._reads.gamma)
-        tape.call(
-            batches.look_ahead,
-            *(
-                rows,
-                rings.cursor,
-                rings.capacity,
-                rew,
-                done,
-                terminated,
-                n_step,
-                gamma,
-                last,
-                terms,
-            ),
-        )
+        stored = [rings.cursor, rings.capacity, rew, done, terminated]
+        tape.call(batches.look_ahead, rows, *stored, n_step, gamma, last, terms)
         if self._is_stacked:
             columns |= {key: InRings(store.data, key == "obs_next") for key in _FIELDS[:2]}
         obs = Observations(tape, columns["obs"], rows, has_mask)
@@ -140,15 +127,11 @@ class StoredFeed:
     def finish(self, sample: Sample) -> None:
         """Record what follows the step."""
         if own := self._store.priorities:
-            errors, sums, starts = (
-                sample.priority[: self._tape.size],
-                own.tree.sums,
-                own.tree.starts,
-            )
+            errors = sample.priority[: self._tape.size]
             masses = np.zeros(len(errors))
             kernel, rows = by_priority.assign, self._rows
             self._tape.call(kernel, own.masses, own.numbers, rows, errors, masses, halt=_too_large)
-            self._tape.call(by_priority.set_weights, sums, starts, rows, masses)
+            self._tape.call(by_priority.set_weights, own.tree.sums, own.tree.starts, rows, masses)
 
     def prepare(self, turns: int) -> None:
         rng = self._store.rng

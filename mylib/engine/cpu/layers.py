@@ -48,8 +48,8 @@ class Linear(NamedTuple):
         multiply(tape, weight, x, out, bias, 0.0 if self.with_relu else -np.inf)
 
         def backward(grad: Array, learns: bool, wants_input: bool) -> Array | None:
-            if self.with_relu:
-                tape.call(elementwise.relu_backward, grad.ravel(), out.ravel())
+            for part in tape.in_parts(grad.size) if self.with_relu else ():
+                tape.call(elementwise.relu_backward, grad.ravel()[part], out.ravel()[part])
             if learns:
                 of_bias = np.zeros(len(out), np.float32) if self.bias is None else self.bias.grad
                 weight_gradient(tape, grad, x, self.weight.grad, of_bias)

@@ -24,14 +24,17 @@ _MOST_SIZES = 8  # a rollout of whole episodes ends in a minibatch of any size
 class Passes:
     def __init__(self, watch: Watch, step: GradientStep) -> None:
         self._watch, self._step = watch, step
+        self.objection: str | None = None  # to the latest rows
         self._staged: Staged | None = None
         self._by_size: dict[int, _Minibatch] = {}
 
     def learn(self, first: Minibatches, others: Iterator[Minibatches]) -> list[dict[str, float]]:
         """Each step's figures or, if the kernels cannot take these rows, none."""
+        self.objection = None
         try:
             self._stage(first)
-        except Declined:
+        except Declined as declined:
+            self.objection = str(declined)
             return []
         for descent in self._step.descents:
             descent.refresh()

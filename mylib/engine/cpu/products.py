@@ -8,6 +8,7 @@ from mylib.engine.cpu.kernels.calling import Array
 from mylib.engine.cpu.tape import Tape, aligned_zeros
 
 _LEAST_PRODUCTS = 2**20  # in a part, or it is not worth another thread's while
+_COST_OF_WRITING = 32  # a number, in products; it is most of a layer that has few inputs
 _ROWS_STEP = 6  # those of a tile
 _MOST_SHORT, _LEAST_TALL = 64, 96
 
@@ -17,11 +18,10 @@ def multiply(
 ) -> None:
     """out = max(a @ x + bias, floor), for a contiguous `a` or the transpose of one."""
     row, column = (stride // a.itemsize for stride in a.strides)
-    for part in tape.in_parts(len(out), _LEAST_PRODUCTS / x.size, _ROWS_STEP):
-        start, own = (
-            as_strided(a[part], (1,), (a.itemsize,)),
-            tape.zero if bias is None else bias[part],
-        )
+    row_cost = (len(x) + _COST_OF_WRITING) * x.shape[1]
+    for part in tape.in_parts(len(out), _LEAST_PRODUCTS / row_cost, _ROWS_STEP):
+        start = as_strided(a[part], (1,), (a.itemsize,))
+        own = tape.zero if bias is None else bias[part]
         tape.call(tape.products.product, start, row, column, x, own, floor, out[part])
 
 

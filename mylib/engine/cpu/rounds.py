@@ -22,10 +22,15 @@ _MOST_KEPT = 4  # a policy may learn from several buffers in turn
 
 
 class Rounds:
-    """Each method gives None if the kernels cannot take these rows, and has then drawn nothing."""
+    """Each method gives None if the kernels cannot take these rows, and has then drawn nothing.
+
+    Attributes:
+        objection: why they could not take the latest kind of rows, if they could not.
+    """
 
     def __init__(self, watch: Watch, step: ValueStep | ContinuousStep) -> None:
         self._watch, self._step = watch, step
+        self.objection: str | None = None
         self._stored: dict[Any, tuple[list[Any], _Update | None]] = {}
         self._copied: dict[int, tuple[CopiedFeed, _Update | None]] = {}
 
@@ -57,7 +62,8 @@ class Rounds:
         if feed is None or not feed.fits(t):
             try:
                 feed = CopiedFeed(tape := Tape(size), t)
-            except Declined:
+            except Declined as declined:
+                self.objection = str(declined)
                 return None
             _keep(self._copied, size, (feed, update := self._recorded(tape, feed)))
             if not feed.fits(t):
@@ -68,10 +74,12 @@ class Rounds:
         return figures, torch.from_numpy(update.priority[:size].copy())
 
     def _recorded(self, tape: Tape, feed: StoredFeed | CopiedFeed) -> "_Update | None":
+        self.objection = None
         try:
             require_worthwhile(self._step.weights, tape.size)
             return _Update(self._step, tape, feed)
-        except Declined:
+        except Declined as declined:
+            self.objection = str(declined)
             return None
         finally:
             self._watch.close()  # the optimisers may have been given their state
