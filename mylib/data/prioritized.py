@@ -37,9 +37,11 @@ class PrioritizedReplayBuffer(ReplayBuffer, loads="prioritized plain"):
         self.row_store.priorities = Priorities(self.row_store.data, alpha, beta, weight_norm)
 
     def __getitem__(self, index: Any) -> Batch:
-        index = self._checked_index(index)
-        batch = self.row_store.read(index, self.row_store.keys())
-        batch.weight = self._priorities.batch_weights(index)
+        store, own = self.row_store, self._priorities
+        if (weights := own.weights_quickly(index, own.weight_norm)) is None:  # which checks it too
+            weights = own.batch_weights(index := self._checked_index(index))
+        batch = store.read(index, store.keys())
+        vars(batch)["weight"] = np.asarray(weights)
         return batch
 
     def read_fields(self, indices: np.ndarray, keys: Iterable[str]) -> Batch:

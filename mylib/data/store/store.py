@@ -13,7 +13,7 @@ from mylib.core.jit import jitted
 from mylib.core.plain import from_plain, to_plain
 from mylib.core.rng import new_generator
 from mylib.data import tree
-from mylib.data.batch import Batch, wrap
+from mylib.data.batch import Batch, adopt, wrap
 from mylib.data.origin import Origin, origin_from_json, origin_to_json
 from mylib.data.store import indexing, sampling
 from mylib.data.store.columns import rows_equal
@@ -34,6 +34,7 @@ Added = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 _FORMAT = 1  # of snapshots
 _KEYS = ("format", "layout", "store", "tensor_paths", "episodes", "origin", "rng")
 _INDEX = np.dtype(np.int64)
+_FIELDS_FIRST = dict.fromkeys(FIELDS)
 _NEEDED = frozenset(REQUIRED)
 _STACKED = ("obs", "obs_next", "info", "policy")
 _CLAIM_ROWS = "i8[:] f8[:] ?[:] ?[:] i8 ? i8[] i8[] ?[] ?[] f8[] i8[] i8[] i8[] f8[] i8[] i8[]"
@@ -192,12 +193,12 @@ class Store:
         return sampling.uniform(self.data, count, self.rng)
 
     def keys(self) -> list[str]:
-        return [*FIELDS, *(key for key in self.columns if key not in FIELDS)]
+        return list(_FIELDS_FIRST | self.columns)
 
     def read(self, index: np.ndarray, keys: Iterable[str], stack_num: int | None = None) -> Batch:
         """These fields of stored rows. One that is not stored is an empty `Batch`."""
-        batch, depth = Batch(), stack_num or self.data.stack_num
-        fields, data = vars(batch), self.data
+        fields: dict[str, Any] = {}
+        data, depth = self.data, stack_num or self.data.stack_num
         is_compact = depth > 1 or data.ignore_obs_next
         is_changed = is_compact or index.ndim != 1 or self.relabel or self.tensor_paths
         for key in keys:
@@ -207,8 +208,8 @@ class Store:
             elif column is not None or (key == "obs_next" and data.has_next_obs):
                 fields[key] = self.field(index, key, depth if key in _STACKED else 1)
             else:
-                fields[key] = Batch()
-        return batch
+                fields[key] = adopt({})
+        return adopt(fields)
 
     def field(self, index: np.ndarray, key: str, stack_num: int = 1) -> Any:
         """One field of stored rows, or a KeyError."""
