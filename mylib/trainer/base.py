@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 
@@ -20,9 +21,9 @@ from mylib.trainer.hooks import Hooks, Training
 from mylib.trainer.progress import Progress
 from mylib.trainer.summary import summary
 from mylib.trainer.testing import (
+    GoalTest,
     RewardMetric,
     Score,
-    pooled,
     projected_score,
     test_episode,
     with_metric,
@@ -264,42 +265,21 @@ class Trainer(Training):
 
     def _test(self, may_give_up: bool) -> dict[str, Any] | None:
         """None if it was given up, as it could no longer satisfy `stop_fn`."""
+        assert self.test_collector is not None
+        play = partial(
+            test_episode,
+            self.policy,
+            self.test_collector,
+            epoch=self.epoch,
+            global_step=self.env_step,
+            reward_metric=self.reward_metric,
+        )
+        test = GoalTest(play, self._is_enough, self.max_gain, may_give_up)
         with self._hooks.around_test(self):
-            result = self._play_test(self.test_fn, self.episode_per_test, None, may_give_up)
-            if result and self.confirm_episodes > 0 and self._is_enough(result["rew"]):
-                result = self._play_test(None, self.confirm_episodes, result, may_give_up)
+            result = test.run(self.test_fn, self.episode_per_test, self.confirm_episodes)
         if result:
             self.logger.log_test_data(result, self.env_step)
         return result
-
-    def _play_test(
-        self, test_fn: Any, count: int, earlier: dict[str, Any] | None, may_give_up: bool
-    ) -> dict[str, Any] | None:
-        """`count` more games, pooled with any `earlier` ones."""
-        assert self.test_collector is not None
-        scores, most = earlier["rews"] if earlier else [], self.max_gain or 0.0
-
-        def is_hopeless(penalties: float) -> bool:
-            return not self._is_enough(
-                (sum(scores) + count * most + penalties) / (len(scores) + count)
-            )
-
-        can_tell = may_give_up and self.max_gain is not None and not is_hopeless(0)
-        result = test_episode(
-            self.policy,
-            self.test_collector,
-            test_fn,
-            self.epoch,
-            count,
-            global_step=self.env_step,
-            reward_metric=self.reward_metric,
-            gives_up=is_hopeless if can_tell else None,
-        )
-        if self.max_gain is not None and (result["rews"] > most).any():
-            raise UsageError(f"max_gain is {most:g}, but a game scored {result['rews'].max():g}")
-        if can_tell and result["n/ep"] < count:
-            return None
-        return pooled(earlier, result) if earlier else result
 
     def _test_after_epoch(self, is_last: bool) -> dict[str, Any]:
         if (result := self._test(may_give_up=not is_last)) is None:

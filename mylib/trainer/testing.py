@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mylib.core.errors import UsageError
 from mylib.data import Collector, ReplayBuffer
 from mylib.data.collect.outcome import summarize
 from mylib.logger import BaseLogger
@@ -52,6 +53,40 @@ def test_episode(
 test_episode.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it where imported
 
 
+class GoalTest(NamedTuple):
+    """A test that goes on if it reaches the goal, and may stop once it no longer can."""
+
+    play: Callable[..., dict[str, Any]]  # `test_episode`, given all that is the same in each call
+    is_enough: Callable[[float], bool]
+    max_gain: float | None
+    may_give_up: bool
+
+    def run(self, test_fn: Any, count: int, confirming: int) -> dict[str, Any] | None:
+        """`count` games, and `confirming` more if those are enough. None if it was given up."""
+        result = self._more(test_fn, count, None)
+        if result and confirming > 0 and self.is_enough(result["rew"]):
+            return self._more(None, confirming, result)
+        return result
+
+    def _more(
+        self, test_fn: Any, count: int, earlier: dict[str, Any] | None
+    ) -> dict[str, Any] | None:
+        scores, most = earlier["rews"] if earlier else [], self.max_gain or 0.0
+
+        def is_hopeless(penalties: float) -> bool:
+            best_sum = sum(scores) + count * most + penalties
+            return not self.is_enough(best_sum / (len(scores) + count))
+
+        can_tell = self.may_give_up and self.max_gain is not None and not is_hopeless(0)
+        gives_up = is_hopeless if can_tell else None
+        result = self.play(test_fn=test_fn, n_episode=count, gives_up=gives_up)
+        if self.max_gain is not None and (result["rews"] > most).any():
+            raise UsageError(f"max_gain is {most:g}, but a game scored {result['rews'].max():g}")
+        if can_tell and result["n/ep"] < count:
+            return None
+        return _pooled(earlier, result) if earlier else result
+
+
 def projected_score(buffer: ReplayBuffer, steps: int, max_gain: float) -> float:
     """What a game to `max_gain` points would end at, by the rewards of the newest `steps` rows.
 
@@ -65,7 +100,7 @@ def projected_score(buffer: ReplayBuffer, steps: int, max_gain: float) -> float:
     return float(max_gain * (won - lost) / max(won, lost)) if won or lost else -math.inf
 
 
-def pooled(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+def _pooled(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     """Two collect results as one."""
     arrays = [key for key, value in first.items() if isinstance(value, np.ndarray)]
     result = first | {key: np.concatenate([first[key], second[key]]) for key in arrays}
