@@ -15,7 +15,7 @@ ENGINES, SEEDS = ("plain", "auto"), range(5)
 WARM_RUNS = 5  # the README's example has no seed, so its length varies
 TIMED = """\
 {imports}
-import time
+import time, torch._dynamo  # which torch imports for any program's first optimiser
 began = time.perf_counter()
 {body}
 print(time.perf_counter() - began)

@@ -18,7 +18,7 @@ ENVS, COLLECTING_ENVS = 10, 16
 ACTIONS, QUANTILES = 6, 200
 OFFLINE_ROWS = 20_000
 PRIORITIZED_RINGS = 100
-EPISODE_STEPS = 1000
+EPISODE_STEPS, NOISE_SCREENS = 1000, 500
 HIDDEN, DQN_BATCH = [128, 128], 64
 # The units of work in one call, which takes the slowest contender about a second or two.
 PONG_STEPS, CARTPOLE_STEPS, DRAWS, UPDATES = 200, 1600, 100, 20
@@ -66,11 +66,14 @@ def pong() -> gym.Env:
 def atari_rows(rows: int) -> Iterator[dict]:
     """Made-up steps of all the envs at once, until there are this many rows."""
     rng = np.random.default_rng(0)
-    obs = rng.integers(256, size=(ENVS, 1, 84, 84), dtype=np.uint8).repeat(4, 1)
+    # So many screens of noise that a batch has next to no two alike, and so no scenery to share.
+    noise = rng.integers(256, size=(ENVS, NOISE_SCREENS, 84, 84), dtype=np.uint8)
     for step in range(1, rows // ENVS + 1):
+        first = step - (step - 1) % EPISODE_STEPS  # an episode starts from this frame, repeated
+        frames = noise.take(np.arange(step - 3, step + 2).clip(first), axis=1, mode="wrap")
         yield dict(
-            obs=obs,
-            obs_next=obs,
+            obs=frames[:, :-1],
+            obs_next=frames[:, 1:],
             act=rng.integers(ACTIONS, size=ENVS),
             rew=rng.random(ENVS),
             terminated=np.full(ENVS, step % EPISODE_STEPS == 0),
