@@ -9,6 +9,7 @@ from hypothesis import settings
 
 os.environ.update(
     OMP_NUM_THREADS="1",  # for the scripts that tests start
+    ORT_DISABLE_TELEMETRY="1",
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
     WANDB_SILENT="true",

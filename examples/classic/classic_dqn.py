@@ -12,15 +12,16 @@ from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuf
 from mylib.env import DummyVectorEnv
 from mylib.net.common import Net
 from mylib.net.discrete import ImplicitQuantileNetwork, NoisyLinear
-from mylib.net.encoders import make_encoder
 from mylib.policy import C51Policy, DQNPolicy, IQNPolicy, QRDQNPolicy
 from mylib.run import (
+    RAW_UNITS,
     DQNSettings,
     GymSettings,
     NonNegative,
     Output,
     Positive,
     Run,
+    UnitSettings,
     needs,
     parse_settings,
 )
@@ -28,7 +29,7 @@ from mylib.trainer import OffpolicyTrainer
 
 
 @dataclass(frozen=True)
-class Settings(DQNSettings, GymSettings):
+class Settings(DQNSettings, UnitSettings, GymSettings):
     """Q-learning on a gymnasium task with discrete actions. Steps are summed over envs."""
 
     task: str = "CartPole-v1"  # a gymnasium id, or module:Id for an env of your own
@@ -57,17 +58,17 @@ CARTPOLE = dict(
     hidden_sizes=(64, 64), lr=3e-3, batch_size=256, buffer_size=10_000, eps_decay_steps=5000,
     n_step=50, gamma=0.995,  # a cart that drifts off the track does so over hundreds of steps
     step_per_epoch=2500, stop_reward=500.0,  # above the threshold, so fresh episodes clear it too
-    v_min=0.0, v_max=200.0,
+    v_min=0.0, v_max=200.0, **RAW_UNITS,
 )
 ACROBOT = dict(
     hidden_sizes=(64, 64), gamma=0.98, n_step=3, average_updates=200, update_per_step=0.2,
-    eps_train_final=0.02, v_min=-50.0, v_max=0.0, test_num=100, stop_reward=-84.0,
+    eps_train_final=0.02, v_min=-50.0, v_max=0.0, test_num=100, stop_reward=-84.0, **RAW_UNITS,
 )
 # Tianshou's settings for its own CartPole test.
 REFERENCE = dict(
     hidden_sizes=(128, 128, 128, 128), dueling=False, gamma=0.9, n_step=3, target_update_freq=320,
     average_updates=0, eps_train=0.1, eps_train_final=0.01, eps_decay_steps=50_000, eps_test=0.05,
-    buffer_size=20_000, batch_size=64, step_per_epoch=10_000,
+    buffer_size=20_000, batch_size=64, step_per_epoch=10_000, **RAW_UNITS,
 )
 RAINBOW = dict(
     double=True, dueling=True, noisy_std=0.5, prioritized=True, eps_train=0.0, eps_train_final=0.0,
@@ -84,8 +85,9 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> DQNPolicy:
         )
     linear = partial(NoisyLinear, noisy_std=cfg.noisy_std) if cfg.noisy_std else torch.nn.Linear
     layers: dict = dict(device=cfg.device, linear_layer=linear)
-    mlp = partial(Net, make_encoder(observations), hidden_sizes=cfg.hidden_sizes, **layers)
+    mlp = partial(Net, cfg.make_encoder(observations), hidden_sizes=cfg.hidden_sizes, **layers)
     q_net = partial(mlp, actions.n, dueling_param=(layers, layers) if cfg.dueling else None)
+    scale_rewards = cfg.scale_rewards
     net: torch.nn.Module
     kind: Any
     if cfg.algo == "dqn":
@@ -100,8 +102,12 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> DQNPolicy:
     else:
         net = q_net(num_atoms=cfg.num_atoms, softmax=True)
         kind = partial(C51Policy, num_atoms=cfg.num_atoms, v_min=cfg.v_min, v_max=cfg.v_max)
+        if scale_rewards and (cfg.v_min, cfg.v_max) != (Settings.v_min, Settings.v_max):
+            cfg.refuse("scale_rewards", needs="the default --v-min and --v-max")
+            scale_rewards = False  # bounds that are given are in the env's own units
     optim = torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
-    return kind(net, optim, action_space=actions, **cfg.policy_options()).to(cfg.device)
+    options = cfg.policy_options() | dict(action_space=actions, scale_rewards=scale_rewards)
+    return kind(net, optim, **options).to(cfg.device)
 
 
 def main(cfg: Settings) -> None:

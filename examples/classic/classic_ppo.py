@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 from torch import nn
@@ -18,7 +18,7 @@ from mylib.net.encoders import make_encoder
 from mylib.net.initialize import init_actor_critic
 from mylib.net.memory import Memory
 from mylib.policy import A2CPolicy, PPOPolicy
-from mylib.run import GymSettings, OnPolicySettings, Positive, Run, Training, parse_settings
+from mylib.run import GymSettings, OnPolicySettings, Positive, Run, Search, Training, parse_settings
 from mylib.trainer import OnpolicyTrainer
 
 
@@ -32,6 +32,8 @@ class Settings(OnPolicySettings, GymSettings):
     greedy_test: bool = True  # tests take the likeliest action
     hidden_sizes: tuple[Positive[int], ...] = (64, 64)  # widths of each network's layers
     activation: Literal["tanh", "relu"] = "tanh"  # after each of them
+    # steps in a rollout
+    step_per_collect: Annotated[Positive[int], Search("256,512,1024,2048")] = 2048
     log_std: Training[float] = 0.0  # the log of continuous actions' deviation at first
     norm_obs: bool = True  # standardise observations by running statistics, but no class or mask
     scale_rewards: bool = True  # divide rewards by the deviation of their discounted sum

@@ -12,9 +12,9 @@ from mylib.env import DummyVectorEnv
 from mylib.exploration import GaussianNoise, OUNoise
 from mylib.net.common import Net
 from mylib.net.continuous import Actor, ActorProb, Critic
-from mylib.net.encoders import make_encoder
 from mylib.policy import BasePolicy, DDPGPolicy, SACPolicy, TD3Policy
 from mylib.run import (
+    RAW_UNITS,
     Fraction,
     GymSettings,
     Needs,
@@ -24,7 +24,9 @@ from mylib.run import (
     Positive,
     Role,
     Run,
+    Search,
     Training,
+    UnitSettings,
     needs,
     parse_settings,
 )
@@ -35,7 +37,7 @@ NOISE = Needs("--exploration-noise above 0", lambda cfg: cfg.exploration_noise)
 
 
 @dataclass(frozen=True)
-class Settings(OffPolicySettings, GymSettings):
+class Settings(OffPolicySettings, UnitSettings, GymSettings):
     """An actor-critic on a gymnasium task with continuous actions. Steps are summed over envs."""
 
     task: str = "Pendulum-v1"  # a gymnasium id, or module:Id for an env of your own
@@ -45,7 +47,7 @@ class Settings(OffPolicySettings, GymSettings):
     lr: NonNegative[float] = 3e-4  # Adam's learning rate
     n_step: Positive[int] = 1  # steps of real reward in a target
     # the fraction of the way that an update moves the target networks
-    tau: Training[Fraction] = 0.005
+    tau: Annotated[Training[Fraction], Search("log:0.002:0.05")] = 0.005
     # sac: the temperature, at first
     alpha: Annotated[Training[Positive[float]], needs("algo", "sac")] = 1.0
     # sac: learn it, so that each action axis has an entropy of -1
@@ -74,12 +76,13 @@ class Settings(OffPolicySettings, GymSettings):
 
 # fmt: off
 PENDULUM = dict(
+    RAW_UNITS,
     hidden_sizes=(64, 64), lr=2e-3, gamma=0.98, n_step=3, tau=0.02, alpha=0.2, buffer_size=30_000,
     warmup_steps=1000, update_per_step=0.5, step_per_epoch=2000, epoch=14, test_num=50,
     stop_reward=-170.0,  # starts vary widely, so this leaves fresh episodes a margin above -200
 )
 # RL Baselines3 Zoo's settings for Pendulum.
-ZOO = dict(lr=1e-3, warmup_steps=100, training_num=1, step_per_collect=1, epoch=2)
+ZOO = dict(RAW_UNITS, lr=1e-3, warmup_steps=100, training_num=1, step_per_collect=1, epoch=2)
 ZOO_TD3 = dict(
     hidden_sizes=(400, 300), gamma=0.98, buffer_size=200_000, warmup_steps=10_000, epoch=1,
 )
@@ -94,7 +97,7 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
         raise UsageError(f"This needs a task with Box actions, not {actions}: see classic_dqn.py.")
 
     def mlp(**options: Any) -> Net:
-        encoder = make_encoder(observations)
+        encoder = cfg.make_encoder(observations)
         return Net(encoder, hidden_sizes=cfg.hidden_sizes, device=cfg.device, **options)
 
     def adam(net: torch.nn.Module) -> torch.optim.Optimizer:
@@ -106,7 +109,7 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
     sigma = cfg.exploration_noise
     noise = OUNoise(sigma=sigma, dt=1.0) if cfg.noise == "ou" else GaussianNoise(sigma=sigma)
     shared: dict = dict(tau=cfg.tau, gamma=cfg.gamma, estimation_step=cfg.n_step)
-    shared |= dict(exploration_noise=noise, action_space=actions)
+    shared |= dict(exploration_noise=noise, action_space=actions, scale_rewards=cfg.scale_rewards)
     actor: torch.nn.Module
     if cfg.algo == "sac":
         gaussian: dict = dict(unbounded=True, conditioned_sigma=True)

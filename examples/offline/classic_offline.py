@@ -24,6 +24,7 @@ from mylib.policy import (
     TD3BCPolicy,
 )
 from mylib.run import (
+    RAW_UNITS,
     Fraction,
     Goal,
     GymSettings,
@@ -31,7 +32,9 @@ from mylib.run import (
     OfflineSettings,
     Positive,
     Run,
+    Search,
     Training,
+    UnitSettings,
     needs,
     parse_settings,
 )
@@ -39,7 +42,7 @@ from mylib.trainer import OfflineTrainer
 
 
 @dataclass(frozen=True)
-class Settings(OfflineSettings, GymSettings):
+class Settings(OfflineSettings, UnitSettings, GymSettings):
     """An offline method on a file of transitions. Tests take the greedy action."""
 
     algo: Literal["cql", "bcq", "crr", "bc", "td3bc"] = "cql"  # bc imitates; td3bc is continuous
@@ -47,7 +50,10 @@ class Settings(OfflineSettings, GymSettings):
     epoch: NonNegative[int] = 20  # the most epochs to train for
     test_num: Positive[int] = 20  # episodes in a test
     hidden_sizes: tuple[Positive[int], ...] = (128, 128)  # widths of each network's layers
-    lr: Training[NonNegative[float]] = 1e-3  # Adam's learning rate
+    # Adam's learning rate
+    lr: Annotated[Training[NonNegative[float]], Search("log:1e-4:3e-3")] = 1e-3
+    # divide rewards by their usual size
+    scale_rewards: Annotated[bool, needs("algo", "cql", "bcq", "crr", "td3bc")] = True
     # discount per step
     gamma: Annotated[Training[Fraction], needs("algo", "cql", "bcq", "crr", "td3bc")] = 0.99
     # cql, bcq, td3bc: steps of real reward in a target
@@ -56,13 +62,17 @@ class Settings(OfflineSettings, GymSettings):
     target_update_freq: Annotated[Training[Positive[int]], needs("algo", "cql", "bcq", "crr")] = 100
     num_quantiles: Annotated[Positive[int], needs("algo", "cql")] = 32  # cql: per action
     # cql, crr: the weight of CQL's term
-    min_q_weight: Annotated[Training[NonNegative[float]], needs("algo", "cql", "crr")] = 10.0
+    min_q_weight: Annotated[
+        Training[NonNegative[float]], needs("algo", "cql", "crr"), Search("log:0.1:30")
+    ] = 10.0
     # bcq: the least likelihood beside the likeliest's
-    unlikely_action_threshold: Annotated[Fraction, needs("algo", "bcq")] = 0.3
+    unlikely_action_threshold: Annotated[Fraction, needs("algo", "bcq"), Search("0.05:0.7")] = 0.3
     # crr: the temperature of the advantages
     beta: Annotated[Training[Positive[float]], needs("algo", "crr")] = 1.0
     # td3bc: the weight of the values beside imitation
-    alpha: Annotated[Training[NonNegative[float]], needs("algo", "td3bc")] = 2.5
+    alpha: Annotated[Training[NonNegative[float]], needs("algo", "td3bc"), Search("log:1:100")] = (
+        2.5
+    )
     # td3bc: how far an update moves the target networks
     tau: Annotated[Training[Fraction], needs("algo", "td3bc")] = 0.005
     batch_size: Training[Positive[int]] = 128  # transitions per update
@@ -71,9 +81,17 @@ class Settings(OfflineSettings, GymSettings):
     stop_reward: Annotated[Goal, needs("task")] = None
 
 
-CARTPOLE = dict(stop_reward=500.0)  # so that fresh episodes clear the threshold
+CARTPOLE = dict(RAW_UNITS, stop_reward=500.0)  # so that fresh episodes clear the threshold
 # At the paper's alpha, imitating random play holds the agent back.
-PENDULUM = dict(hidden_sizes=(64, 64), gamma=0.98, tau=0.02, alpha=50.0, epoch=10, test_num=50)
+PENDULUM = dict(
+    hidden_sizes=(64, 64),
+    gamma=0.98,
+    tau=0.02,
+    alpha=50.0,
+    epoch=10,
+    test_num=50,
+    scale_rewards=False,
+)
 RECIPES = {"CartPole-v1": CARTPOLE, "Pendulum-v1": PENDULUM}
 
 
@@ -82,6 +100,7 @@ def continuous_policy(
 ) -> BasePolicy:
     if cfg.algo not in ("bc", "td3bc"):
         raise UsageError(f"These actions are from {actions}, so use --algo td3bc or bc.")
+    cfg.refuse("norm_obs", needs="discrete actions, as with others it is always on")
 
     def mlp(**options: Any) -> Net:
         encoder = Standardize(make_encoder(observations))
@@ -101,7 +120,8 @@ def continuous_policy(
     )
     own: dict = dict(critic1=one, critic1_optim=adam(one), critic2=two, critic2_optim=adam(two))
     own |= dict(tau=cfg.tau, gamma=cfg.gamma, alpha=cfg.alpha, estimation_step=cfg.n_step)
-    return TD3BCPolicy(actor, adam(actor), action_space=actions, **own)
+    own |= dict(action_space=actions, scale_rewards=cfg.scale_rewards)
+    return TD3BCPolicy(actor, adam(actor), **own)
 
 
 def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
@@ -110,7 +130,7 @@ def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolic
     count = int(actions.n)
 
     def mlp(outputs: int = 0, **options: Any) -> Net:
-        encoder = make_encoder(observations)
+        encoder = cfg.make_encoder(observations)
         return Net(encoder, outputs, cfg.hidden_sizes, device=cfg.device, **options)
 
     net = mlp(count, num_atoms=cfg.num_quantiles if cfg.algo == "cql" else 1)
@@ -123,7 +143,7 @@ def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolic
     if cfg.algo == "bc":
         return ImitationPolicy(net, optim, action_space=actions)
     shared: dict = dict(discount_factor=cfg.gamma, target_update_freq=cfg.target_update_freq)
-    shared["action_space"] = actions
+    shared |= dict(action_space=actions, scale_rewards=cfg.scale_rewards)
     if cfg.algo == "crr":
         own: dict = dict(beta=cfg.beta, min_q_weight=cfg.min_q_weight, deterministic_eval=True)
         return DiscreteCRRPolicy(net, nets[1], optim, **shared, **own)

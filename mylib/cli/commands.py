@@ -1,116 +1,70 @@
-"""The commands and their flags. Each imports what it needs, so that --help is instant."""
+"""The `mylib` command's entry. Each command imports what it needs, so that --help is instant."""
 
 import argparse
+import re
+import signal
 import sys
 from collections.abc import Sequence
-from contextlib import closing
-from pathlib import Path
+from difflib import get_close_matches
+from typing import NoReturn
 
-import mylib
-from mylib.core.errors import MylibError, UsageError
+from mylib.cli import buffer_commands, run_commands, training_commands
+from mylib.core.errors import MylibError, UsageError, did_you_mean
+from mylib.version import __version__
 
-_SOURCES = "an HDF5 file of mylib, Tianshou or D4RL, a Minari dataset, or a .pkl of your own"
+_SURELY_A_TYPO = 0.85  # and so not a flag for the script
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = _parser().parse_args(argv)
-    from mylib.run.datasets import plain_notes
-
     try:
+        args = _parse(sys.argv[1:] if argv is None else list(argv))
+        from mylib.run.datasets import plain_notes
+
         with plain_notes():
             args.command(args)
     except MylibError as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("mylib", description="Look into buffers, and compare runs.")
-    parser.add_argument("--version", action="version", version=mylib.__version__)
+def _parse(words: list[str]) -> argparse.Namespace:
+    """A command that runs a script has its first word as `subject`, and the script's `flags`."""
+    parser = _Parser("mylib", description="Train, tune, compare and ship agents.")
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    inspect = commands.add_parser("inspect", help="describe a buffer, plot it or make a video")
-    inspect.set_defaults(command=_inspect)
-    inspect.add_argument("file", metavar="FILE", help=_SOURCES)
-    inspect.add_argument("--plot", metavar="FILE.png", help="draw returns, actions and sizes")
-    inspect.add_argument("--film", metavar="FILE.gif", help="save a video of one episode")
-    inspect.add_argument("--episode", type=int, help="the episode in the video (default: 0)")
-    inspect.add_argument("--film-steps", type=int, help="the longest video (default: 5000)")
-
-    convert = commands.add_parser("convert", help="turn one or more buffers into one HDF5 file")
-    convert.set_defaults(command=_convert)
-    convert.add_argument("sources", metavar="SOURCE", nargs="+", help=_SOURCES)
-    convert.add_argument("destination", metavar="DEST", help="the file to write")
-    convert.add_argument("--task", help="the env that the rows came from, to check and record")
-    convert.add_argument(
-        "--action-units",
-        choices=("env", "scaled"),
-        help="of a file that does not say: the env's own, or scaled to run from -1 to 1",
-    )
-    convert.add_argument(
-        "--action-bounds",
-        type=float,
-        nargs="+",
-        default=(),
-        metavar="X",
-        help="without --task, the env's bounds: LOW HIGH, or every low and then every high",
-    )
-    convert.add_argument("--force", action="store_true", help="replace DEST if it exists")
-
-    report = commands.add_parser("report", help="compare runs across seeds, at equal steps")
-    report.set_defaults(command=_report)
-    report.add_argument("folders", metavar="LOGDIR", nargs="+", help="a run, or a folder of runs")
-    report.add_argument("--out", metavar="FOLDER", default="report", help="where to write")
-    report.add_argument("--at-step", type=int, help="compare here, and leave out shorter runs")
-    return parser
+    for group in (training_commands, run_commands, buffer_commands):
+        group.add_to(commands)
+    if not words or words[0].startswith("-"):
+        return parser.parse_args(words or ["--help"])
+    name, *words = words
+    if name not in commands.choices:
+        hint = did_you_mean(name, commands.choices, "`mylib --help` lists them.")
+        raise UsageError(f"There is no command {name!r}. {hint}")
+    own = commands.choices[name]
+    own.allow_abbrev = not own.get_default("passes_flags")  # --seed is not short for --seeds
+    if own.get_default("passes_flags"):
+        subject = words.pop(0) if words and not words[0].startswith("-") else None
+        for_script = ["--help"] if name == "train" and subject and "--help" in words else []
+        args, flags = own.parse_known_args([word for word in words if word not in for_script])
+        args.subject, args.flags = subject, flags + for_script
+        for word in (word.partition("=")[0] for word in flags if word != "--seed"):
+            if near := get_close_matches(word, _flags_of(own), n=1, cutoff=_SURELY_A_TYPO):
+                raise UsageError(f"There is no flag {word}. Did you mean {near[0]}?")
+        return args
+    args, unknown = own.parse_known_args(words)
+    if unknown:
+        hint = did_you_mean(
+            unknown[0].partition("=")[0], _flags_of(own), f"See `{own.prog} --help`."
+        )
+        raise UsageError(f"`{own.prog}` does not take {unknown[0]}. {hint}")
+    return args
 
 
-def _report(args: argparse.Namespace) -> None:
-    from mylib.cli.report.output import write_report
-
-    print(*write_report(args.folders, Path(args.out), args.at_step), sep="\n")
-
-
-def _inspect(args: argparse.Namespace) -> None:
-    from mylib.cli import chart, video
-    from mylib.cli.summary import Summary
-    from mylib.data.files.loading import open_buffer
-    from mylib.run.outputs.video import check_film_path
-
-    if args.plot:
-        chart.check_plot_path(args.plot)
-    if args.film:
-        check_film_path(args.film)
-    elif args.episode is not None or args.film_steps is not None:
-        raise UsageError("--episode and --film-steps describe a video. Add --film FILE.gif.")
-    buffer = open_buffer(args.file)
-    summary = Summary(buffer, args.file)
-    print(summary, flush=True)
-    if args.plot:
-        chart.plot(summary, args.plot)
-        print(f"\nDrew {args.plot}")
-    if args.film:
-        episode, steps = args.episode or 0, 5000 if args.film_steps is None else args.film_steps
-        count = video.write_video(buffer, summary.episodes, episode, steps, args.film)
-        print(f"\nSaved a video of {count:,} steps of episode {episode} to {args.film}")
-
-
-def _convert(args: argparse.Namespace) -> None:
-    from mylib.data import Origin
-    from mylib.data.files import convert, load_buffer
-    from mylib.env import make_env
-
-    # Someone who leaves out DEST would otherwise lose their last source.
-    if Path(args.destination).is_file() and not args.force:
-        raise UsageError(f"{args.destination} exists. Name a new file last, or add --force.")
-    origin = None
-    if args.task:
-        with closing(make_env(args.task)) as env:
-            origin = Origin(args.task, env.observation_space, env.action_space)
-    convert(
-        args.sources,
-        args.destination,
-        origin,
-        action_units=args.action_units,
-        action_bounds=args.action_bounds,
-    )
-    print(f"Wrote {len(load_buffer(args.destination, lazy=True)):,} rows to {args.destination}")
+def _flags_of(parser: argparse.ArgumentParser) -> list[str]:
+    return re.findall(r"^ +(?:-h, )?(--[\w-]+)", parser.format_help(), re.MULTILINE)

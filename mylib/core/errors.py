@@ -1,6 +1,7 @@
 """Errors whose message is the whole story, so that a script can show it without a traceback."""
 
-from collections.abc import Collection
+import difflib
+from collections.abc import Collection, Iterable
 
 
 class MylibError(Exception):
@@ -33,3 +34,10 @@ def require_keys(state: Collection[str], keys: Collection[str], what: str) -> No
         raise UsageError(f"{what} lacks {missing}")
     if unknown := [key for key in state if key not in keys]:
         raise UsageError(f"{what} has the unknown {unknown}")
+
+
+def did_you_mean(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A sentence that offers the nearest of the `known` names, if one is near."""
+    spellings = {one.lower(): one for one in known}
+    near = difflib.get_close_matches(name.lower(), spellings, n=1)
+    return f"Did you mean {spellings[near[0]]}?" if near else otherwise

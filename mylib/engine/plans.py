@@ -24,6 +24,7 @@ class UpdatePlan(NamedTuple):
 
     written_for: type
     reads: Reads
+    reward_unit: Callable[[], float]  # what rewards are divided by
     scope: Callable[[], AbstractContextManager[None]]  # surrounds the update
     learn: Callable[[Transitions], tuple[dict[str, float], Tensor | None]]  # figures, priorities
     frozen: FrozenTarget | None

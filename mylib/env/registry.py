@@ -2,12 +2,14 @@
 
 import difflib
 import importlib
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from mylib.core.errors import UsageError
+from mylib.core.errors import UsageError, did_you_mean
 
 GRID_WORLDS = {
     "mylib/FourRooms-v0": "classic_fourrooms",
@@ -49,13 +51,7 @@ def make_env(task: str, **kwargs: Any) -> gym.Env[Any, Any]:
 def find_spec(task: str) -> EnvSpec:
     module, _, name = task.rpartition(":")
     if module:
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            raise UsageError(
-                f"Cannot import {module!r} for task {task!r}: {error}. "
-                "Install it, or add its folder to PYTHONPATH."
-            ) from error
+        import_for(module, f"task {task!r}")
     if name not in gym.registry:
         register_atari()
     if name not in gym.registry:
@@ -65,6 +61,19 @@ def find_spec(task: str) -> EnvSpec:
     nearest = _nearest_id(name)
     remedy = f"Did you mean {nearest}?" if nearest else "For an env of your own, write module:Id."
     raise UsageError(f"Unknown task {task!r}. {remedy}")
+
+
+def import_for(module: str, purpose: str) -> ModuleType:
+    if not all(map(str.isidentifier, module.split("."))):
+        raise UsageError(
+            f"{module!r}, for {purpose}, is not a module's name, as plant is for plant.py."
+        )
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        nearby = [file.stem for file in Path().glob("*.py") if file.stem != module]
+        remedy = did_you_mean(module, nearby, "Install it, or add its folder to PYTHONPATH.")
+        raise UsageError(f"Cannot import {module!r} for {purpose}: {error}. {remedy}") from error
 
 
 def is_atari(task: str) -> bool:

@@ -162,7 +162,7 @@ def action_count(space: spaces.Space[Any]) -> int:
     return int(space.n)
 
 
-def with_actions(latents: Tensor, act: np.ndarray, count: int) -> Tensor:
+def with_actions(latents: Tensor, act: np.ndarray | Tensor, count: int) -> Tensor:
     """latents [..., D], act [...] -> [..., D + count], with the actions one-hot."""
-    coded = sent(act[..., None] == np.arange(count), latents.device, latents.dtype)
-    return torch.cat([latents, coded], -1)
+    coded = sent(act, latents.device)[..., None] == torch.arange(count, device=latents.device)
+    return torch.cat([latents, coded.to(latents.dtype)], -1)

@@ -14,6 +14,7 @@ from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.data import Batch, ReplayBuffer, to_numpy
+from mylib.data.batch import wrap
 from mylib.data.store import windows
 from mylib.data.transitions import weighted_mean
 from mylib.exploration.bonus import Bonus
@@ -102,19 +103,20 @@ class WorldModel(Bonus):
 
     def forward(self, rows: Batch) -> np.ndarray:
         """The errors with nothing remembered."""
-        return self._step(self._latents(rows.obs), rows.act, self._latents(rows.obs_next), None)[0]
+        before, after = self._latents(rows.obs), self._latents(rows.obs_next)
+        return to_numpy(self._step(before, rows.act, after, None)[0]).astype(float)
 
     def follow(
-        self, obs: Any, last_act: np.ndarray, first: np.ndarray, state: Batch | None
-    ) -> tuple[np.ndarray, Batch]:
+        self, obs: Any, last_act: Any, first: Any, state: Batch | None
+    ) -> tuple[Tensor, Batch]:
         """For a policy that is acting: the bonus [B] for having reached `obs`, and a new state."""
         latent = self._latents(obs)
         if state is None:
-            blank = latent.new_zeros(len(latent), self.gru.hidden_size)
-            return np.zeros(len(latent)), Batch(latent=latent, hidden=blank)
+            blank = latent.new_zeros(latent.shape[0], self.gru.hidden_size)
+            return blank[:, 0], wrap({"latent": latent, "hidden": blank})
         errors, hidden = self._step(state.latent, last_act, latent, state.hidden)
         hidden = hidden * sent(~self._resets(first)[:, None], hidden.device)
-        return self.scale * self.normalized(errors), Batch(latent=latent, hidden=hidden)
+        return self.scale * self._scores(errors), wrap({"latent": latent, "hidden": hidden})
 
     def on_draw(self, buffer: ReplayBuffer, indices: np.ndarray) -> np.ndarray:
         """Given windows [B, T], their errors as they are now, which also move the averages."""
@@ -144,9 +146,11 @@ class WorldModel(Bonus):
         yield from (self._learn_alone(buffer) for _ in range(updates))
 
     def normalized(self, raw: np.ndarray) -> np.ndarray:
-        if not (std := self.std.item()):
-            return np.zeros_like(raw)
-        scores = (raw - self.mean.item()) / std
+        return self._scores(torch.as_tensor(raw)).numpy()
+
+    def _scores(self, errors: Tensor) -> Tensor:
+        mean, std = (sent(one, errors.device, errors.dtype) for one in (self.mean, self.std))
+        scores = torch.where(std > 0, (errors - mean) / std, 0)
         return scores if self._clip is None else scores.clip(-self._clip, self._clip)
 
     def _novelty_on_step(self, rows: Batch, env_ids: np.ndarray, first: np.ndarray) -> np.ndarray:
@@ -157,7 +161,7 @@ class WorldModel(Bonus):
         state = sent(self._env_states[env_ids], before.device)
         errors, state = self._step(before, rows.act, after, state)
         self._env_states[env_ids] = to_numpy(state)
-        return errors
+        return to_numpy(errors).astype(float)
 
     @torch.no_grad()
     def _latents(self, obs: Any) -> Tensor:
@@ -165,10 +169,10 @@ class WorldModel(Bonus):
 
     @torch.no_grad()
     def _step(
-        self, before: Tensor, act: np.ndarray, after: Tensor, state: Tensor | None
-    ) -> tuple[np.ndarray, Tensor]:
+        self, before: Tensor, act: Any, after: Tensor, state: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         state = self.gru(self.embed(with_actions(before, act, self._actions)), state)
-        return to_numpy((self.predict(state) - after).square().mean(1)).astype(float), state
+        return (self.predict(state) - after).square().mean(1), state
 
     def _window_errors(self, buffer: ReplayBuffer, indices: np.ndarray) -> Tensor:
         rows = windows.read(buffer.row_store, indices, ("obs", "act", "obs_next", "done"))
@@ -195,5 +199,5 @@ class WorldModel(Bonus):
         loss = weighted_mean(errors.mean(1) if self._flags else errors.sum(1), batch.get("weight"))
         return descend(self.optim, {"loss/world": loss}, batch)()
 
-    def _resets(self, starts: np.ndarray) -> np.ndarray:
+    def _resets(self, starts: Any) -> Any:
         return starts & (not self.carry_state)

@@ -16,7 +16,9 @@ from mylib.core.construction import note_call, recorded
 from mylib.core.devices import is_traced, sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
+from mylib.env.normalize import Path, standardized_leaves
 from mylib.net.layers import convolutions
+from mylib.net.moments import Moments
 
 __all__ = ["Encoder", "Standardize", "make_encoder"]
 
@@ -55,7 +57,9 @@ class Encoder(nn.Module, ABC):
         return rows
 
 
-def make_encoder(space: spaces.Space[Any], scale_bytes: bool = True) -> Encoder:
+def make_encoder(
+    space: spaces.Space[Any], scale_bytes: bool = True, *, norm_obs: bool = False
+) -> Encoder:
     """An encoder that fits the observations of `space`. Give it to `Net` in place of a shape.
 
     Vectors stay as they are, images and volumes are convolved, discrete values become one-hot, and
@@ -63,11 +67,13 @@ def make_encoder(space: spaces.Space[Any], scale_bytes: bool = True) -> Encoder:
 
     Args:
         scale_bytes: divide a Box of bytes by its upper bound. Turn it off if they are codes.
+        norm_obs: standardise each vector, and clip it to ±10. A policy that holds the encoder
+            measures the mean and deviation in its buffer, and saves them with its weights.
     """
     if isinstance(space, spaces.Dict) and space.spaces.keys() >= {"obs", "mask"}:
         space = space["obs"]  # which is all that a policy passes on
-    encoder = _encoder(space, scale_bytes, ("obs",))
-    note_call(encoder, make_encoder, space=space, scale_bytes=scale_bytes)
+    encoder = _encoder(space, scale_bytes, norm_obs, ())
+    note_call(encoder, make_encoder, space=space, scale_bytes=scale_bytes, norm_obs=norm_obs)
     return encoder
 
 
@@ -80,6 +86,25 @@ class Vector(Encoder):
     def encode(self, obs: Any) -> Tensor:
         rows = self._tensor(obs, self.shape).float().reshape(-1, self.output_dim)
         return rows if self.white == 1 else rows / self.white
+
+
+@stock
+class NormalizedVector(Encoder):
+    """The vector at `path` in an observation, standardised by its `moments`."""
+
+    def __init__(self, shape: tuple[int, ...], path: Path) -> None:
+        super().__init__()
+        self.shape, self.path, self.output_dim = shape, path, int(np.prod(shape))
+        self.moments = Moments(shape)
+
+    def encode(self, obs: Any) -> Tensor:
+        return self.moments(self._tensor(obs, self.shape)).reshape(-1, self.output_dim)
+
+    def own_part(self, obs: Any) -> np.ndarray:
+        """Of a batch of whole observations."""
+        for key in self.path:
+            obs = _part(obs, key)
+        return self._tensor(obs, self.shape).numpy(force=True)
 
 
 @stock
@@ -150,33 +175,36 @@ class Joined(Encoder):
         self.output_dim = sum(part.output_dim for part in parts.values())
 
     def encode(self, obs: Any) -> Tensor:
-        parts = (part(self._part(obs, key))[0] for key, part in zip(self.keys, self.parts))
+        parts = (part(_part(obs, key))[0] for key, part in zip(self.keys, self.parts))
         return torch.cat(list(parts), 1)
 
-    def _part(self, obs: Any, key: str | int) -> Any:
-        if isinstance(obs, tuple):  # a batch as a tuple of tensors, as in an exported program
-            return obs[int(key)]
-        is_array = isinstance(obs, np.ndarray | Tensor)
-        if isinstance(key, int):
-            return (np.array(obs.tolist(), object) if obs.ndim == 1 else obs)[:, key]
-        if is_array and obs.dtype == object:  # dicts within a tuple
-            return np.fromiter((row[key] for row in obs), object)
-        if is_array or key not in obs:
-            raise UsageError(
-                f"this encoder takes observations with the keys {self.keys}. If one of them is "
-                "'obs', a policy passes on only that part: rename it."
-            )
-        return obs[key]
+
+def _part(obs: Any, key: str | int) -> Any:
+    if isinstance(obs, tuple):  # a batch as a tuple of tensors, as in an exported program
+        return obs[int(key)]
+    is_array = isinstance(obs, np.ndarray | Tensor)
+    if isinstance(key, int):
+        return (np.array(obs.tolist(), object) if obs.ndim == 1 else obs)[:, key]
+    if is_array and obs.dtype == object:  # dicts within a tuple
+        return np.fromiter((row[key] for row in obs), object)
+    if is_array or key not in obs:
+        raise UsageError(
+            f"this encoder takes observations with the key {key!r}. If one of their keys is "
+            "'obs', a policy passes on only that part: rename it."
+        )
+    return obs[key]
 
 
-def _encoder(space: spaces.Space[Any], scale_bytes: bool, path: tuple[str, ...]) -> Encoder:
-    where = ".".join(path)
-    if len(path) > _MOST_NESTING:
+def _encoder(space: spaces.Space[Any], scale_bytes: bool, norm_obs: bool, path: Path) -> Encoder:
+    where = ".".join(map(str, ("obs", *path)))
+    if len(path) >= _MOST_NESTING:
         raise UsageError(f"{where} is nested more than {_MOST_NESTING} deep")
+    name: Any = str if isinstance(space, spaces.Dict) else int  # as a `Batch` is indexed
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         parts: Any = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        name: Any = str if isinstance(space, spaces.Dict) else int  # as a `Batch` is indexed
-        return Joined({name(k): _encoder(v, scale_bytes, (*path, str(k))) for k, v in parts})
+        return Joined(
+            {name(k): _encoder(v, scale_bytes, norm_obs, (*path, name(k))) for k, v in parts}
+        )
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         if counts.sum(dtype=float) > _MOST_CLASSES:
@@ -187,5 +215,9 @@ def _encoder(space: spaces.Space[Any], scale_bytes: bool, path: tuple[str, ...])
     if isinstance(space, spaces.Box) and len(shape := space.shape) <= 4:
         is_bytes = space.dtype == np.uint8
         white = max(1.0, float(space.high.max())) if is_bytes and scale_bytes else 1.0
-        return (Convolved if len(shape) + is_bytes > 2 else Vector)(shape, white)
+        if len(shape) + is_bytes > 2:
+            return Convolved(shape, white)
+        if norm_obs and standardized_leaves(space, path):
+            return NormalizedVector(shape, path)
+        return Vector(shape, white)
     raise UsageError(f"There is no encoder for {where}, which is from {space}. Leave it out.")

@@ -65,5 +65,5 @@ class Memory(nn.Module):
 def _unpacked(state: Any, like: Tensor) -> tuple[Tensor, Tensor] | None:
     if state is None:
         return None
-    hidden, cell = torch.as_tensor(state).to(like).transpose(0, 1).contiguous()
+    hidden, cell = torch.as_tensor(state).to(like).transpose(0, 1).contiguous().unbind()
     return hidden[None], cell[None]

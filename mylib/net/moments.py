@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -41,6 +42,12 @@ class Moments(nn.Module):
         running.update(to_numpy(rows).reshape(-1, *self.mean.shape))
         for name in ("mean", "var", "count"):
             getattr(self, name).copy_(torch.as_tensor(getattr(running, name)))
+
+    def measure(self, rows: np.ndarray, count: int) -> None:
+        """Forget what was counted, and describe `count` rows of which these are a sample."""
+        self.mean.copy_(torch.as_tensor(rows.mean(0, float)))
+        self.var.copy_(torch.as_tensor(rows.var(0, float)))
+        self.count.fill_(count)
 
     def forward(self, rows: Any) -> Tensor:
         rows = torch.as_tensor(rows)

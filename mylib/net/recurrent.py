@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -48,9 +47,7 @@ class RecurrentQ(nn.Module):
             )
         )
 
-    def forward(
-        self, obs: Any, act: Any, rew: np.ndarray, resets: np.ndarray, state: Tensor | None
-    ) -> Tensor:
+    def forward(self, obs: Any, act: Any, rew: Any, resets: Any, state: Tensor | None) -> Tensor:
         """The states [B, T, H] after each step of B windows, from `state` [B, H] or from zeros.
 
         Args:

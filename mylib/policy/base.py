@@ -28,6 +28,7 @@ from mylib.policy.parts.action_map import ActionMap
 from mylib.policy.parts.choices import EpsilonGreedy
 from mylib.policy.parts.rewards import with_bonus
 from mylib.policy.parts.target import Target
+from mylib.policy.parts.units import measure_units
 
 
 @stock
@@ -53,6 +54,8 @@ class BasePolicy(Stateful, ABC, nn.Module):
     _acts_with_bonus = False
     _learning_options: tuple[str, ...] | None = None  # the keywords that our `learn` reads
     _stored_keys = {"lr_scheduler": "lr_scheduler", "bonus": "_bonus"}
+    _passing_attributes = ("_units_hold_to",)
+    _units_hold_to = 0.0  # a buffer's length
 
     def __init__(
         self,
@@ -174,6 +177,7 @@ class BasePolicy(Stateful, ABC, nn.Module):
             unknown = sorted(kwargs.keys() - known)
             if unknown and not first_override(self, None, ["learn", "update"]):
                 raise UsageError(f"{type(self).__name__}.update makes no use of {unknown}")
+        self._measure_units(buffer)
         plan = self._update_plan()
         if plan and (made := self._engine.updates(self, plan, buffer, sample_size, 1)):
             (figures,) = made
@@ -196,7 +200,10 @@ class BasePolicy(Stateful, ABC, nn.Module):
         self, count: int, sample_size: int, buffer: ReplayBuffer
     ) -> Iterable[dict[str, Any]]:
         """What `count` calls of `update` give. Go through it all, or some may not be made."""
-        plan = self._update_plan() if count else None
+        if not count:
+            return []
+        self._measure_units(buffer)
+        plan = self._update_plan()
         made = self._engine.updates(self, plan, buffer, sample_size, count) if plan else None
         return made or (self.update(sample_size, buffer) for _ in range(count))
 
@@ -268,6 +275,7 @@ class BasePolicy(Stateful, ABC, nn.Module):
 
     def plan_ahead(self, buffer: ReplayBuffer, in_flight: int) -> Prepare | None:
         """If another thread can prepare the updates that follow `in_flight` others, how to."""
+        self._measure_units(buffer)
         plan = self._update_plan()
         return None if plan is None else self._engine.draw_ahead(self, plan, buffer, in_flight)
 
@@ -336,6 +344,10 @@ class BasePolicy(Stateful, ABC, nn.Module):
         with torch.no_grad():
             for target, source in zip(tgt.parameters(), src.parameters(), strict=True):
                 target.lerp_(source, tau)
+
+    def _measure_units(self, buffer: ReplayBuffer) -> None:
+        if len(buffer) > self._units_hold_to:
+            self._units_hold_to = measure_units(self, buffer)
 
     def _followers(self) -> list[Target]:
         """The networks that follow trained ones."""

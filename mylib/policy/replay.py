@@ -10,6 +10,7 @@ from torch import Tensor
 from mylib.core.construction import recorded
 from mylib.core.errors import UsageError
 from mylib.core.overrides import first_override, stock
+from mylib.core.torch_internals import children_of
 from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.data.transitions import Reads, Transitions
 from mylib.engine.plans import FrozenTarget, UpdatePlan
@@ -17,6 +18,7 @@ from mylib.losses import bootstrapped
 from mylib.optim import Loss, Objective
 from mylib.policy.base import BasePolicy
 from mylib.policy.parts.target import require_fractions
+from mylib.policy.parts.units import RewardUnit
 
 
 @stock
@@ -27,13 +29,21 @@ class ReplayPolicy(BasePolicy):
     Args:
         gamma: the discount for each step.
         n_step: the steps of real reward in a target, or None for a method that has no targets.
+        scale_rewards: learn from rewards divided by their usual size in the buffer, so that their
+            units do not matter. Values are then in that unit too.
     """
 
     _learning_options = ()
     _stored_keys = {"updates": "_update_count"}
 
     def __init__(
-        self, gamma: float, n_step: int | None, reward_normalization: bool = False, **kwargs: Any
+        self,
+        gamma: float,
+        n_step: int | None,
+        reward_normalization: bool = False,
+        *,
+        scale_rewards: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         require_fractions(the_discount_factor=gamma)
@@ -41,12 +51,20 @@ class ReplayPolicy(BasePolicy):
             raise UsageError(f"n-step returns need at least 1 step, got {n_step}")
         if reward_normalization:
             raise UsageError("n-step returns do not support reward normalization")
+        if scale_rewards and n_step is None:
+            raise UsageError(f"{type(self).__name__} learns from no rewards, and cannot scale them")
+        self._reward_unit = RewardUnit() if scale_rewards else None
         self._gamma, self._n_step, self._rew_norm = gamma, n_step or 0, False
         self._update_count = 0
 
     def next_value_of(self, t: Transitions) -> Tensor:
         """The value [B, ...] of `t.obs_next`. A target is `reward + discount` times this."""
         raise NotImplementedError
+
+    def reward_unit(self) -> float:
+        """What rewards are divided by, and so what turns a value back into the env's units."""
+        unit = children_of(self).get("_reward_unit")
+        return 1.0 if unit is None else unit.size.item()
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         def value(buffer: ReplayBuffer, rows: np.ndarray) -> Tensor:
@@ -56,6 +74,8 @@ class ReplayPolicy(BasePolicy):
 
         if not self._n_step:
             return batch
+        if (unit := self.reward_unit()) != 1:
+            buffer = buffer.view(relabel={"rew": lambda _, rew: rew / unit})
         return self.compute_nstep_return(batch, buffer, indices, value, self._gamma, self._n_step)
 
     def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
@@ -136,6 +156,7 @@ class ReplayPolicy(BasePolicy):
         return UpdatePlan(
             written_for=ReplayPolicy,
             reads=Reads(self._n_step, self._gamma, ("info",)),
+            reward_unit=self.reward_unit,
             scope=self.one_update,
             learn=self._learn_from,
             frozen=self._frozen_target(),
@@ -152,7 +173,8 @@ class ReplayPolicy(BasePolicy):
         if (ahead := t.lookahead) is not None:
             with torch.no_grad():
                 value, others = self._split_next_value(self._next_value(t))
-                t = t.plus({"returns": bootstrapped(ahead.reward, ahead.discount, value), **others})
+                returns = bootstrapped(ahead.reward / self.reward_unit(), ahead.discount, value)
+                t = t.plus({"returns": returns, **others})
         return self._improve(t)
 
     def _frozen_target(self) -> FrozenTarget | None:

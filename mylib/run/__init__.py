@@ -21,13 +21,17 @@ from mylib.run.settings.roles import (
     Output,
     Positive,
     Role,
+    Search,
     Training,
     needs,
 )
+from mylib.run.settings.units import RAW_UNITS, UnitSettings
 from mylib.run.settings.worlds import WorldSettings
 from mylib.run.shipping.agent import Agent, load_agent
+from mylib.run.shipping.saving import save_agent
 
 __all__ = [
+    "RAW_UNITS",
     "Agent",
     "AtariDQNSettings",
     "BonusSettings",
@@ -48,7 +52,9 @@ __all__ = [
     "Role",
     "Run",
     "RunSettings",
+    "Search",
     "Training",
+    "UnitSettings",
     "WorldSettings",
     "check_picture_path",
     "load_agent",
@@ -56,4 +62,5 @@ __all__ = [
     "needs",
     "parse_settings",
     "run_script",
+    "save_agent",
 ]

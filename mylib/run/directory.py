@@ -13,6 +13,7 @@ import numpy as np
 
 from mylib.core.errors import UsageError, require_keys
 from mylib.core.files import atomic_path
+from mylib.data.collect.measures import parse_measures
 from mylib.policy import BasePolicy
 from mylib.run.outputs.curve import draw_curve, draw_losses
 from mylib.run.outputs.episodes import EPISODES_NAME, EpisodeLogger, best_test_mean
@@ -69,6 +70,11 @@ class RunDirectory:
                 f"The run in {folder} has {flag(name)} {old}, and cannot resume with {new!r}. "
                 "Give its own value, or another --run-dir."
             )
+        if parse_measures(logged := saved.get("log_info") or "") != self._settings.info_measures():
+            raise UsageError(
+                f"The run in {folder} has --log-info {logged or None}, and so have the columns of "
+                f"its {EPISODES_NAME}. Give its own value, or another --run-dir."
+            )
         if (trained := config.get("algorithm", algorithm)) != algorithm:
             raise UsageError(
                 f"The run in {folder} trains {trained}, and cannot resume as {algorithm}. Use its "
@@ -92,7 +98,8 @@ class RunDirectory:
             logger = open_tensorboard(path, cleanup)
         if settings.run_dir and not resumes:  # an earlier try may have logged its warm-up
             logger.skip_logged_steps()
-        self.episodes = EpisodeLogger(logger, path / EPISODES_NAME, self._clock.total, resumes)
+        measures, file = [one.name for one in settings.info_measures()], path / EPISODES_NAME
+        self.episodes = EpisodeLogger(logger, file, self._clock.total, resumes, measures)
         cleanup.callback(self.episodes.close)
         self._is_ours = not resumes
         return self.episodes
@@ -170,11 +177,14 @@ def result_of(
     }
 
 
+def task_folder(task: str) -> Path:
+    """An id may hold characters that Windows forbids, and must not lead out of a log folder."""
+    return Path(*(re.sub(r"[^\w.-]|^\.", "_", part) for part in task.split("/")))
+
+
 def make_run_directory(logdir: str, task: str, algorithm: str, seed: int) -> Path:
     """A new `<logdir>/<task>/<algorithm>/<seed>/<time>`, with a suffix if that one is taken."""
-    # An id may hold characters that Windows forbids, and must not lead out of `logdir`.
-    task_folders = [re.sub(r"[^\w.-]|^\.", "_", part) for part in task.split("/")]
-    parent = Path(logdir, *task_folders, algorithm, str(seed))
+    parent = Path(logdir, task_folder(task), algorithm, str(seed))
     stamp = time.strftime("%y%m%d-%H%M%S")
     try:
         parent.mkdir(parents=True, exist_ok=True)

@@ -19,7 +19,7 @@ def exiting(*mistakes: type[Exception]) -> Iterator[None]:
     try:
         yield
     except caught as error:
-        if _result.get() is not None:
+        if is_called():
             raise
         sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else f"error: {error}")
 
@@ -27,7 +27,7 @@ def exiting(*mistakes: type[Exception]) -> Iterator[None]:
 def call_script(script: Callable[[], object]) -> dict[str, Any]:
     """Call code that would exit for a mistake or Ctrl-C, and have those raised instead.
 
-    Returns the `directory` of the last `Run` that it made, and the fields of that run's result.
+    Returns the result of the last `Run` that it made, and that run's `run_dir`.
     """
     result: dict[str, Any] = {}
     token = _result.set(result)
@@ -36,6 +36,11 @@ def call_script(script: Callable[[], object]) -> dict[str, Any]:
     finally:
         _result.reset(token)
     return result
+
+
+def is_called() -> bool:
+    """Whether this is within `call_script`."""
+    return _result.get() is not None
 
 
 def hand_back(result: dict[str, Any]) -> None:

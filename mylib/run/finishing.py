@@ -1,14 +1,17 @@
 """The steps in which a run's policy plays once training is over, or in place of training."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from mylib.core.rng import derive_seeds
 from mylib.data import Collector
 from mylib.env import DummyVectorEnv
 from mylib.policy import BasePolicy
+from mylib.run.outputs.episodes import mean_measures
 from mylib.run.outputs.recording import Recording
 from mylib.run.outputs.video import EnvFn, film, twin
 from mylib.run.settings.base import RunSettings, Step
@@ -29,6 +32,7 @@ class Finishing:
     env_fn: EnvFn | None = None
     recording: Recording | None = None
     games: dict[str, Any] | None = None  # those of the final evaluation
+    info: dict[str, float] = field(default_factory=dict)  # their mean of each measure
 
     def after_training(self, load_best: Step) -> list[Step]:
         # The script's own see the last weights: where no test scores, the best are the untrained.
@@ -59,6 +63,7 @@ class Finishing:
         with closing(DummyVectorEnv([lambda: env_fn(render_mode="human")])) as window:
             window.seed(derive_seeds(settings.seed, "window", 1))
             player = twin(tests, window, tests.max_episode_steps)
+            player.measure_info(settings.info_measures())
             self._report(player.play_games(count, render=settings.render))
 
     def _video(self, tests: Collector) -> None:
@@ -79,3 +84,7 @@ class Finishing:
     def _report(self, games: dict[str, Any]) -> None:
         self.games = games
         print(f"Mean reward (over {games['n/ep']} episodes): {games['rew']}", flush=True)
+        names = [one.name for one in self.settings.info_measures()]
+        self.info = mean_measures(names, games.get("game_info", np.zeros((0, 0))))
+        for name, mean in self.info.items():
+            print(f"Mean {name}: {mean:g}", flush=True)

@@ -8,13 +8,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
 
-from mylib.core.errors import MylibError, WriteError
+from mylib.core.errors import MylibError, UsageError, WriteError
 from mylib.core.rng import derive_seeds
 from mylib.data import Collector, ReplayBuffer
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.policy import BasePolicy
 from mylib.run.directory import RunDirectory, make_run_directory, result_of
-from mylib.run.exits import exiting, hand_back
+from mylib.run.exits import exiting, hand_back, is_called
 from mylib.run.finishing import Finishing
 from mylib.run.outputs.logs import logged_updates
 from mylib.run.outputs.recording import Recording
@@ -47,7 +47,7 @@ class Run:
         self.result: dict[str, Any] = {}
         self.resumes = False
         self._settings, self._algorithm = settings, algorithm
-        self._clock = Clock(in_main=type(settings).__module__ == "__main__")
+        self._clock = Clock(in_main=type(settings).__module__ == "__main__" and not is_called())
         self._cleanup, self._interrupts = ExitStack(), Interrupts()
         self._finishing = Finishing(settings, self._interrupts)
         self._statistics = LoadedStatistics()
@@ -79,7 +79,7 @@ class Run:
                 if error is not None:  # it must not hide what ended the run
                     print(f"error: {late}", file=sys.stderr, flush=True)
                 error = error or late
-            hand_back({"directory": self.directory, **self.result})
+            hand_back({**self.result, "run_dir": self.directory and str(self.directory)})
             if error is None:
                 self._interrupts.end_program()
             elif mistake := self._as_mistake(error):
@@ -176,6 +176,7 @@ class Run:
             trainer.checkpoints, trainer.max_epoch = None, 0
         self._statistics.require(trainer.train_collector)
         self._statistics.require(tests := trainer.test_collector)
+        self._measure_info(trainer.train_collector, tests)
         if not self.resumes:
             files.best.describe()
         for _ in trainer:
@@ -193,6 +194,7 @@ class Run:
     def watch(self, collector: Collector) -> None:
         """Play `--test-num` episodes with the collector's policy as it is, or record a buffer."""
         self._statistics.require(collector)
+        self._measure_info(collector)
         for step in self._finishing.when_watching():
             step(collector)
 
@@ -208,11 +210,19 @@ class Run:
             raise RuntimeError("this run has no directory: call start first, and not with --watch")
         return self._files
 
+    def _measure_info(self, *collectors: object) -> None:
+        for collector in filter(None, collectors) if self._settings.info_measures() else ():
+            if not isinstance(collector, Collector):
+                raise UsageError("--log-info needs envs that are played in this process.")
+            collector.measure_info(self._settings.info_measures())
+
     def _report_engine(self, policy: BasePolicy) -> None:
         """Whether the kernels can take a run's batches is known only once it has drawn one."""
-        if (engine := policy.describe_engine()) != self._engine:
+        was_training = policy.training
+        if (engine := policy.train().describe_engine()) != self._engine:
             print(f"The engine is now {engine}.", flush=True)
         self._engine = engine
+        policy.train(was_training)
 
     def _time_is_up(self) -> bool:
         if (minutes := self._settings.max_minutes) is not None:
@@ -232,6 +242,7 @@ class Run:
         else:
             ending = {"ended_by": "time" if self._out_of_time else "epochs"}
         self.result = result_of(trainer, games, ending, self._clock.total())
+        self.result |= {"final_info": self._finishing.info} if self._finishing.info else {}
         if self._files:
             self._files.write_results(self.result, trainer, games)
 

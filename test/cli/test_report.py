@@ -6,12 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from toys import ROOT
 
 from mylib.cli import main
 from mylib.cli.report.atari_scores import random_and_human
 from mylib.cli.report.comparison import across_games, compare
+from mylib.cli.report.differences import difference
 from mylib.cli.report.intervals import estimate, interquartile_mean
+from mylib.cli.report.legends import add_legend, style_of
 from mylib.cli.report.records import find_runs, read_run
 
 PONG = "PongNoFrameskip-v4"
@@ -49,10 +52,10 @@ def table(name):
 def test_the_statistics_by_hand():
     assert interquartile_mean(np.array([100.0, 1, 2, 3, 4, 5, 6, -100])) == 3.5
     assert interquartile_mean(np.array([1.0, 2, 9])) == 4
+    # The deviation is 3, and Student's t with two degrees of freedom has 2.5% beyond 4.3027.
+    assert estimate([[1, 4, 7]]) == pytest.approx((4, -3.4524, 11.4524), abs=1e-4)
     # Of the 27 resamples of three, one is all lowest and one all highest, and 1 / 27 > 2.5%.
-    assert estimate([[0, 3, 9]]) == (4, 0, 9)
-    # Of 256, the means 0 and 1 have 1 and 16, and the means 4 and 3 likewise.
-    assert estimate([[0, 0, 4, 4]]) == (2, 0, 4) and estimate([[0, 0, 0, 4]]) == (1, 0, 3)
+    assert estimate([[0, 3, 9]], interquartile_mean) == (4, 0, 9)
     assert estimate([[0, 0], [8, 8]]) == (4, 4, 4)  # a task's runs stay its own
     assert estimate([[5]])[0] == 5 and np.isnan(estimate([[5]])[1:]).all()
 
@@ -66,7 +69,9 @@ def test_groups_are_compared_at_the_last_test_that_all_made(capsys):
     first, second = table("groups.csv")
     assert [first[key] for key in ("group", "seeds", "measure")] == ["dqn lr=1", "3", "test"]
     keys = ("step", "mean", "mean_low", "mean_high", "human_normalized_iqm", "final_mean")
-    assert [float(first[key]) for key in keys] == pytest.approx([1000, 14.6, -20.7, 49.9, 1, 7])
+    assert [float(first[key]) for key in keys] == pytest.approx(
+        [1000, 14.6, -73.09, 102.29, 1, 7], abs=0.01
+    )
     assert (second["mean"], second["mean_low"], second["stopped_early"]) == ("14.6", "", "1")
     assert "dqn lr=2: 14.6 (seeds: 1, 1 stopped early)" in capsys.readouterr().out
     assert len(table("runs.csv")) == 4 and Path("report/curves-pongnoframeskip-v4.png").exists()
@@ -158,6 +163,11 @@ def test_names_stay_text_and_the_page_loads_nothing():
         ("nowhere", "no folder nowhere"),
         ("log/a/empty", "no runs in"),
         ("log --at-step 0", "above 0"),
+        ("log --metric lenght", "Did you mean length"),
+        ("log --baseline dqm", "Did you mean dqn"),
+        ("log --figure a.doc", "ends in .pdf"),
+        ("log --figure a.pdf --figure-size 900x600", "in inches"),
+        ("log --figure-size 3x2", "Add --figure"),
         ("log --out log/a/config.json", "Cannot write"),
     ],
 )
@@ -180,3 +190,68 @@ def test_only_what_shapes_the_learning_parts_groups():
         "dqn lr_decay=True epoch=5": 1,
         "dqn lr_decay=True epoch=9": 1,
     }
+
+
+def test_a_difference_by_hand():
+    # Each mean has a variance of 1 / 3, and t with four degrees of freedom has 2.5% beyond 2.7764.
+    (gap, low, high), chance, sign = difference([4, 5, 6], [1, 2, 3])
+    assert (gap, chance, sign) == (3, 1, 1) and (low, high) == pytest.approx(
+        (0.733, 5.267), abs=1e-3
+    )
+    assert difference([1, 2, 3], [4, 5, 6]).sign == -1
+    assert difference([4, 5, 6], [1, 2, 3], rivals=5).sign == 0
+    assert difference([2, 3, 4], [1, 2, 3])[1:] == (pytest.approx(7 / 9), 0)
+    assert difference([100, 101], [1, 2, 3]).sign == difference([0.1] * 7, [0.1] * 3).sign == 0
+    assert [difference([1] * 3, [0] * 3, rivals).sign for rivals in (1, 2)] == [1, 0]
+
+
+@pytest.mark.parametrize("seeds", [3, 5, 10])
+def test_equal_groups_are_rarely_said_to_differ(seeds):
+    rng = np.random.default_rng(0)
+    kinds = {
+        "normal": rng.normal,
+        "skewed": rng.lognormal,
+        "solved or not": lambda size: rng.integers(2, size=size) * 500 + rng.normal(size=size),
+    }
+    for kind, draw in kinds.items():
+        claims = [difference(*pair).sign != 0 for pair in draw(size=(1000, 2, seeds))]
+        assert np.mean(claims) <= 0.07, kind
+
+
+def test_a_baseline_a_metric_a_tag_and_a_figure(capsys):
+    for seed in range(3):
+        for lr, tag, cost in ((3e-4, None, 50), (1e-3, None, 20), (3e-4, "new reward", 51)):
+            folder = write_run(
+                f"{cost}-{seed}", [(10, 0)], seed=seed, lr=lr, tag=tag, hidden=[8, 8]
+            )
+            lines = ["kind,env_step,seconds,return,length,info/cost", "test,0,0,0,5,90"]
+            lines += [f"test,10,1,0,5,{cost + seed}", "test,10,1,0,5,"]
+            (folder / "episodes.csv").write_text("\n".join(lines))
+    write_run("earlier", [(10, 0)], lr=1)
+    with pytest.raises(SystemExit, match="fits 2 groups"):
+        main(["report", "log", "--metric", "cost", "--baseline", "hidden=8x8,tag=None"])
+    flags = "--baseline lr=3e-4 --metric cost:min --figure f.pdf --figure-size 3.25x2"
+    main(["report", "log", *flags.split()])
+    said = capsys.readouterr().out
+    assert "better than the baseline: its cost is lower" in said and "did not log cost" in said
+    rows = {row["group"]: row for row in table("groups.csv")}
+    assert [rows["dqn lr=0.001"][k] for k in ("difference", "probability_of_improvement")] == [
+        "-30.0",
+        "1.0",
+    ]
+    assert "cannot tell" in rows["new reward"]["verdict"] and not rows["dqn lr=0.0003"]["verdict"]
+    points = [
+        (row["step"], row["mean"]) for row in table("curves.csv") if row["group"] == "new reward"
+    ]
+    assert points == [("0.0", "90.0"), ("10.0", "52.0")]
+    content = Path("f.pdf").read_bytes()
+    assert b"/MediaBox [ 0 0 234 144 ]" in content and b"/Image\n" not in content
+
+
+def test_the_legend_of_thirty_groups_fits():
+    labels = [f"ppo lr=0.000{k} gamma=0.99" for k in range(30)]
+    add_legend(figure := Figure((5.5, 3), layout="constrained"), labels, 8, may_grow=False)
+    across, down = figure.legends[0].get_window_extent().size / figure.dpi
+    assert across <= 5.5 and down <= 1.5 and len({str(style_of(k)) for k in range(30)}) == 30
+    with pytest.raises(ValueError, match="do not fit"):
+        add_legend(Figure((2, 2), layout="constrained"), labels, 8, may_grow=False)

@@ -92,7 +92,7 @@ def test_pretraining_that_ran_out_of_time_is_made_whole_the_next_time(
 
 def test_a_caller_gets_the_result_and_exceptions_in_place_of_an_exit(monkeypatch):
     cfg = ppo.Settings(**TINY)
-    assert call_script(lambda: ppo.main(cfg)) == {"directory": Path("run"), **result_of("run")}
+    assert call_script(lambda: ppo.main(cfg)) == {"run_dir": "run", **result_of("run")}
     for script, message in [
         (lambda: parse_settings(ppo.Settings, argv=["--lr", "-1"]), "--lr must be"),
         (lambda: ppo.main(replace(cfg, lr=0.5)), "cannot resume"),

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from mylib.cli.report.atari_scores import random_and_human
+from mylib.cli.report.differences import Difference
 from mylib.cli.report.intervals import Estimate, estimate, interquartile_mean
-from mylib.cli.report.records import Record
+from mylib.cli.report.records import RETURN, Record
 
 _SAME_STEP = 0.01  # a collect may overshoot an epoch's end
 
@@ -22,6 +23,7 @@ class Group:
     label: str
     runs: list[Record]
     scores: list[float]
+    difference: Difference | None = None  # from the baseline
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
@@ -37,7 +39,8 @@ class Group:
         return sum(run.status == "stopped early" for run in self.runs)
 
     def normalized(self) -> list[float]:
-        if (anchors := random_and_human(self.runs[0].task)) is None:
+        anchors = random_and_human(self.runs[0].task)
+        if anchors is None or self.runs[0].metric != RETURN:
             return []
         random, human = anchors
         return [(score - random) / (human - random) for score in self.scores]
@@ -51,6 +54,7 @@ class Comparison:
     kind: str
     step: float | None
     groups: list[Group]
+    baseline: Group | None = None
 
 
 def compare(records: list[Record], at_step: int | None = None) -> list[Comparison]:
@@ -126,15 +130,19 @@ def _score(run: Record, kind: str, step: float) -> float:
 
 
 def _key(run: Record) -> tuple[str, str]:
-    return run.algorithm, json.dumps(run.settings, sort_keys=True)
+    # A switch that is off does not part a run from those that predate it.
+    settings = {name: value for name, value in run.settings.items() if value is not False}
+    return run.algorithm, json.dumps({"tag": run.tag, **settings}, sort_keys=True)
 
 
 def _label(run: Record, others: list[Record]) -> str:
-    """The algorithm, and the settings in which its groups differ."""
-    rivals = [other.settings for other in others if other.algorithm == run.algorithm]
+    """The tag or else the algorithm, and the settings in which the groups that have it differ."""
+    tagged = [other for other in others if other.tag == run.tag]
+    rivals = [other.settings for other in tagged if other.algorithm == run.algorithm]
+    names = [run.tag] * bool(run.tag) + [run.algorithm] * (not run.tag or len(rivals) < len(tagged))
     differing = [
         f"{name}={value}"
         for name, value in run.settings.items()
-        if any(one.get(name) != value for one in rivals)
+        if any(one.get(name, False if value is False else None) != value for one in rivals)
     ]
-    return " ".join([run.algorithm, *differing])
+    return " ".join([*names, *differing])

@@ -7,9 +7,10 @@ from html import escape
 
 import numpy as np
 
+from mylib.cli.report.baselines import chance_of_improvement, sentence
 from mylib.cli.report.comparison import Comparison, Group, across_games
 from mylib.cli.report.intervals import Estimate
-from mylib.cli.report.records import TRAINING_WINDOW, Record
+from mylib.cli.report.records import TRAINING_WINDOW, Metric, Record
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -30,26 +31,33 @@ td:first-child { overflow-wrap: anywhere; min-width: 12rem }
 <h1>Report on runs</h1>
 """
 _METHOD = (
-    "Brackets and bands are 95% bootstrap intervals across seeds; with few seeds they are too "
-    "narrow. IQM is the mean without the lowest and highest quarters. The final reward is that of "
-    "each run's saved policy, whenever the run ended, so it is not at equal steps."
+    "Brackets and bands are 95% intervals across seeds. IQM is the mean without the lowest and "
+    "highest quarters; its interval is bootstrapped, and too narrow with few seeds. The final "
+    "score is that of each run's saved policy, whenever the run ended, so it is not at equal steps."
 )
 _COLUMNS = {
     "mean": "Mean",
     "iqm": "IQM",
     "human_normalized_mean": "Human-normalised mean",
     "human_normalized_iqm": "Human-normalised IQM",
-    "final_mean": "Final reward",
+    "final_mean": "Final score",
 }
 
 
-def render(records: list[Record], comparisons: list[Comparison], pictures: list[bytes]) -> str:
+def render(
+    records: list[Record], comparisons: list[Comparison], pictures: list[bytes], metric: Metric
+) -> str:
     counted = sum(run.counts for run in records)
     parts = [_HEAD, _tag("p", f"{counted} of {len(records)} runs are compared. {_METHOD}")]
     for comparison, picture in zip(comparisons, pictures):
-        parts += [_tag("h2", comparison.task), _tag("p", basis(comparison)), _groups(comparison)]
+        parts += [
+            _tag("h2", comparison.task),
+            _tag("p", basis(comparison, metric)),
+            _groups(comparison),
+        ]
+        parts += _differences(comparison, metric)
         source = f"data:image/png;base64,{base64.b64encode(picture).decode()}"
-        parts += [f'<p><img alt="Returns against steps and against time" src="{source}">']
+        parts += [f'<p><img alt="Curves against steps and against time" src="{source}">']
     if pools := across_games(comparisons):
         rows = [(label, ", ".join(games), *map(shown, two.values())) for label, games, two in pools]
         parts += [
@@ -61,18 +69,23 @@ def render(records: list[Record], comparisons: list[Comparison], pictures: list[
         (run.directory, run.status, _count(run.env_step), _number(run.final_reward), run.note)
         for run in sorted(records, key=lambda run: run.counts)
     ]
-    parts += [_tag("h2", "Runs"), _table(("Run", "Status", "Steps", "Final reward", "Note"), runs)]
+    parts += [_tag("h2", "Runs"), _table(("Run", "Status", "Steps", "Final score", "Note"), runs)]
     return "\n".join(parts) + "\n"
 
 
-def basis(comparison: Comparison) -> str:
+def basis(comparison: Comparison, metric: Metric) -> str:
     if comparison.step is None:
         return "These runs have no step in common at which all have a score."
     measure = {
         "test": "each run's test",
         "train": f"each run's last {TRAINING_WINDOW} training episodes",
     }
-    return f"Compared at step {comparison.step:,.0f}, by {measure[comparison.kind]}."
+    where = measure[comparison.kind]
+    return f"Compared at step {comparison.step:,.0f}, by the {metric.name} in {where}."
+
+
+def chance_title(metric: Metric) -> str:
+    return "Probability of improvement" if metric.better else "Probability of being higher"
 
 
 def shown(estimate: Estimate) -> str:
@@ -94,6 +107,24 @@ def _groups(comparison: Comparison) -> str:
     ]
     ends = ("Median steps", "Median minutes", "Stopped early")
     return _table(("Settings", "Seeds", *(_COLUMNS[name] for name in names), *ends), rows)
+
+
+def _differences(comparison: Comparison, metric: Metric) -> list[str]:
+    if (baseline := comparison.baseline) is None:
+        return []
+    rows = [
+        (
+            f"{k}. {group.label}",
+            shown(group.difference.estimate),
+            f"{chance_of_improvement(group, metric):.0%}",
+            sentence(group, baseline, metric),
+        )
+        for k, group in enumerate(comparison.groups, 1)
+        if group.difference
+    ]
+    method = "The intervals hold for all groups at once, so they widen with the number of groups."
+    head = ("Settings", "Difference", chance_title(metric), "Verdict")
+    return [_tag("h3", f"Against {baseline.label}"), _tag("p", method), _table(head, rows)]
 
 
 def _ends(group: Group) -> tuple[str, str, str]:

@@ -3,9 +3,10 @@
 import copy
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from mylib.data.buffer.replay import ReplayBuffer, VectorReplayBuffer
 from mylib.data.collect import intake
 from mylib.data.collect.actor import Actor, Choice
 from mylib.data.collect.base import BaseCollector
+from mylib.data.collect.measures import Measure, Measuring
 from mylib.data.collect.outcome import Outcome, summarize
 from mylib.data.collect.playable import Chooser, Playable, playable
 from mylib.data.convert import to_numpy
@@ -81,6 +83,7 @@ class Collector(BaseCollector):
         self._counts_games = False
         self._gives_up: Callable[[float], bool] | None = None
         self._tally = Tally(self.env_num)
+        self._measuring: Measuring | None = None
         self._held_writes: list[Callable[[], Any]] | None = None
         self._moves_seen: int | None = None  # None while a step or reset is unfinished
         self.reset(reset_buffer=False)
@@ -165,6 +168,10 @@ class Collector(BaseCollector):
             self._counts_games, self._gives_up = False, None
         return result | summarize(result["game_rews"], result["game_lens"])
 
+    def measure_info(self, measures: Sequence[Measure]) -> None:
+        """From now on a result with games has "game_info", with these measures of each."""
+        self._measuring = Measuring(measures, ~self._actor.first) if measures else None
+
     def origin(self) -> Origin:
         """The task, spaces and preprocessing of the rows that it collects."""
         task, preprocessing = self._backend.describe()
@@ -216,6 +223,7 @@ class Collector(BaseCollector):
                 "shown": _as_dicts(shown | {"_last_step": self._actor.last_step}),
                 "tally": [self._tally.returns, self._tally.lengths],
                 "memory": _as_dicts(self._actor.memory),
+                **({"measures": self._measuring.get_state()} if self._measuring else {}),
             }
             state["open"] = to_plain_leniently(parts)
         return state
@@ -236,6 +244,8 @@ class Collector(BaseCollector):
             memory = tree.map_leaves(partial(_owned, device), parts["memory"])
             self._actor.memory = None if memory is None else Batch(memory)
             self._tally.returns, self._tally.lengths = parts["tally"]
+            if self._measuring:
+                self._measuring.set_state(parts["measures"])
             self.buffer.row_store.truncate(self._ids[self._actor.first])  # any there is another's
             self._moves_seen = self._backend.moves
             if len(lost):
@@ -358,12 +368,15 @@ class Collector(BaseCollector):
         self, rows: Batch, done: np.ndarray, step: Step, owed: np.ndarray | None, outcome: Outcome
     ) -> np.ndarray:
         """Store and count the rows of envs that owe an episode. Returns those that ended one."""
-        ids = step.ids
+        ids, infos = step.ids, step.info
         if owed is not None and not (wanted := owed[ids] > 0).all():
             if not wanted.any():
                 return ids[:0]
             rows, done, ids = rows[wanted], done[wanted], ids[wanted]
+            infos = infos and list(compress(infos, wanted))
         first = self._tally.step(ids, to_numpy(rows.rew) if self.preprocess_fn else rows.rew)
+        if self._measuring and infos:
+            self._measuring.step(ids, infos)
         if self._gives_up:
             outcome.penalties += float(to_numpy(rows.rew).clip(max=0).sum())
         if owed is not None and self.max_episode_steps:
@@ -387,6 +400,8 @@ class Collector(BaseCollector):
             info = tree.take(rows.info, row) if "game_over" in rows.info else {}
             ends_game = "game_over" in info and self._ends_game(ids[row], info, step)
             was_game = outcome.add_episode(total, length, info, ends_game)
+            if was_game and self._measuring:
+                outcome.game_measures.append(self._measuring.finish(ids[row]))
             if owed is not None and (was_game or not self._counts_games):
                 owed[ids[row]] -= 1
         self._tally.clear(finished)
@@ -421,6 +436,8 @@ class Collector(BaseCollector):
         self._moves_seen = None
         start = self._backend.begin(ids, reset_kwargs)
         self._write(partial(self.buffer.row_store.truncate, start.ids))
+        if self._measuring:
+            self._measuring.clear(start.ids)
         self._begin(start)
         self._moves_seen = self._backend.moves
 

@@ -23,6 +23,7 @@ class Outcome:
     # One entry per finished game, which is an episode unless the env says otherwise.
     game_scores: list[Any] = field(default_factory=list)
     game_lengths: list[int] = field(default_factory=list)
+    game_measures: list[list[float]] = field(default_factory=list)  # if any were asked for
 
     def add_episode(self, total: Any, length: int, info: dict[str, Any], ends_game: bool) -> bool:
         """Count a finished episode, and say whether it finished a game, which is counted too.
@@ -63,6 +64,7 @@ class Outcome:
             "idxs": np.array(self.starts, int),
             "game_rews": np.array(self.game_scores, float),
             "game_lens": np.array(self.game_lengths, int),
+            **({"game_info": np.array(self.game_measures)} if self.game_measures else {}),
         }
 
 

@@ -11,13 +11,13 @@ from torch.distributions import Categorical, Independent, Normal
 from torch.overrides import TorchFunctionMode
 
 from mylib.core.overrides import first_override, stock
-from mylib.engine.cpu.inputs import Observations, Path, Scores
+from mylib.engine.cpu.inputs import Observations, Path, Scores, scores_of
 from mylib.engine.cpu.layers import Softmax
 from mylib.engine.cpu.networks import Network
 from mylib.engine.cpu.watch import Declined, Watch
 from mylib.engine.plans import ActingForm, GradientForm
 from mylib.env.actions import choice_counts
-from mylib.net.moments import CLIP, TINY, Moments, NestedMoments
+from mylib.net.moments import Moments, NestedMoments
 
 _KNOWN: dict[str, list[Callable[..., Any]]] = {
     "probs": [lambda probs, checks: Categorical(probs, None, checks)],
@@ -75,12 +75,7 @@ def statistics_of(watch: Watch, normalizer: Any) -> dict[Path, Scores]:
         return {}
     watch.module(normalizer, Moments, NestedMoments)
     leaves = normalizer.by_path() if isinstance(normalizer, NestedMoments) else {(): normalizer}
-    scores = {}
-    for path, one in leaves.items():
-        watch.module(one, Moments)
-        mean, var = (watch.array(part, torch.float64).ravel() for part in (one.mean, one.var))
-        scores[path] = Scores(mean, var, TINY, CLIP)
-    return scores
+    return {path: scores_of(watch, one) for path, one in leaves.items()}
 
 
 @cache

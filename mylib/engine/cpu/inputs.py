@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from mylib.core.errors import UsageError
 from mylib.engine.cpu.frames import Frames, patches
 from mylib.engine.cpu.kernels import batches
 from mylib.engine.cpu.kernels.calling import Array
 from mylib.engine.cpu.tape import Tape
-from mylib.engine.cpu.watch import Declined
+from mylib.engine.cpu.watch import Declined, Watch
+from mylib.net.moments import CLIP, TINY, Moments
 
 Path = tuple[str | int, ...]
 _DTYPES = {np.dtype(name) for name in "? i1 u1 i2 i4 i8 f4 f8".split()}  # noqa: SIM905
@@ -44,16 +46,26 @@ class Scaled:
     std: Array
 
 
-Input = Numbers | Classes | Joined | Scaled
-
-
 class Scores(NamedTuple):
-    """A policy's own running statistics of one leaf."""
+    """The statistics of one leaf."""
 
     mean: Array
     var: Array
     eps: float
     clip: float
+
+
+@dataclass(frozen=True, eq=False)
+class Normalized:
+    """Numbers with statistics of their own."""
+
+    path: Path
+    width: int
+    shape: tuple[int, ...]
+    scores: Scores
+
+
+Input = Numbers | Classes | Joined | Scaled | Normalized
 
 
 @dataclass
@@ -117,7 +129,12 @@ class Observations:
             tape.call(batches.one_hot, classes, counts, tape.size, out)
         else:
             column = table(self._leaf(wanted.path), wanted.width, wanted.shape)
-            if (scores := self.scores.get(wanted.path)) is None:
+            scores = self.scores.get(wanted.path)
+            if isinstance(wanted, Normalized):
+                if scores is not None:
+                    raise Declined("the observations are standardised twice")
+                scores = wanted.scores
+            if scores is None:
                 return tape.call(batches.gather, column, self.rows, out)
             if len(scores.mean) != wanted.width:
                 raise Declined("the observations do not fit their statistics")
@@ -130,6 +147,12 @@ class Observations:
         for key in path:
             node = node.get(key) if isinstance(node, dict) else None
         return node
+
+
+def scores_of(watch: Watch, moments: Any) -> Scores:
+    watch.module(moments, Moments)
+    mean, var = (watch.array(part, torch.float64).ravel() for part in (moments.mean, moments.var))
+    return Scores(mean, var, TINY, CLIP)
 
 
 def table(column: Any, width: int, shape: tuple[int, ...] | None = None) -> Array:

@@ -10,7 +10,17 @@ from torch import nn
 from mylib.core.torch_internals import children_of
 from mylib.engine.cpu import pixels
 from mylib.engine.cpu.frames import Frames
-from mylib.engine.cpu.inputs import Classes, Input, Joined, Numbers, Observations, Path, Scaled
+from mylib.engine.cpu.inputs import (
+    Classes,
+    Input,
+    Joined,
+    Normalized,
+    Numbers,
+    Observations,
+    Path,
+    Scaled,
+    scores_of,
+)
 from mylib.engine.cpu.kernels import elementwise
 from mylib.engine.cpu.kernels.calling import Array
 from mylib.engine.cpu.layers import (
@@ -167,8 +177,10 @@ class Reader:
 
     def _input(self, one: Any, path: Path) -> Input:
         kinds = (encoders.Vector, encoders.OneHot, encoders.Joined, encoders.Standardize)
-        self._watch.module(one, *kinds)
+        self._watch.module(one, encoders.NormalizedVector, *kinds)
         width = one.output_dim
+        if isinstance(one, encoders.NormalizedVector):
+            return Normalized(path, width, one.shape, scores_of(self._watch, one.moments))
         if isinstance(one, encoders.Standardize):
             mean, std = self._watch.array(one.mean), self._watch.array(one.std)
             return Scaled(self._input(one.encoder, path), width, mean, std)

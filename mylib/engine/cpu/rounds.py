@@ -3,6 +3,7 @@
 from operator import is_
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from mylib.data import ReplayBuffer
 from mylib.data.transitions import Transitions
 from mylib.engine.cpu import feeds
 from mylib.engine.cpu.feeds import CopiedFeed, StoredFeed
+from mylib.engine.cpu.kernels import batches
 from mylib.engine.cpu.steps.continuous import ContinuousStep
 from mylib.engine.cpu.steps.value import ValueStep
 from mylib.engine.cpu.tape import MOST_TURNS, Tape
@@ -91,12 +93,14 @@ class _Update:
     ) -> None:
         self._step, self._tape, self._feed = step, tape, feed
         sample = feed.record(step.has_mask, self._spoiled)
+        self._reward_unit = unit = np.ones(1, np.float32)
+        tape.call(batches.standardize, sample.terms[:1], np.zeros_like(unit), unit, tape.size)
         self._figures, self.priority = step.record(tape, sample), sample.priority
         feed.finish(sample)
 
     def make(self, plan: UpdatePlan, turns: int) -> list[dict[str, float]]:
         step, tape, first = self._step, self._tape, plan.updates_made()
-        tape.clock[:] = 0, first
+        tape.clock[:], self._reward_unit[0] = (0, first), plan.reward_unit()
         self._feed.prepare(turns)
         step.prepare(tape, turns)
         for descent in step.descents:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,9 +16,9 @@ class WindowGRU(nn.GRUCell):
     Torch's own GRU cannot zero a state midway, and a loop under autograd takes half as long again.
     """
 
-    def unroll(self, inputs: Tensor, starts: np.ndarray, state: Tensor | None = None) -> Tensor:
+    def unroll(self, inputs: Tensor, starts: Any, state: Tensor | None = None) -> Tensor:
         """inputs [B, T, D], state [B, H] -> [B, T, H]. Before `starts` [B, T] the state is 0."""
-        state = inputs.new_zeros(len(inputs), self.hidden_size) if state is None else state
+        state = inputs.new_zeros(inputs.shape[0], self.hidden_size) if state is None else state
         keep = sent(~starts.T[:, :, None], inputs.device, inputs.dtype)
         if len(keep) == 1 or not runs_as_written(self, WindowGRU):
             states = []

@@ -82,6 +82,8 @@ class RecurrentDQNPolicy(DQNPolicy):
         )
         if self._advantage_learning:
             raise UsageError("RecurrentDQNPolicy has no advantage learning: leave it at 0")
+        if self._reward_unit is not None:
+            raise UsageError("RecurrentDQNPolicy has value_rescaling in place of scale_rewards")
         self.max_action_num, self._max_grad_norm = model.action_count, max_grad_norm
         self._burn_in, self._unroll, self._stride = burn_in, unroll, window_stride
         self._stores_state, self.carries_state = stored_state, carry_state
@@ -95,21 +97,22 @@ class RecurrentDQNPolicy(DQNPolicy):
     ) -> Batch:
         """Given a `state`, `batch` needs a collector's `last_act`, `last_rew` and `first`."""
         obs, mask = features_and_mask(batch)
-        count, after = len(batch.obs), {}
+        device, after = device_of(self), {}
         if state is not None and "last_act" not in batch:
             raise UsageError("with a state, the batch must have last_act, last_rew and first")
-        first = batch.get("first", np.ones(count, bool))
-        act, rew = (batch.get(key, np.zeros(count, int)) for key in ("last_act", "last_rew"))
+        given = batch if "last_act" in batch else _first_steps(len(batch.obs))
+        first, act, rew = (sent(given[key], device) for key in ("first", "last_act", "last_rew"))
         if isinstance(self._bonus, WorldModel):
             world = None if state is None else state.world
             earned, after["world"] = self._bonus.follow(batch.obs, act, first, world)
             rew = rew + earned
-        act, rew = np.where(first, -1, act)[:, None], np.where(first, 0, rew)[:, None]
+        act, rew = torch.where(first, -1, act)[:, None], torch.where(first, 0, rew)[:, None]
         net: Any = self._network(None)
         hidden = None if state is None else state.hidden
         after["hidden"] = net(obs, act, rew, self._resets(first)[:, None], hidden)[:, 0]
         q = net.values(after["hidden"])
-        return Batch(logits=q, act=to_numpy(masked(q, mask).argmax(1)), state=after)
+        act = self._fetched(masked(q, mask).argmax(1), "obs")
+        return wrap({"logits": q, "act": act, "state": after})
 
     def compile_updates(self, **options: Any) -> None:
         self._engine.compile(self, options, can=False)
@@ -192,7 +195,7 @@ class RecurrentDQNPolicy(DQNPolicy):
         returns = window_returns(rew, value, done, self._gamma, self._n_step)
         return rescale(returns) if self._rescales else returns
 
-    def _resets(self, starts: np.ndarray) -> np.ndarray:
+    def _resets(self, starts: Any) -> Any:
         return starts & (not self.carries_state)
 
     def annotate_rows(self, rows: Batch, env_ids: np.ndarray, first: np.ndarray) -> None:
@@ -209,6 +212,12 @@ class RecurrentDQNPolicy(DQNPolicy):
         earned, means = drawn_bonus(self._bonus, buffer, indices)
         batch.rew = batch.rew + earned
         return buffer, means
+
+
+def _first_steps(count: int) -> Batch:
+    return Batch(
+        first=np.ones(count, bool), last_act=np.zeros(count, int), last_rew=np.zeros(count)
+    )
 
 
 _WINDOW_FIELDS = ("obs", "act", "rew", "terminated", "done", "obs_next", "starts")

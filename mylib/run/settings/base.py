@@ -10,7 +10,9 @@ import torch
 
 from mylib.core.errors import UsageError
 from mylib.data import Collector, ReplayBuffer
+from mylib.data.collect.measures import Measure, parse_measures
 from mylib.env import MaskFromInfo, make_env
+from mylib.env.named_wrappers import wrapped
 from mylib.logger.wandb import require_login
 from mylib.run.outputs.video import check_film_path
 from mylib.run.settings.roles import (
@@ -58,6 +60,7 @@ class RunSettings:
 
     task: str = ""  # the env's id
     seed: _Seed = 0  # fixes the whole run, on the same machine and versions
+    tag: str | None = None  # a name for this variant, by which reports group and label it
     # a named set of settings, used in place of the task's recipe
     preset: Incidental[str | None] = None
     config: Annotated[str | None, Role.CALL] = None  # a run's config.json, whose settings to repeat
@@ -107,9 +110,14 @@ class RunSettings:
         """What the run's directory, charts and logs are named after."""
         return self.task
 
+    def info_measures(self) -> list[Measure]:
+        """What to log of each episode's `info`."""
+        return []
+
     def check_before_starting(self, resumes: bool) -> None:
         """Refuse at once what would otherwise fail after the envs are made, or after training."""
         _check_device(self.device)
+        self.info_measures()
         if self.watch and self.run_dir:
             raise UsageError("--run-dir trains. To watch that run, give it as --resume-path.")
         if self.resume_path and not resumes:
@@ -151,10 +159,19 @@ class GymSettings(RunSettings):
     env_kwargs: Annotated[str, needs("task")] = "{}"
     # where the env's info has a mask of legal actions, if it does
     mask_key: Annotated[str | None, needs("task")] = None
+    # gymnasium wrappers, innermost first: FlattenObservation 'module:Own(size=4)'
+    wrappers: Annotated[tuple[str, ...], needs("task")] = ()
+    # entries of info to log for each episode, by their sum, mean, min, max or last: cost:sum,x:max
+    log_info: Annotated[Incidental[str | None], needs("task")] = None
+
+    def info_measures(self) -> list[Measure]:
+        return parse_measures(self.log_info or "")
 
     def make_env(self, **options: Any) -> gym.Env[Any, Any]:
-        """One env of the task, with `env_kwargs` and then `options` for its keywords."""
+        """One env of the task, with `env_kwargs` and then `options` for its keywords, wrapped."""
         env = make_env(self.task, **{**self.env_options(), **options})
+        for wrapper in self.wrappers:
+            env = wrapped(env, wrapper)
         return MaskFromInfo(env, self.mask_key) if self.mask_key else env
 
     def env_options(self) -> dict[str, Any]:

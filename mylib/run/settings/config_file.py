@@ -10,11 +10,12 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-import mylib
 from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path
+from mylib.run.examples import script_name
 from mylib.run.settings.base import RunSettings
-from mylib.run.settings.roles import Role, role_of
+from mylib.run.settings.roles import Role, former_values, role_of
+from mylib.version import __version__
 
 CONFIG_NAME = "config.json"
 RESULT_NAME = "result.json"
@@ -38,13 +39,14 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def write_config(directory: Path, settings: RunSettings, algorithm: str) -> None:
-    versions = {"mylib": mylib.__version__, "python": platform.python_version()}
+    versions = {"mylib": __version__, "python": platform.python_version()}
     versions |= {package: metadata.version(package) for package in _PACKAGES}
     write_json(
         directory / CONFIG_NAME,
         {
             "format": FORMAT,
             "algorithm": algorithm,
+            "script": script_name(type(settings)),
             "settings": asdict(settings),
             "incidental": [
                 field.name
@@ -70,11 +72,11 @@ def learning_settings(config: dict[str, Any]) -> dict[str, Any]:
 def learning_changes(saved: dict[str, Any], settings: RunSettings) -> dict[str, tuple[Any, Any]]:
     """The saved and the new value of each setting that shapes the learning, where they differ.
 
-    A setting that is newer than the saved ones counts as having had its default.
+    A setting that is newer than the saved ones counts as having had its former value or default.
     """
     cls = type(settings)
     defaults, now = json.loads(json.dumps([asdict(cls()), asdict(settings)], default=str))
-    before = defaults | saved
+    before = defaults | former_values(cls) | saved
     return {
         name: (before[name], value)
         for name, value in now.items()
@@ -124,7 +126,9 @@ def _skipped_norm_obs(folder: Path) -> bool:
 def read_settings(path: Path, cls: type[RunSettings]) -> dict[str, Any]:
     """The settings in a config.json, or in the one in a run directory, checked against `cls`."""
     path = path / CONFIG_NAME if path.is_dir() else path
-    types, settings = get_type_hints(cls), {}
+    types = get_type_hints(cls)
+    # A run writes every setting that it knows. What a person leaves out has its default.
+    settings = former_values(cls) if "versions" in read_json(path) else {}
     for name, value in saved_settings(path).items():
         if name not in types:
             near = difflib.get_close_matches(name.lower(), types, n=1, cutoff=0.85)

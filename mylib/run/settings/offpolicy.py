@@ -9,6 +9,7 @@ from mylib.data.collect.base import BaseCollector
 from mylib.policy import DQNPolicy
 from mylib.run.settings.base import RunSettings, StartedRun, class_for, stop_fn_for
 from mylib.run.settings.roles import (
+    DISCOUNTS,
     TRAINING,
     Fraction,
     Goal,
@@ -16,6 +17,7 @@ from mylib.run.settings.roles import (
     NonNegative,
     Positive,
     Role,
+    Search,
     Stopping,
     Training,
     needs,
@@ -42,12 +44,15 @@ _PRIORITIZED = needs("prioritized")
 class OffPolicySettings(RunSettings):
     """Steps are summed over envs."""
 
-    lr: Training[NonNegative[float]] = 1e-3  # Adam's learning rate
-    gamma: Training[Fraction] = 0.99  # discount per step
-    n_step: Training[Positive[int]] = 5  # steps of real reward in a target
+    # Adam's learning rate
+    lr: Annotated[Training[NonNegative[float]], Search("log:1e-4:3e-3")] = 1e-3
+    gamma: Annotated[Training[Fraction], DISCOUNTS] = 0.99  # discount per step
+    # steps of real reward in a target
+    n_step: Annotated[Training[Positive[int]], Search("1,3,5,10")] = 5
     buffer_size: Annotated[Positive[int], _FILLS_A_BUFFER] = 100_000  # transitions kept
     warmup_steps: Training[NonNegative[int]] = 1000  # random steps before learning starts
-    batch_size: Training[Positive[int]] = 64  # transitions per update
+    # transitions per update
+    batch_size: Annotated[Training[Positive[int]], Search("64,128,256")] = 64
     training_num: Training[Positive[int]] = 10  # envs to train on
     step_per_collect: Training[Positive[int]] = 10  # steps between rounds of updates
     update_per_step: Training[NonNegative[float]] = 0.1  # updates for each step
@@ -88,7 +93,8 @@ class DQNSettings(OffPolicySettings):
 
     double: Annotated[bool, TRAINING, _HAS_TARGET] = True  # use a double-Q target
     huber: Training[bool] = False  # use the Huber loss
-    target_update_freq: NonNegative[int] = 100  # updates between copies to the target network
+    # updates between copies to the target network
+    target_update_freq: Annotated[NonNegative[int], Search("log:25:1000")] = 100
     tau: Training[Fraction] = 1.0  # the fraction of the way that a copy moves it
     average_updates: NonNegative[int] = 0  # above 0, tests use the weights averaged over this many
     # lower each target by this fraction of its action's gap to the best
@@ -96,7 +102,7 @@ class DQNSettings(OffPolicySettings):
     # chance of a random action at first
     eps_train: Annotated[Fraction, TRAINING, _EPS_HAS_TIME] = 1.0
     # chance of a random action from --eps-decay-steps on
-    eps_train_final: Training[Fraction] = 0.05
+    eps_train_final: Annotated[Training[Fraction], Search("log:0.01:0.2")] = 0.05
     # steps over which that chance falls
     eps_decay_steps: Annotated[NonNegative[int], TRAINING, _EPS_MOVES] = 10_000
     eps_test: Fraction = 0.0  # chance of a random action in tests

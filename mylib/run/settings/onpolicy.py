@@ -11,10 +11,12 @@ from mylib.net.memory import Memory
 from mylib.policy import A2CPolicy, PPOPolicy
 from mylib.run.settings.base import RunSettings, class_for, stop_fn_for
 from mylib.run.settings.roles import (
+    DISCOUNTS,
     Fraction,
     Goal,
     NonNegative,
     Positive,
+    Search,
     Stopping,
     Training,
     needs,
@@ -30,18 +32,21 @@ class OnPolicySettings(RunSettings):
 
     algo: Literal["ppo", "a2c"] = "ppo"  # a2c has no clipping, and so makes one pass
     optimizer: Training[Literal["adam", "rmsprop"]] = "adam"  # each with an epsilon of 1e-5
-    lr: Training[NonNegative[float]] = 3e-4  # learning rate
+    lr: Annotated[Training[NonNegative[float]], Search("log:1e-4:3e-3")] = 3e-4  # learning rate
     # for weights that only the critic has, if another
     critic_lr: Training[NonNegative[float] | None] = None
     lr_decay: Training[bool] = False  # the learning rates fall linearly, to 0 after --epoch
-    gamma: Training[Fraction] = 0.99  # discount per step
-    gae_lambda: Training[Fraction] = 0.95  # from 0, to trust the critic, to 1, to trust the rewards
+    gamma: Annotated[Training[Fraction], DISCOUNTS] = 0.99  # discount per step
+    # from 0, to trust the critic, to 1, to trust the rewards
+    gae_lambda: Annotated[Training[Fraction], Search("0.8,0.9,0.95,1")] = 0.95
     vf_coef: Training[NonNegative[float]] = 0.5  # weight of the critic's squared error
-    ent_coef: Training[NonNegative[float]] = 0.0  # weight of the entropy
+    # weight of the entropy
+    ent_coef: Annotated[Training[NonNegative[float]], Search("log:1e-4:3e-2")] = 0.0
     max_grad_norm: Training[Positive[float] | None] = 0.5  # the longest gradient
     # apply that to the actor and the critic each by itself
     clip_apart: Annotated[Training[bool], needs("max_grad_norm")] = False
-    eps_clip: _ForPPO[NonNegative[float]] = 0.2  # ppo: how far an action's probability may move
+    # ppo: how far an action's probability may move
+    eps_clip: Annotated[_ForPPO[NonNegative[float]], Search("0.1:0.3")] = 0.2
     clip_decay: _ForPPO[bool] = False  # ppo: --eps-clip falls linearly, to 0 after --epoch
     value_clip: _ForPPO[bool] = False  # ppo: hold the critic within it too
     norm_adv: _ForPPO[bool] = True  # ppo: standardise each minibatch's advantages

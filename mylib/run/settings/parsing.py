@@ -2,18 +2,28 @@
 
 import argparse
 import io
+import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr
+from contextvars import ContextVar
 from dataclasses import fields
+from itertools import takewhile
 from typing import Any, TypeVar
 
-from mylib.run.exits import exiting
+from mylib.core.errors import UsageError, did_you_mean
+from mylib.run.exits import call_script, exiting
 from mylib.run.settings.base import RunSettings
 from mylib.run.settings.roles import check_needs, check_ranges, flag
 from mylib.run.settings.sources import Choices, Recipes, Sources
 
 _Settings = TypeVar("_Settings", bound=RunSettings)
 _Plain = TypeVar("_Plain")
+_stops_after_parsing = ContextVar("stops_after_parsing", default=False)
+
+
+class _Parsed(BaseException):
+    """Carries the settings out of a script, past any `except Exception` in it."""
 
 
 def parse_settings(
@@ -46,7 +56,21 @@ def parse_settings(
         new = [name for name in given if (name, getattr(settings, name)) not in saved.items()]
         check_needs(settings, new)
         object.__setattr__(settings, "given", frozenset(new))
-        return settings
+    if _stops_after_parsing.get():
+        raise _Parsed(settings)
+    return settings
+
+
+def settings_of(script: Callable[[], object]) -> RunSettings | None:
+    """Call `script` only as far as its `parse_settings`, if it has one. Mistakes are raised."""
+    token = _stops_after_parsing.set(True)
+    try:
+        call_script(script)
+    except _Parsed as parsed:
+        return parsed.args[0]
+    finally:
+        _stops_after_parsing.reset(token)
+    return None
 
 
 def run_script(
@@ -67,9 +91,33 @@ def _read(cls: type[_Plain], argv: list[str], **options: Any) -> _Plain:
 
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="replace")  # a code page such as cp1252 has no ε
-    settings: _Plain = tyro.cli(cls, args=argv, **options)
+    _require_known_flags(cls, argv)
+    try:
+        with redirect_stderr(complaint := io.StringIO()):
+            settings: _Plain = tyro.cli(cls, args=argv, **options)
+    except SystemExit as ending:
+        if not ending.code:  # after --help
+            raise
+        raise UsageError(_first_paragraph(complaint.getvalue())) from None
     check_ranges(settings)
     return settings
+
+
+def _require_known_flags(cls: Any, argv: Sequence[str]) -> None:
+    known = ["--help", *(flag(field.name) for field in fields(cls))]
+    known += [flag(f"no_{field.name}") for field in fields(cls) if isinstance(field.default, bool)]
+    for word in (word.partition("=")[0] for word in argv):
+        # A dot leads into a nested dataclass, and tyro has flags of its own.
+        if re.fullmatch(r"--(?!tyro-)[\w-]+", word) and word.replace("_", "-") not in known:
+            hint = did_you_mean(word[2:], [one[2:] for one in known], "--help lists them.")
+            raise UsageError(f"There is no flag {word}. {hint.replace('mean ', 'mean --')}")
+
+
+def _first_paragraph(panel: str) -> str:
+    """Of the box in which tyro explains a mistake."""
+    _, *lines = re.sub(r"\x1b\[[\d;]*m", "", panel).strip().splitlines() or [""]
+    text = takewhile(lambda line: line.strip("─╰╯-+"), (line.strip("│| ") for line in lines))
+    return " ".join(text) or "The flags cannot be read; --help lists them."
 
 
 def _given(cls: Any, argv: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a setting declares in its annotation: its range, its role, and when it has an effect."""
+"""What a setting declares in its annotation: its range, role, needs and values to search."""
 
 import enum
 import functools
@@ -33,6 +33,20 @@ class Needs:
     holds: Callable[[Any], object]
 
 
+@dataclass(frozen=True)
+class Search:
+    """The values that `mylib tune` tries by default, written as for its `--search`."""
+
+    values: str
+
+
+@dataclass(frozen=True)
+class Formerly:
+    """The value that runs had before this setting existed, if that is not its default."""
+
+    value: Any
+
+
 class Role(enum.Enum):
     """What a setting is for, which decides when it is taken from a config.json."""
 
@@ -45,6 +59,7 @@ class Role(enum.Enum):
 
 
 TRAINING = Needs("a run that trains an agent", lambda settings: settings.trains())
+DISCOUNTS = Search("0.9,0.95,0.98,0.99,0.995")
 _FINITE = Range("a finite number", lambda x: abs(x) < math.inf)
 
 # These go around a setting's type, as in `batch_size: Training[Positive[int]]`.
@@ -81,6 +96,15 @@ class _Customary:
 def role_of(cls: type, name: str) -> Role:
     """A subclass that only changes a setting's default keeps its role."""
     return [Role.LEARNING, *_marks(cls, name, Role)][-1]
+
+
+def search_of(cls: type, name: str) -> str | None:
+    """A subclass that only changes a setting's default keeps its values to search."""
+    return [None, *(mark.values for mark in _marks(cls, name, Search))][-1]
+
+
+def former_values(cls: type) -> dict[str, Any]:
+    return {name: mark.value for name in _hints(cls) for mark in _marks(cls, name, Formerly)}
 
 
 def unmet_need(settings: Any, name: str) -> Needs | None:

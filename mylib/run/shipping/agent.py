@@ -63,12 +63,16 @@ class Agent:
         self._last_act: Any = np.zeros(1, int)  # outlives a reset, as in a collector
         self.reset()
 
-    def reset(self) -> None:
-        """Call it whenever the env has been reset."""
+    def reset(self, forget: bool = False) -> None:
+        """Call it whenever the env has been reset.
+
+        Args:
+            forget: also clear the state of a policy that carries it from episode to episode.
+        """
         self._senses.reset()
         self._stalls.reset()
         self._reward = 0.0
-        if not self.policy.carries_state:
+        if forget or not self.policy.carries_state:
             self._actor.memory = None  # as at the start of a test
         self._actor.begin(_ENV)
 
@@ -99,7 +103,9 @@ class Agent:
     def export(self) -> torch.export.ExportedProgram:
         """A program from a batch of preprocessed observations to the env's likeliest actions.
 
-        It includes the normalisers, and runs without mylib. A recurrent agent has none.
+        It includes the normalisers, and runs without mylib. That of a recurrent agent also takes
+        a state [B, S], which is zeros at an episode's start, and gives the next one as well. That
+        of recurrent DQN then takes the last rewards [B] too.
         """
         if self._preprocess_fn:
             raise UsageError("an agent with a preprocess_fn cannot be exported; use Agent.act")

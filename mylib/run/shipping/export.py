@@ -1,6 +1,7 @@
-"""A feed-forward policy as a `torch.export` program."""
+"""A policy as a `torch.export` program, which needs nothing of mylib to run."""
 
 import copy
+import warnings
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from mylib.data.batch import wrap
 from mylib.data.collect import intake
 from mylib.env.normalize import LeafMeanStd, Path, map_standardized
 from mylib.policy import BasePolicy
+from mylib.run.shipping.flat_state import StateLayout
 
 Moments = RunningMeanStd | LeafMeanStd | None
 
@@ -28,6 +30,7 @@ _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBina
 def export(
     policy: BasePolicy, observations: Any, actions: Any, moments: Moments
 ) -> ExportedProgram:
+    """Its inputs are `obs`, then `state` if it is recurrent, then `reward` if it sees those."""
     policy = policy.acting_part()
     if observations is None or first_override(policy, BasePolicy, ["map_action"]):
         raise UsageError("exporting needs a known observation space, and the library's map_action")
@@ -36,14 +39,19 @@ def export(
     twin = copy.deepcopy(policy).eval().requires_grad_(False)
     twin.take_likeliest_actions()
     example = _example(observations, device_of(twin))
-    acting = _Acting(twin, observations, actions, moments)
+    acting: Any = _Acting(twin, observations, actions, moments)
     drawn = [copy.deepcopy(observations).sample()] * 2
     if isinstance(rows := intake.obs_rows(drawn, observations), dict) and "mask" in rows:
         rows["mask"][:] = example["mask"][:] = 1  # a drawn one may allow no action
-    if twin(wrap({"obs": rows, "info": {}})).get("state") is not None:
-        raise UsageError("only a network that is not recurrent can be exported; use Agent.act")
-    any_batch = map_tensors(lambda _: {0: Dim.DYNAMIC}, example)
-    return torch.export.export(acting, (example,), dynamic_shapes=(any_batch,))
+    inputs: tuple[Any, ...] = (example,)
+    if (state := twin(wrap({"obs": rows, "info": {}})).get("state")) is not None:
+        acting = remembering = _Remembering(acting, StateLayout(state, twin.sees_last_step))
+        blank = torch.zeros(2, remembering.layout.width, device=device_of(twin))
+        inputs += (blank, blank.new_zeros(2)) if twin.sees_last_step else (blank,)
+    any_batch = map_tensors(lambda _: {0: Dim.DYNAMIC}, inputs)
+    with warnings.catch_warnings():  # torch's own LSTM sets this off
+        warnings.filterwarnings("ignore", "The tensor attributes .*_flat_weights")
+        return torch.export.export(acting, inputs, dynamic_shapes=any_batch)
 
 
 class _Acting(nn.Module):
@@ -55,14 +63,40 @@ class _Acting(nn.Module):
         self._moments = moments
 
     def forward(self, obs: Any) -> Tensor:
+        return self.for_env(self.policy(self.batch_of(obs)).act)
+
+    def for_env(self, act: Tensor) -> Tensor:
+        return _conformed(self.policy.get_action_map().to_env(act), self._actions)
+
+    def batch_of(self, obs: Any) -> Batch:
         obs, moments = _typed(obs, self._observations), self._moments
         if isinstance(moments, RunningMeanStd):
             obs = _standardized({(): moments}, (), obs)
         elif moments:
             whole = _restacked(obs) if isinstance(moments.space, spaces.Box) else obs
             obs = map_standardized(partial(_standardized, moments.leaves), whole, moments.space)
-        act = self.policy(wrap({"obs": _restacked(obs), "info": Batch()})).act
-        return _conformed(self.policy.get_action_map().to_env(act), self._actions)
+        return wrap({"obs": _restacked(obs), "info": Batch()})
+
+
+class _Remembering(nn.Module):
+    """The same for a recurrent policy, whose caller passes each state on to the next step."""
+
+    def __init__(self, acting: _Acting, layout: StateLayout) -> None:
+        super().__init__()
+        self.acting, self.layout = acting, layout
+
+    def forward(self, obs: Any, state: Tensor, reward: Any = None) -> tuple[Tensor, Tensor]:
+        policy, batch = self.acting.policy, self.acting.batch_of(obs)
+        memory, last_step = self.layout.unpacked(state)
+        if policy.sees_last_step:
+            vars(batch).update(last_step, last_rew=reward)
+        result = policy(batch, memory)
+        act, after = result.act, self.layout.packed(result.state, result.act)
+        if policy.carries_state:  # an episode's start then differs from the very first step
+            fresh, is_blank = policy(batch, None), (state == 0).all(1)
+            act = torch.where(is_blank, fresh.act, act)
+            after = torch.where(is_blank[:, None], self.layout.packed(fresh.state, act), after)
+        return self.acting.for_env(act), after
 
 
 def _example(space: Any, device: torch.device) -> Any:

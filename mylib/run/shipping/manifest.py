@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -22,6 +22,13 @@ from mylib.run.weights import WEIGHTS_NAME, load_weights, weights_file
 AGENT_NAME = "agent.json"
 FORMAT = 2
 _MOST_MIB = 64
+
+
+class Played(NamedTuple):
+    """A vector env that no collector has."""
+
+    env: Any
+    preprocess_fn: None = None
 
 
 def describe_policy(policy: BasePolicy) -> dict[str, Any]:
@@ -67,28 +74,25 @@ def load_as_tested(policy: BasePolicy, path: str, only_to_play: bool) -> dict[st
 
 
 def write_manifest(
-    path: Path, policy: dict[str, Any], noise: dict[str, Any], source: Collector | Origin
+    path: Path, policy: dict[str, Any], noise: dict[str, Any], source: Collector | Played | Origin
 ) -> None:
     """`source` is the collector that tests or, in a run with no env, the origin of the rows."""
     if isinstance(source, Origin):
-        origin, steps = source, {}
-        observations, actions = origin.observation_space, origin.action_space
+        task, done_before, steps = source.task, source.preprocessing, {}
+        observations, actions = source.observation_space, source.action_space
     else:
-        origin, steps = source.origin(), _steps_of(source)
-        observations, actions = (
-            backend_of(source.env).single_observation_space,
-            origin.env_action_space,
-        )
+        backend, steps = backend_of(source.env), _steps_of(source)
+        task, done_before = backend.describe()
+        observations, actions = backend.single_observation_space, backend.action_spaces[0]
         if normalizer := normalizer_of(source.env):
             observations = normalizer.venv.observation_space[0]
-    done_before = origin.preprocessing
     if "frame_skip" in done_before or "DeepMindAtari" in done_before.get("wrappers", ()):
         steps["atari"] = True
-        if origin.task and is_atari(origin.task):
-            steps |= describe_fire(origin.task)
+        if task and is_atari(task):
+            steps |= describe_fire(task)
     content = {
         "format": FORMAT,
-        "task": origin.task,
+        "task": task,
         "observation_space": space_to_json(observations),
         "action_space": space_to_json(actions),
         "preprocessing": steps,
@@ -98,7 +102,7 @@ def write_manifest(
     write_json(path, content | policy)
 
 
-def _steps_of(collector: Collector) -> dict[str, Any]:
+def _steps_of(collector: Collector | Played) -> dict[str, Any]:
     steps: dict[str, Any] = {}
     own = {"after": ["preprocess_fn"] if collector.preprocess_fn else [], "before": []}
     envs = collector.env

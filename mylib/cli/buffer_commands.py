@@ -1,0 +1,86 @@
+"""The commands for buffer files: inspect and convert."""
+
+import argparse
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from mylib.core.errors import UsageError
+
+_SOURCES = "an HDF5 file of mylib, Tianshou or D4RL, a Minari dataset, or a .pkl of your own"
+
+
+def add_to(commands: Any) -> None:
+    inspect = commands.add_parser("inspect", help="describe a buffer, plot it or make a video")
+    inspect.set_defaults(command=_inspect)
+    inspect.add_argument("file", metavar="FILE", help=_SOURCES)
+    inspect.add_argument("--plot", metavar="FILE.png", help="draw returns, actions and sizes")
+    inspect.add_argument("--film", metavar="FILE.gif", help="save a video of one episode")
+    inspect.add_argument("--episode", type=int, help="the episode in the video (default: 0)")
+    inspect.add_argument("--film-steps", type=int, help="the longest video (default: 5000)")
+
+    convert = commands.add_parser("convert", help="turn one or more buffers into one HDF5 file")
+    convert.set_defaults(command=_convert)
+    convert.add_argument("sources", metavar="SOURCE", nargs="+", help=_SOURCES)
+    convert.add_argument("destination", metavar="DEST", help="the file to write")
+    convert.add_argument("--task", help="the env that the rows came from, to check and record")
+    convert.add_argument(
+        "--action-units",
+        choices=("env", "scaled"),
+        help="of a file that does not say: the env's own, or scaled to run from -1 to 1",
+    )
+    convert.add_argument(
+        "--action-bounds",
+        type=float,
+        nargs="+",
+        default=(),
+        metavar="X",
+        help="without --task, the env's bounds: LOW HIGH, or every low and then every high",
+    )
+    convert.add_argument("--force", action="store_true", help="replace DEST if it exists")
+
+
+def _inspect(args: argparse.Namespace) -> None:
+    from mylib.cli import chart, video
+    from mylib.cli.summary import Summary
+    from mylib.data.files.loading import open_buffer
+    from mylib.run.outputs.video import check_film_path
+
+    if args.plot:
+        chart.check_plot_path(args.plot)
+    if args.film:
+        check_film_path(args.film)
+    elif args.episode is not None or args.film_steps is not None:
+        raise UsageError("--episode and --film-steps describe a video. Add --film FILE.gif.")
+    buffer = open_buffer(args.file)
+    summary = Summary(buffer, args.file)
+    print(summary, flush=True)
+    if args.plot:
+        chart.plot(summary, args.plot)
+        print(f"\nDrew {args.plot}")
+    if args.film:
+        episode, steps = args.episode or 0, 5000 if args.film_steps is None else args.film_steps
+        count = video.write_video(buffer, summary.episodes, episode, steps, args.film)
+        print(f"\nSaved a video of {count:,} steps of episode {episode} to {args.film}")
+
+
+def _convert(args: argparse.Namespace) -> None:
+    from mylib.data import Origin
+    from mylib.data.files import convert, load_buffer
+    from mylib.env import make_env
+
+    # Someone who leaves out DEST would otherwise lose their last source.
+    if Path(args.destination).is_file() and not args.force:
+        raise UsageError(f"{args.destination} exists. Name a new file last, or add --force.")
+    origin = None
+    if args.task:
+        with closing(make_env(args.task)) as env:
+            origin = Origin(args.task, env.observation_space, env.action_space)
+    convert(
+        args.sources,
+        args.destination,
+        origin,
+        action_units=args.action_units,
+        action_bounds=args.action_bounds,
+    )
+    print(f"Wrote {len(load_buffer(args.destination, lazy=True)):,} rows to {args.destination}")

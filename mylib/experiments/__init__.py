@@ -1,0 +1,1 @@
+"""Running the example scripts by name: once, over seeds and settings, or in a search."""
