@@ -5,14 +5,11 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
-from difflib import get_close_matches
 from typing import NoReturn
 
 from mylib.cli import buffer_commands, run_commands, training_commands
-from mylib.core.errors import MylibError, UsageError, did_you_mean
+from mylib.core.errors import MylibError, UnknownFlagError, UsageError, did_you_mean
 from mylib.version import __version__
-
-_SURELY_A_TYPO = 0.85  # and so not a flag for the script
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,12 +18,16 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    args = argparse.Namespace()
     try:
         args = _parse(sys.argv[1:] if argv is None else list(argv))
         from mylib.run.datasets import plain_notes
 
         with plain_notes():
             args.command(args)
+    except UnknownFlagError as error:  # a script knows only its own flags
+        known = [*error.known, *vars(args).get("own_flags", ())]
+        sys.exit(f"error: {UnknownFlagError(error.flag, known)}")
     except MylibError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
@@ -52,17 +53,13 @@ def _parse(words: list[str]) -> argparse.Namespace:
         subject = words.pop(0) if words and not words[0].startswith("-") else None
         for_script = ["--help"] if name == "train" and subject and "--help" in words else []
         args, flags = own.parse_known_args([word for word in words if word not in for_script])
-        args.subject, args.flags = subject, flags + for_script
-        for word in (word.partition("=")[0] for word in flags if word != "--seed"):
-            if near := get_close_matches(word, _flags_of(own), n=1, cutoff=_SURELY_A_TYPO):
-                raise UsageError(f"There is no flag {word}. Did you mean {near[0]}?")
+        args.subject, args.flags, args.own_flags = subject, flags + for_script, _flags_of(own)
         return args
     args, unknown = own.parse_known_args(words)
+    if unknown and unknown[0].startswith("--"):
+        raise UnknownFlagError(unknown[0].partition("=")[0], _flags_of(own))
     if unknown:
-        hint = did_you_mean(
-            unknown[0].partition("=")[0], _flags_of(own), f"See `{own.prog} --help`."
-        )
-        raise UsageError(f"`{own.prog}` does not take {unknown[0]}. {hint}")
+        own.error(f"there is no use for {unknown[0]}")
     return args
 
 

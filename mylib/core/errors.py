@@ -12,6 +12,19 @@ class UsageError(MylibError, ValueError):
     """A setting, name or file that cannot be used. The message gives the remedy."""
 
 
+class UnknownFlagError(UsageError):
+    """A flag that is not among the `known` ones. Both are written with their dashes."""
+
+    def __init__(self, flag: str, known: Collection[str]) -> None:
+        super().__init__(flag, known)
+        self.flag, self.known = flag, known
+
+    def __str__(self) -> str:
+        names = [one.lstrip("-") for one in self.known]  # or the dashes would make all alike
+        hint = did_you_mean(self.flag.lstrip("-"), names, "--help lists them.")
+        return f"There is no flag {self.flag}. {hint.replace('mean ', 'mean --')}"
+
+
 class WriteError(UsageError):
     """A file that could not be written, as on a full disk. An earlier version is left whole."""
 

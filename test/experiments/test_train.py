@@ -40,8 +40,8 @@ def episodes(folder):
 def test_an_env_in_the_current_folder_is_wrapped_trained_logged_and_watched(capsys):
     before = list(sys.path), list(sys.argv)
     result = mylib.train(
-        "ppo", task=BATTERY, env_kwargs={"days": 1}, wrappers=["works:Bonus(size=2)"], norm_obs=False,
-        log_info="cost:sum, violations:max,violations:mean", step_per_collect=96, **TINY,
+        "ppo", task=BATTERY, env_kwargs={"days": 1}, wrappers=["works:Bonus(size=2)"], **TINY,
+        log_info="cost:sum, violations:max,violations:mean", step_per_collect=96, norm_obs=False,
     )  # fmt: skip
     run = Path(result.pop("run_dir"))
     assert (

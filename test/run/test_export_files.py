@@ -3,12 +3,13 @@ import numpy as np
 import pytest
 import torch
 from plant import Battery
+from torch.utils._pytree import tree_map
 from toys import ROOT
 
 import mylib
 from mylib.cli import main
 from mylib.core import UsageError
-from mylib.data import Collector, ReplayBuffer
+from mylib.data import Batch, Collector, ReplayBuffer
 from mylib.env import DummyVectorEnv, VectorEnvNormObs
 from mylib.exploration import WorldModel
 from mylib.net import continuous, discrete
@@ -107,7 +108,7 @@ def player(file):
         program = torch.export.load(file).module()
 
         def play(*inputs):
-            given = program(*torch.utils._pytree.tree_map(torch.as_tensor, inputs))
+            given = program(*tree_map(torch.as_tensor, inputs))
             return [one.numpy() for one in (given if isinstance(given, tuple) else [given])]
 
         return play

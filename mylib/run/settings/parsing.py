@@ -11,7 +11,7 @@ from dataclasses import fields
 from itertools import takewhile
 from typing import Any, TypeVar
 
-from mylib.core.errors import UsageError, did_you_mean
+from mylib.core.errors import UnknownFlagError, UsageError
 from mylib.run.exits import call_script, exiting
 from mylib.run.settings.base import RunSettings
 from mylib.run.settings.roles import check_needs, check_ranges, flag
@@ -109,8 +109,7 @@ def _require_known_flags(cls: Any, argv: Sequence[str]) -> None:
     for word in (word.partition("=")[0] for word in argv):
         # A dot leads into a nested dataclass, and tyro has flags of its own.
         if re.fullmatch(r"--(?!tyro-)[\w-]+", word) and word.replace("_", "-") not in known:
-            hint = did_you_mean(word[2:], [one[2:] for one in known], "--help lists them.")
-            raise UsageError(f"There is no flag {word}. {hint.replace('mean ', 'mean --')}")
+            raise UnknownFlagError(word, known)
 
 
 def _first_paragraph(panel: str) -> str:
