@@ -22,6 +22,8 @@ plugins:
 nav:
   - Start:
       - index.md
+      - tutorials/own-env.md
+      - commands.md
       - concepts.md
       - examples.md
       - tianshou.md

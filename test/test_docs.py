@@ -1,11 +1,14 @@
 import ast
 import re
+import shlex
 import shutil
 import sys
 from importlib import import_module
 
 import pytest
 from toys import ROOT
+
+from mylib.cli import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -55,3 +58,16 @@ def test_the_manual_lists_every_page_and_example():
     assert all(page.relative_to(ROOT / "docs").as_posix() in contents for page in PAGES[1:])
     text = "".join(page.read_text("utf-8") for page in PAGES)
     assert all(script.name in text for script in ROOT.glob("examples/*/*.py"))
+
+
+@pytest.mark.thorough
+def test_the_tutorials_commands_run_on_a_small_budget(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tutorial.py").write_text(snippets(page := ROOT / "docs/tutorials/own-env.md")[0])
+    small = {"train": "", "sweep": "--seeds 0", "tune": "--trials 2 --finalists 1 --final-seeds 1"}
+    for line in re.findall(r"^mylib (.*)", page.read_text("utf-8"), re.MULTILINE):
+        words = shlex.split(line.replace("plant:", "tutorial:"))
+        if words[0] in small:
+            words += f"--epoch 1 --step-per-epoch 256 --test-num 1 {small[words[0]]}".split()
+        main(words)
+    assert all((tmp_path / name).exists() for name in ("episode.gif", "figure.pdf", "agent.onnx"))

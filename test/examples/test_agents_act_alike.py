@@ -11,7 +11,6 @@ import pytest
 import torch
 from toys import ROOT, load_example, thorough
 
-from mylib.core import UsageError
 from mylib.data import Collector, VectorReplayBuffer
 from mylib.env import DummyVectorEnv, make_atari_env
 from mylib.run import Run, load_agent
@@ -151,6 +150,18 @@ def batched(observations):
     return torch.tensor(np.array(observations))
 
 
+def played_with_state(agent, quiz):
+    program, acts = agent.export(), []
+    play, state = program.module(), torch.zeros_like(program.example_inputs[0][1][:1])
+    for step, (obs, reward) in enumerate(zip(quiz.shown, quiz.rewards)):
+        if step % EPISODE == 0:
+            state[:, : 1 if agent.policy.carries_state else None] = 0
+        rewards = [torch.tensor([float(reward or 0)])] * agent.policy.sees_last_step
+        act, state = play(batched([obs]), state, *rewards)
+        acts.append(act[0].numpy())
+    return acts
+
+
 @pytest.mark.parametrize(("path", "own"), list(every_example()))
 def test_tested_watched_loaded_and_exported_agents_act_alike(
     path, own, tmp_path, monkeypatch, log_of
@@ -194,8 +205,7 @@ def test_tested_watched_loaded_and_exported_agents_act_alike(
             agent.reset()
         found["loaded"].append(agent.act(obs, reward))
     if "burn_in" in names or own.get("memory_size"):
-        with pytest.raises(UsageError, match="recurrent"):
-            agent.export()
+        found["exported"] = played_with_state(agent, quiz)
     else:
         found["exported"] = agent.export().module()(batched(quiz.shown)).numpy()
     wanted = np.array(quiz.sent)

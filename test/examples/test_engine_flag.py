@@ -77,3 +77,11 @@ def test_a_run_from_before_the_flag_resumes_with_it_and_is_pooled_with_others():
     after = read_run(old)
     assert (before.env_step, after.env_step) == (60, 120)
     assert before.settings.items() <= after.settings.items() and "engine" not in after.settings
+
+
+def test_a_test_does_not_pass_for_a_change_of_engine(tmp_path, capsys):
+    script = load_example("classic/classic_sac.py")
+    sizes = dict(step_per_epoch=8, warmup_steps=8, batch_size=8, test_num=1, hidden_sizes=(8,))
+    script.main(script.Settings(epoch=1, logdir=str(tmp_path), **sizes))
+    said = capsys.readouterr().out
+    assert "engine: compiled" in said and "The engine is now" not in said

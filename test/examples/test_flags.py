@@ -48,6 +48,7 @@ WITH = {
 }
 # These choose the others' defaults, and test_settings.py has their tests.
 READ_BY_THE_PARSER = {"config", "preset"}
+READ_BY_REPORTS = {"tag"}
 # Tianshou's documented command gives this. It states a fact that the file itself shows.
 STATEMENTS = {"buffer_from_rl_unplugged"}
 pytestmark = pytest.mark.filterwarnings("ignore:An episode was cut off")
@@ -111,7 +112,7 @@ class LocalWorkers(Collector):
 
 def idle_settings(main, cfg, monkeypatch):
     """Run `main`. Gives the settings that it never read, and whose flags it would have accepted."""
-    used = READ_BY_THE_PARSER | STATEMENTS
+    used = READ_BY_THE_PARSER | READ_BY_REPORTS | STATEMENTS
 
     def read(self, name):
         caller = inspect.currentframe().f_back.f_globals["__name__"]

@@ -109,9 +109,8 @@ def test_in_new_processes_agents_repeat_their_runs_evaluations(tmp_path, monkeyp
         for kind in ("loaded", "exported") if name in FEED_FORWARD else ("loaded",):
             found = np.load(runs[name] / f"{kind}.npy")
             np.testing.assert_allclose(found, acts, atol=1e-6, err_msg=f"{name}, {kind}")
-    with pytest.raises(UsageError, match="recurrent"):
-        (agent := load_agent(recurrent)).export()
     if "lwm" in runs:
+        agent = load_agent(recurrent)
         with pytest.raises(UsageError, match=r"act\(obs, reward\)"):
             for _ in range(2):
                 agent.act(agent.observation_space.sample())

@@ -60,7 +60,8 @@ class RunSettings:
 
     task: str = ""  # the env's id
     seed: _Seed = 0  # fixes the whole run, on the same machine and versions
-    tag: str | None = None  # a name for this variant, by which reports group and label it
+    # a name for this variant, by which reports group and label it
+    tag: Annotated[str | None, _LOGS] = None
     # a named set of settings, used in place of the task's recipe
     preset: Incidental[str | None] = None
     config: Annotated[str | None, Role.CALL] = None  # a run's config.json, whose settings to repeat
