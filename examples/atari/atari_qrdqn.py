@@ -22,13 +22,19 @@ class Settings(AtariDQNSettings):
 
 
 # fmt: off
-# Rows with large errors are drawn more often, and no importance weights undo that.
-PONG = dict(
+# Rows with large errors are drawn more often, and no importance weights undo that. A low gain on
+# what is still keeps the network from learning the score's digits by heart.
+BOTH_PONGS = dict(
     prioritized=True, td_priorities=True, beta=0.0, beta_steps=None, advantage_learning=0.3,
-    n_step=8, lr_final=2e-4, lr_decay_start=130_000, lr_decay_end=300_000, eps_decay_steps=35_000,
-    step_per_epoch=16_000, test_from_reward=16.0, max_gain=21.0, confirm_episodes=20,
-    gains=(1.0, 1.0), eps_test=0.001, buffer_size=100_000,
+    gains=(0.05, 3.0), gamma=0.98, n_step=12, eps_decay_steps=15_000, eps_train_final=0.005,
+    eps_test=0.001, lr_final=2e-4,
 )
+PONG = dict(
+    BOTH_PONGS, update_per_step=6 / 64, lr_decay_start=60_000, lr_decay_end=160_000,
+    buffer_size=100_000, step_per_epoch=12_800, test_from_reward=17.0, max_gain=21.0,
+    confirm_episodes=20,
+)
+STICKY_PONG = dict(BOTH_PONGS, lr_decay_start=100_000, lr_decay_end=400_000, test_from_reward=10.0)
 # Tianshou's published settings.
 REFERENCE = dict(
     network="nature", num_quantiles=200, lr=1e-4, lr_final=None, adam_eps=1e-8, n_step=3,
@@ -38,7 +44,7 @@ REFERENCE = dict(
     buffer_size=100_000,
 )
 # fmt: on
-RECIPES = {"PongNoFrameskip-v4": PONG}
+RECIPES = {"PongNoFrameskip-v4": PONG, "ALE/Pong-v5": STICKY_PONG}
 
 
 def main(cfg: Settings) -> None:
