@@ -1,4 +1,6 @@
 import gc
+import os
+import sys
 from unittest.mock import Mock
 
 import numpy as np
@@ -233,3 +235,19 @@ def test_test_envs_step_apart_and_play_as_they_would_together(threads):
             own = apart.advance(act[[k]], both[[k]], {})
             np.testing.assert_array_equal(own.obs_next[0], step.obs_next[k])
             assert (own.terminated[0], own.info[0]) == (step.terminated[k], step.info[k])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there has each thread a priority")
+def test_only_the_emulators_threads_give_way():
+    def priorities():
+        return {
+            one.id: os.getpriority(os.PRIO_PROCESS, one.id) for one in psutil.Process().threads()
+        }
+
+    before, own = priorities(), os.nice(0)
+    _, envs, _ = make_atari_env("PongNoFrameskip-v4", 0, 1, 1, env_threads=1)
+    envs.reset()
+    assert min(own + 5, 19) in [
+        nice for thread, nice in priorities().items() if thread not in before
+    ]
+    assert os.nice(0) == own

@@ -1,5 +1,7 @@
 """Two ways to run several games on ALE's native vector env. Both give the same frames."""
 
+import os
+import sys
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -7,13 +9,17 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+_NICENESS = 5
 
 
 class Together:
     """One vector env, which is the quickest way to step all the games at once."""
 
     def __init__(self, count: int, threads: int, **options: Any) -> None:
-        self._ale = _native(num_envs=count, num_threads=threads, **options)
+        with ThreadPoolExecutor(1, initializer=_give_way) as maker:
+            self._ale = maker.submit(
+                _native, num_envs=count, num_threads=threads, **options
+            ).result()
         self._ids, self._has_begun = np.arange(count), False
 
     def resets_with(self, ids: np.ndarray) -> np.ndarray:
@@ -58,6 +64,15 @@ class Apart:
         finally:  # ALE must not be reset in the middle of a step
             results += [one.recv() for one in running]
         return _joined(results, ids)
+
+
+def _give_way() -> None:
+    """Lower the priority of the threads that this one starts, which only Linux can do apart.
+
+    A learner beside them then keeps its core, and they take that over once it has finished.
+    """
+    if sys.platform == "linux":
+        os.nice(_NICENESS)
 
 
 def _native(**arguments: Any) -> Any:
