@@ -24,7 +24,7 @@ def set_weights(sums: Array, starts: Array, index: Array, weights: Array) -> Non
 
 
 def draw(sums: Array, starts: Array, shares: Array, room: Array, index: Array) -> int:
-    """`shares` [levels, B] are random. It refuses if every weight is 0."""
+    """`shares` [levels, B] are random, and are used up. It refuses if every weight is 0."""
     top, total = len(starts) - 1, 0.0
     roots = sums[starts[top] :]
     for root in range(len(room)):
@@ -38,12 +38,20 @@ def draw(sums: Array, starts: Array, shares: Array, room: Array, index: Array) -
             low, span = low + half * (room[low + half - 1] <= mark), span - half
         index[b] = low
     for level in range(top - 1, -1, -1):
+        marks = shares[top - 1 - level]
+        for b in range(len(index)):  # a short loop, in which the draws wait for memory together
+            children, total = sums[starts[level] + index[b] * WIDTH :], 0.0
+            for child in range(WIDTH):
+                total += children[child]
+            marks[b] *= total
         for b in range(len(index)):
             children = sums[starts[level] + index[b] * WIDTH :]
-            left, chosen = shares[top - 1 - level, b] * sums[starts[level + 1] + index[b]], 0
-            for child in range(WIDTH):  # rounding must not lead to one that has no weight
-                chosen = child if (left >= 0) & (children[child] > 0) else chosen
-                left -= children[child]
+            total, mark, chosen = 0.0, marks[b], 0
+            for child in range(WIDTH - 1):
+                total += children[child]
+                chosen += total <= mark
+            while chosen and not children[chosen] > 0:  # rounding may lead past the last weight
+                chosen -= 1
             index[b] = index[b] * WIDTH + chosen
     return 0
 
