@@ -16,6 +16,7 @@ from mylib.env import make_atari_env, wrap_deepmind
 from mylib.net.atari import DQN, QRDQN, CompactDQN, CompactQRDQN
 from mylib.policy import BasePolicy, DiscreteCQLPolicy, ImitationPolicy
 from mylib.run import (
+    Formerly,
     Fraction,
     Incidental,
     Needs,
@@ -46,6 +47,11 @@ class Settings(OfflineSettings):
     wandb_project: str | None = "offline_atari.benchmark"  # the project to log to
     algo: Literal["cql", "bc"] = "cql"  # bc imitates the recorded actions
     network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
+    # compact: on what is still, and on what moves
+    gains: Annotated[tuple[float, float], needs("network", "compact"), Formerly((1.0, 1.0))] = (
+        0.05,
+        3.0,
+    )
     num_quantiles: Annotated[Positive[int], CQL] = 32  # per action
     # of CQL's term; scale it with --num-quantiles
     min_q_weight: Annotated[Training[NonNegative[float]], CQL] = 0.5
@@ -99,6 +105,7 @@ def make_network(cfg: Settings, observations: Any, actions: Any) -> torch.nn.Mod
     if cfg.network == "nature":
         return (QRDQN if cfg.algo == "cql" else DQN)(c, h, w, count, **options)
     options["white"] = 255.0 if observations.dtype == "uint8" else 1.0
+    options["gains"] = cfg.gains
     return (CompactQRDQN if cfg.algo == "cql" else CompactDQN)(c, h, w, count, **options)
 
 

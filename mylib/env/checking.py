@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -41,7 +42,8 @@ def check_env(env: gym.Env[Any, Any], longest: int) -> str | None:
 
 
 def _reset(env: gym.Env[Any, Any], seed: int | None = None) -> Any:
-    start: Any = env.reset(seed=seed)
+    with _explained(TypeError, "unexpected keyword", "reset must take seed=None and options=None"):
+        start: Any = env.reset(seed=seed)
     if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
         raise UsageError("The env's reset must return (observation, info), where info is a dict.")
     _require_within(start[0], env.observation_space, "After a reset", is_final=False)
@@ -49,16 +51,27 @@ def _reset(env: gym.Env[Any, Any], seed: int | None = None) -> Any:
 
 
 def _step(env: gym.Env[Any, Any], action: Any, number: int) -> tuple[Any, bool]:
-    result, when = env.step(action), f"At step {number:,} of an episode"
-    if not (isinstance(result, tuple) and len(result) == 5):
-        raise UsageError("The env's step must return (obs, reward, terminated, truncated, info).")
-    obs, reward, terminated, truncated, _ = result
+    when = f"At step {number:,} of an episode"
+    rule = "step must return (obs, reward, terminated, truncated, info)"
+    with _explained(ValueError, "unpack (expected 5, got 4)", rule):
+        obs, reward, terminated, truncated, _ = env.step(action)
     if (pay := np.asarray(reward)).dtype.kind not in "biuf" or not np.isfinite(pay).all():
         raise UsageError(
             f"{when}, the reward was {reward} for the action {action}. It must be finite."
         )
     _require_within(obs, env.observation_space, when, is_final=bool(terminated))
     return obs, bool(terminated or truncated)
+
+
+@contextmanager
+def _explained(kind: type[Exception], sign: str, rule: str) -> Iterator[None]:
+    """For an env that was written for old Gym. Any other error keeps its traceback."""
+    try:
+        yield
+    except kind as error:
+        if sign not in str(error):
+            raise
+        raise UsageError(f"The env's {rule}, as in gymnasium: {error}.") from None
 
 
 def _require_within(obs: Any, space: spaces.Space[Any], when: str, is_final: bool) -> None:

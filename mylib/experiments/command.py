@@ -48,7 +48,9 @@ class Command:
 
     def settings(self) -> RunSettings:
         """What the script would read from these flags. Nothing is trained."""
-        if (settings := settings_of(self.run)) is None:
+        # One that never stops for us would be run to its end.
+        can_stop = b"parse_settings" in (EXAMPLES / self.script).read_bytes()
+        if not can_stop or (settings := settings_of(self.run)) is None:
             raise UsageError(
                 f"{self.script} does not call parse_settings. `mylib new` gives a script that does."
             )

@@ -28,7 +28,7 @@ class Study:
         self, folder: Path, subject: dict[str, Any], ranges: dict[str, Range], epochs: int
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._ranges = ranges
+        self._ranges, self._epochs = ranges, epochs
         self._study = study = optuna.create_study(
             storage=URL.create("sqlite", database=str(folder / STUDY_NAME)).render_as_string(),
             pruner=optuna.pruners.SuccessiveHalvingPruner(
@@ -66,7 +66,7 @@ class Study:
 
     def is_hopeless(self, trial: Trial, epoch: int, best_score: float) -> bool:
         trial.report(best_score, epoch)
-        return trial.should_prune()
+        return 2 * epoch <= self._epochs and trial.should_prune()  # later, little is saved
 
     def tell(self, trial: Trial, score: float | None, is_pruned: bool, note: str = "") -> None:
         trial.set_user_attr("note", note)

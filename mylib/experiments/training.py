@@ -48,7 +48,7 @@ def check_task(settings: RunSettings) -> None:
     """Refuse an env that has one of the usual mistakes. The library's own kinds have none."""
     if not (isinstance(settings, GymSettings) and settings.task) or settings.watch:
         return
-    with closing(settings.make_env()) as env:
+    with closing(settings.make_env(disable_env_checker=True)) as env:  # which is less clear
         try:
             doubt = check_env(env, settings.max_test_steps)
         except UsageError as error:

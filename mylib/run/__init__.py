@@ -13,6 +13,7 @@ from mylib.run.settings.onpolicy import OnPolicySettings
 from mylib.run.settings.parsing import parse_settings, run_script
 from mylib.run.settings.recurrent import RecurrentSettings
 from mylib.run.settings.roles import (
+    Formerly,
     Fraction,
     Goal,
     Incidental,
@@ -36,6 +37,7 @@ __all__ = [
     "AtariDQNSettings",
     "BonusSettings",
     "DQNSettings",
+    "Formerly",
     "Fraction",
     "Goal",
     "GymSettings",

@@ -245,3 +245,18 @@ def test_the_check_comes_before_training_and_can_be_skipped(monkeypatch):
     assert not Path("log").exists()
     command(f"train ppo --task Own-v0 --no-check {TINY_FLAGS}")
     assert Path("log").exists()
+
+
+def test_an_env_for_old_gym_is_explained():
+    (old := Faulty()).step = lambda action: (0, 0.0, False, {})
+    with pytest.raises(UsageError, match="step must return"):
+        check_env(gym.wrappers.TimeLimit(old, 5), 1000)
+    old.reset = lambda: 0
+    with pytest.raises(UsageError, match="reset must take seed"):
+        check_env(old, 1000)
+
+
+def test_a_script_of_another_kind_is_refused_before_it_runs():
+    Path("other.py").write_text("raise RuntimeError")
+    with pytest.raises(UsageError, match="does not call parse_settings"):
+        mylib.train("other.py")

@@ -75,8 +75,9 @@ def learning_changes(saved: dict[str, Any], settings: RunSettings) -> dict[str, 
     A setting that is newer than the saved ones counts as having had its former value or default.
     """
     cls = type(settings)
-    defaults, now = json.loads(json.dumps([asdict(cls()), asdict(settings)], default=str))
-    before = defaults | former_values(cls) | saved
+    both = [asdict(cls()) | former_values(cls), asdict(settings)]
+    defaults, now = json.loads(json.dumps(both, default=str))
+    before = defaults | saved
     return {
         name: (before[name], value)
         for name, value in now.items()
