@@ -54,14 +54,14 @@ class Settings(OfflineSettings):
     )
     num_quantiles: Annotated[Positive[int], CQL] = 32  # per action
     # of CQL's term; scale it with --num-quantiles
-    min_q_weight: Annotated[Training[NonNegative[float]], CQL] = 0.5
+    min_q_weight: Annotated[Training[NonNegative[float]], CQL] = 15.0
     frames_stack: Annotated[Positive[int], TASK] = 4  # frames in an observation, as in the file
     # 1 if the file's pixels run from 0 to 1
     scale_obs: Annotated[int, TASK, SWITCH] = 0
     lr: Training[NonNegative[float]] = 1e-3  # Adam's learning rate
     weight_decay: Training[NonNegative[float]] = 0.3  # AdamW's, as a share of the learning rate
     adam_eps: Training[Positive[float]] = 1e-4  # added to Adam's denominator
-    gamma: Annotated[Training[Fraction], CQL] = 0.99  # discount per step
+    gamma: Annotated[Training[Fraction], CQL] = 0.98  # discount per step
     n_step: Annotated[Training[Positive[int]], CQL] = 8  # steps of real reward in a target
     double: Annotated[Training[bool], CQL, TARGET] = False  # use a double-Q target
     # updates between copies to the target network
@@ -70,7 +70,7 @@ class Settings(OfflineSettings):
     average_updates: Annotated[NonNegative[int], CQL] = 300
     eps_test: Annotated[Fraction, CQL] = 0.001  # CQL's chance of a random action in tests
     batch_size: Training[Positive[int]] = 64  # transitions per update
-    epoch: NonNegative[int] = 3  # epochs to train for
+    epoch: NonNegative[int] = 4  # epochs to train for
     early_stop: Annotated[bool, GOAL] = True  # there is no goal to stop at
     update_per_epoch: Training[Positive[int]] = 3000  # updates between tests
     test_num: Positive[int] = 30  # games in a test; ten can miss a start that a policy loses from
@@ -87,7 +87,7 @@ class Settings(OfflineSettings):
 REFERENCE = dict(
     network="nature", num_quantiles=200, min_q_weight=10.0, lr=1e-4, adam_eps=1e-8, n_step=1,
     double=True, target_update_freq=500, average_updates=0, batch_size=32, epoch=100,
-    update_per_epoch=10_000, test_num=10, seed=1626, weight_decay=0.0,
+    update_per_epoch=10_000, test_num=10, seed=1626, weight_decay=0.0, gamma=0.99,
 )
 # fmt: on
 
