@@ -46,7 +46,7 @@ def test_pong(over_seeds):
         assert result["ended_by"] == "goal" and result["best_reward"] >= 20
         assert result["final_reward"] >= 19 and result["peak_gb"] < 3
     seconds = [result["seconds"] for result in results]
-    assert max(seconds) <= 2 * statistics.median(seconds) <= 2 * 300
+    assert max(seconds) <= 2 * statistics.median(seconds) <= 2 * 150
 
 
 @pytest.mark.parametrize("algo", ["cql", "bcq", "crr", "bc"])
@@ -58,7 +58,7 @@ def test_offline_cartpole(over_seeds, cartpole_file, algo):
 
 def test_offline_pong(over_seeds, pong_file):
     for result in over_seeds("offline/atari_cql.py", *PONG, "--load-buffer-name", pong_file):
-        assert result["final_reward"] >= 18 and result["seconds"] <= 600
+        assert result["final_reward"] >= 19 and result["seconds"] <= 240
 
 
 def test_what_offline_pong_is_compared_with(rounds, train, pong_file):
@@ -124,15 +124,15 @@ def test_remote_collectors_win_pong(over_seeds):
 
 
 def test_breakout_passes_the_human_score(over_seeds):
-    flags = ("--task", "BreakoutNoFrameskip-v4", "--stop-reward", 40, "--max-minutes", 30)
-    (result,) = over_seeds("atari/atari_qrdqn.py", *flags, seeds=[1])
-    assert result["final_reward"] > 30.5
+    flags = ("--task", "BreakoutNoFrameskip-v4", "--stop-reward", 30.5, "--max-minutes", 10)
+    results = over_seeds("atari/atari_qrdqn.py", *flags)
+    assert statistics.median(result["final_reward"] for result in results) > 30.5
 
 
 def test_sticky_pong_is_won(over_seeds):
-    flags = ("--task", "ALE/Pong-v5", "--epoch", 7, "--test-from-reward", 0)
+    flags = ("--task", "ALE/Pong-v5", "--stop-reward", 15, "--max-minutes", 10)
     (result,) = over_seeds("atari/atari_qrdqn.py", *flags, seeds=[0])
-    assert result["final_reward"] > 0
+    assert result["best_reward"] >= 15
 
 
 @pytest.mark.parametrize(
