@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 
 import pytest
-from toys import ROOT
+from toys import ROOT, thorough
 
 from mylib.cli import main
 
@@ -17,7 +17,11 @@ def snippets(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",  # starting Ray is slow, and test_ray.py does it too
+    [thorough(page) if page.stem == "distributed" else page for page in filter(snippets, PAGES)],
+    ids=lambda page: page.name,
+)
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "test/files/agent-format-1", "runs/cartpole")

@@ -59,6 +59,10 @@ class Job:
         return "".join(filter(str.isprintable, lines[-1].removeprefix("error: ")))
 
 
+def readable(score: float) -> str:
+    return f"{score:,.0f}" if abs(score) >= 1000 else f"{score:.4g}"
+
+
 def refuse_single_run_flags(settings: RunSettings, varied: list[str]) -> None:
     """Many runs cannot share a seed, a window or an output file."""
     for name in sorted({*settings.given, *varied} - {"logger"}):

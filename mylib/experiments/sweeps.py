@@ -16,7 +16,7 @@ from tqdm import tqdm
 from mylib.core.errors import UsageError
 from mylib.experiments.choosing import choose
 from mylib.experiments.command import Command, flags_for, flags_for_text, named_values, split_values
-from mylib.experiments.jobs import Job, refuse_single_run_flags, thread_flags
+from mylib.experiments.jobs import Job, readable, refuse_single_run_flags, thread_flags
 from mylib.experiments.pools import open_pool, run_all
 from mylib.experiments.training import check_task
 from mylib.run.directory import task_folder
@@ -104,7 +104,7 @@ def sweep(
         results = filter(None, (group.job(seed).result() for seed in seeds))
         scores = [one["final_reward"] for one in results if one.get("final_reward") is not None]
         mean = (
-            f"mean final reward {fmean(scores):.4g} (seeds: {len(scores)})"
+            f"final reward {readable(fmean(scores))} (seeds: {len(scores)})"
             if scores
             else "no score"
         )

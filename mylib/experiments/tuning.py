@@ -15,7 +15,7 @@ from mylib.core.errors import UsageError
 from mylib.core.files import atomic_path, writing
 from mylib.core.tables import as_csv
 from mylib.experiments.command import Command, flags_for
-from mylib.experiments.jobs import LOG_NAME, Job, refuse_single_run_flags, thread_flags
+from mylib.experiments.jobs import LOG_NAME, Job, readable, refuse_single_run_flags, thread_flags
 from mylib.experiments.pools import Pool, open_pool, run_all
 from mylib.experiments.ranges import at_point, parse_ranges, range_texts
 from mylib.experiments.sweeps import MOST_RUNS
@@ -158,7 +158,7 @@ def _conclude(study: "Study", job: Job, one: _Running, failure: str | None, bar:
     if len(rows) >= _MOST_FAILURES_AT_FIRST and note and all(r["state"] == "failed" for r in rows):
         raise UsageError(f"All {len(rows)} trials have failed, so the search has stopped: {note}")
     if scores := [row["score"] for row in rows if row["state"] == "complete"]:
-        bar.set_postfix(best=f"{max(scores):.4g}", refresh=False)
+        bar.set_postfix(best=readable(max(scores)), refresh=False)
     bar.update()
 
 
@@ -228,8 +228,8 @@ def _name_winner(study: "Study", runs: _Runs, fresh: dict[Any, list[float]]) -> 
     ranked = sorted(fresh, key=lambda name: -fmean(fresh[name]))
     for name in ranked:
         label = "the starting settings" if name == _START else f"trial {name}"
-        scores = ", ".join(f"{score:.4g}" for score in fresh[name])
-        print(f"  {label}: {fmean(fresh[name]):.4g} on fresh seeds ({scores})")
+        scores = "; ".join(map(readable, fresh[name]))
+        print(f"  {label}: {readable(fmean(fresh[name]))} on fresh seeds ({scores})")
     config = read_json(
         runs.folder / f"finalists/{ranked[0]}/seed-{_FIRST_FRESH_SEED}/{CONFIG_NAME}"
     )

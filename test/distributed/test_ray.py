@@ -148,6 +148,7 @@ def test_workers_send_the_errors_of_their_rows_as_priorities(cluster):
     np.testing.assert_allclose(masses, np.abs(errors), atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_workers_explore_apart_get_fresh_weights_and_are_replaced_if_killed(cluster):
     policy, buffer = dqn(bonus=Counts()), VectorReplayBuffer(400_000, 4)
     options = dict(eps=[1.0, 1.0], batch_steps=10, sync_steps=30, max_lag=2)

@@ -58,8 +58,8 @@ def every_example():
         path = file.relative_to(ROOT / "examples").as_posix()
         for algo in get_args(get_type_hints(load_example(path).Settings).get("algo")) or [None]:
             own = NEEDS.get((path, algo), NEEDS.get(path, {})) | ({"algo": algo} if algo else {})
-            # Starting an emulator is slow, and each of these algorithms has a classic example too.
-            is_slow = "atari" in path and algo in ("c51", "iqn", "rainbow", "a2c", "bc")
+            # Starting an emulator is slow, and each of the other algorithms has another example.
+            is_slow = "atari" in path and "qrdqn" not in path
             name = f"{file.stem}-{algo}" if algo else file.stem
             yield pytest.param(path, own, id=name, marks=[pytest.mark.thorough] * is_slow)
     yield from (thorough(*case) for case in FURTHER)

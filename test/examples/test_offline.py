@@ -192,6 +192,7 @@ def test_the_atari_example_trains_and_is_watched(pong, tmp_path, argv):
     main("atari", "--watch", "--resume-path", run)
 
 
+@pytest.mark.thorough
 def test_learning_lazily_gives_the_same_weights(pong, tmp_path):
     flags = {"a": [], "b": ["--lazy"], "c": ["--no-overlap"]}
     runs = [train("atari", pong, tmp_path / k, *TINY.split(), *flags[k])[0] for k in flags]

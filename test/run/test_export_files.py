@@ -79,9 +79,8 @@ def slow(*case):
     [
         (raw_units, "onnx"),
         (lstm_actor, "pt2"),
-        (carried_state, "pt2"),
         *(slow(make, "onnx") for make in (lstm_actor, lstm_values, world_model, carried_state)),
-        *(slow(make, "pt2") for make in (raw_units, lstm_values, world_model)),
+        *(slow(make, "pt2") for make in (raw_units, lstm_values, world_model, carried_state)),
     ],
 )
 def test_a_policy_from_plain_python_is_saved_and_its_file_plays_alike(make, ending, tmp_path):

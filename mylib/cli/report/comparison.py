@@ -70,7 +70,9 @@ def compare(records: list[Record], at_step: int | None = None) -> list[Compariso
         ) is not run:
             run.status, run.note = "left out", f"it repeats the seed of {kept.directory}"
     return [
-        _compared(task, [list(groups[key].values()) for key in sorted(groups)], at_step)
+        _compared(
+            task, sorted((list(one.values()) for one in groups.values()), key=_order), at_step
+        )
         for task, groups in sorted(tasks.items())
     ]
 
@@ -133,6 +135,16 @@ def _key(run: Record) -> tuple[str, str]:
     # A switch that is off does not part a run from those that predate it.
     settings = {name: value for name, value in run.settings.items() if value is not False}
     return run.algorithm, json.dumps({"tag": run.tag, **settings}, sort_keys=True)
+
+
+def _order(seeds: list[Record]) -> tuple[Any, ...]:
+    """By each setting in turn, and numbers by their size."""
+    run = seeds[0]
+    values = [
+        (name, (value, "") if isinstance(value, int | float) else (0, str(value)))
+        for name, value in run.settings.items()
+    ]
+    return run.algorithm, run.tag, values
 
 
 def _label(run: Record, others: list[Record]) -> str:
