@@ -102,7 +102,7 @@ def test_a_sweep_uses_both_cores():
 def test_the_tutorial_works_in_a_fresh_environment(source):
     subprocess.run([sys.executable, "-m", "venv", "fresh"], check=True)
     pip = [(programs := Path("fresh/bin").resolve()) / "pip", "--quiet"]
-    address = f"git+{ROOT.resolve().as_uri()}"
+    address = f"git+file://localhost{ROOT.resolve()}"  # older pips insist on a host
     if source == "wheel":
         subprocess.run([*pip, "wheel", "--no-deps", address], check=True)
         address = next(Path().glob("*.whl")).resolve().as_uri()

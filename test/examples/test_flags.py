@@ -152,7 +152,7 @@ def test_the_sweep_finds_a_flag_that_nothing_reads(monkeypatch):
 CHANGED = dict(
     buffer_size=20, target_update_freq=3, lr_final=0.0, target_kl=1e-9, max_grad_norm=1e-3,
     eps_clip=1e-5, critic_lr=0.1, noise_clip=0.01, eps_decay_steps=1, eps_test=0.9, eps_train=0.1,
-    eps_train_final=1.0, step_per_collect=4, n_step=2,
+    eps_train_final=1.0, step_per_collect=4, n_step=2, wrappers=("TimeLimit(2)",),
     memory_size=4, env_kwargs='{"max_episode_steps": 2}', max_test_steps=2,
 )
 SHORT_SCHEDULES = dict(
@@ -193,7 +193,7 @@ def test_each_setting_that_is_accepted_changes_what_is_learned(name, base):
     for setting, value in vars(cfg).items():
         if role_of(type(cfg), setting) is not Role.LEARNING or unmet_need(cfg, setting):
             continue
-        if setting in NEED_ANOTHER_ENV_OR_FILE or setting == "algo":
+        if setting in NEED_ANOTHER_ENV_OR_FILE | READ_BY_REPORTS or setting == "algo":
             continue
         if outcome(name, replace(cfg, **{setting: another(cfg, setting, value)})) == usual:
             unchanged.add(setting)
