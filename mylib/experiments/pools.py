@@ -131,6 +131,6 @@ def run_all(pool: Pool, jobs: list[Job], bar: tqdm) -> dict[Job, str]:
             if failure:
                 failures[job] = failure
                 bar.write(f"Failed: {job.folder / LOG_NAME}: {failure}")
+                bar.set_postfix(failed=len(failures), refresh=False)
             bar.update()
-        bar.set_postfix(running=len(pool.running), failed=len(failures))
     return failures

@@ -96,7 +96,7 @@ def sweep(
         threads = max(group.settings.threads or 0 for group in groups) or None
         with (
             closing(open_pool(address, slots, threads, len(missing))) as pool,
-            tqdm(total=total, initial=total - len(missing), unit="run", disable=None) as bar,
+            tqdm(total=total, initial=total - len(missing), unit="run") as bar,
         ):
             jobs = [group.job(seed, pool.threads) for group, seed in missing]
             failures = run_all(pool, jobs, bar)

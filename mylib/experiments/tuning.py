@@ -121,7 +121,7 @@ def _locked(folder: Path) -> Any:
 def _search(study: "Study", runs: _Runs, pool: Pool, count: int) -> None:
     running: dict[Job, _Running] = {}
     ended = len(study.rows())
-    with tqdm(total=max(count, ended), initial=ended, unit="trial", disable=None) as bar:
+    with tqdm(total=max(count, ended), initial=ended, unit="trial") as bar:
         while ended < count or running:
             while ended + len(running) < count and pool.has_room():
                 trial, number, point = study.ask()
@@ -184,7 +184,7 @@ def _rerun(study: "Study", runs: _Runs, pool: Pool, budget: Budget) -> dict[Any,
         f"Trying the best {len(finalists) - 1} and the starting settings on fresh seeds.",
         flush=True,
     )
-    with tqdm(total=len(missing), unit="run", disable=None) as bar:
+    with tqdm(total=len(missing), unit="run") as bar:
         run_all(pool, missing, bar)
     scores = {
         k: [(job.result() or {}).get("final_reward") for job in own] for k, own in jobs.items()
