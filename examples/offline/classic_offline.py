@@ -1,4 +1,4 @@
-"""Learn from a file such as classic_dqn.py and classic_sac.py can make:
+"""Learn from a file, such as `mylib convert` makes of a table and classic_dqn.py can record:
 
 python examples/offline/classic_offline.py --task CartPole-v1 --load-buffer-name expert.hdf5
 """
@@ -7,20 +7,25 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import gymnasium as gym
+import numpy as np
 import torch
 
 from mylib.core import UsageError
 from mylib.data import Collector, ReplayBuffer
 from mylib.env import DummyVectorEnv
 from mylib.net import continuous, discrete
-from mylib.net.common import Net
+from mylib.net.common import MLP, Net
 from mylib.net.encoders import Standardize, make_encoder
 from mylib.policy import (
     BasePolicy,
+    BCQPolicy,
+    CQLPolicy,
     DiscreteBCQPolicy,
     DiscreteCQLPolicy,
     DiscreteCRRPolicy,
+    DiscreteIQLPolicy,
     ImitationPolicy,
+    IQLPolicy,
     TD3BCPolicy,
 )
 from mylib.run import (
@@ -28,6 +33,7 @@ from mylib.run import (
     Fraction,
     Goal,
     GymSettings,
+    Needs,
     NonNegative,
     OfflineSettings,
     Positive,
@@ -40,12 +46,17 @@ from mylib.run import (
 )
 from mylib.trainer import OfflineTrainer
 
+_NOT_IMITATING = Needs("another --algo than bc", lambda s: s.algo != "bc")
+_DISCOUNTS = Needs("another --algo than bc, or no --task", lambda s: s.algo != "bc" or not s.task)
+_PULLS = Needs("--algo td3bc without --alpha", lambda s: s.algo == "td3bc" and s.alpha is None)
+
 
 @dataclass(frozen=True)
 class Settings(OfflineSettings, UnitSettings, GymSettings):
     """An offline method on a file of transitions. Tests take the greedy action."""
 
-    algo: Literal["cql", "bcq", "crr", "bc", "td3bc"] = "cql"  # bc imitates; td3bc is continuous
+    # bc imitates; crr is only for discrete actions, and td3bc for continuous ones
+    algo: Literal["cql", "iql", "bcq", "crr", "bc", "td3bc"] = "cql"
     threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
     epoch: NonNegative[int] = 20  # the most epochs to train for
     test_num: Positive[int] = 20  # episodes in a test
@@ -53,12 +64,11 @@ class Settings(OfflineSettings, UnitSettings, GymSettings):
     # Adam's learning rate
     lr: Annotated[Training[NonNegative[float]], Search("log:1e-4:3e-3")] = 1e-3
     # divide rewards by their usual size
-    scale_rewards: Annotated[bool, needs("algo", "cql", "bcq", "crr", "td3bc")] = True
-    # discount per step
-    gamma: Annotated[Training[Fraction], needs("algo", "cql", "bcq", "crr", "td3bc")] = 0.99
-    # cql, bcq, td3bc: steps of real reward in a target
-    n_step: Annotated[Training[Positive[int]], needs("algo", "cql", "bcq", "td3bc")] = 1
-    # updates between copies to the target networks
+    scale_rewards: Annotated[bool, _NOT_IMITATING] = True
+    gamma: Annotated[Training[Fraction], _DISCOUNTS] = 0.99  # discount per step
+    # steps of real reward in a target
+    n_step: Annotated[Training[Positive[int]], needs("algo", "cql", "iql", "bcq", "td3bc")] = 1
+    # cql, bcq, crr: with discrete actions, updates between copies to the target networks
     target_update_freq: Annotated[Training[Positive[int]], needs("algo", "cql", "bcq", "crr")] = 100
     num_quantiles: Annotated[Positive[int], needs("algo", "cql")] = 32  # cql: per action
     # cql, crr: the weight of CQL's term
@@ -67,14 +77,18 @@ class Settings(OfflineSettings, UnitSettings, GymSettings):
     ] = 10.0
     # bcq: the least likelihood beside the likeliest's
     unlikely_action_threshold: Annotated[Fraction, needs("algo", "bcq"), Search("0.05:0.7")] = 0.3
-    # crr: the temperature of the advantages
-    beta: Annotated[Training[Positive[float]], needs("algo", "crr")] = 1.0
-    # td3bc: the weight of the values beside imitation
-    alpha: Annotated[Training[NonNegative[float]], needs("algo", "td3bc"), Search("log:1:100")] = (
-        2.5
+    # crr: the temperature of the advantages; iql: its inverse
+    beta: Annotated[Training[Positive[float]], needs("algo", "crr", "iql"), Search("log:1:10")] = (
+        1.0
     )
-    # td3bc: how far an update moves the target networks
-    tau: Annotated[Training[Fraction], needs("algo", "td3bc")] = 0.005
+    # iql: 0.5 values the data's own policy, and nearer 1 the best of its actions
+    expectile: Annotated[Training[Fraction], needs("algo", "iql"), Search("0.6:0.95")] = 0.8
+    # td3bc: how far the values pull an action from the data's, where its range is 2
+    pull: Annotated[Training[NonNegative[float]], _PULLS, Search("log:0.1:2")] = 0.7
+    # td3bc: in place of that, the paper's weight of the values beside imitation, which is 2.5
+    alpha: Annotated[Training[NonNegative[float] | None], needs("algo", "td3bc")] = None
+    # iql, or with continuous actions: how far an update moves the target networks
+    tau: Annotated[Training[Fraction], needs("algo", "iql", "td3bc", "cql", "bcq")] = 0.02
     batch_size: Training[Positive[int]] = 128  # transitions per update
     update_per_epoch: Training[Positive[int]] = 500  # updates between tests
     # stop at this test mean; by default, the env's threshold
@@ -82,46 +96,71 @@ class Settings(OfflineSettings, UnitSettings, GymSettings):
 
 
 CARTPOLE = dict(RAW_UNITS, stop_reward=500.0)  # so that fresh episodes clear the threshold
-# At the paper's alpha, imitating random play holds the agent back.
-PENDULUM = dict(
-    hidden_sizes=(64, 64),
-    gamma=0.98,
-    tau=0.02,
-    alpha=50.0,
-    epoch=10,
-    test_num=50,
-    scale_rewards=False,
-)
-RECIPES = {"CartPole-v1": CARTPOLE, "Pendulum-v1": PENDULUM}
+RECIPES = {"CartPole-v1": CARTPOLE}
+ALGOS = {"iql": dict(beta=3.0, batch_size=256, hidden_sizes=(64, 64), epoch=12)}
+
+
+def adam(cfg: Settings, net: torch.nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
+
+
+def with_optims(cfg: Settings, *nets: torch.nn.Module) -> list[Any]:
+    return [part for net in nets for part in (net, adam(cfg, net))]
 
 
 def continuous_policy(
     cfg: Settings, observations: Any, actions: Any, buffer: ReplayBuffer | None
 ) -> BasePolicy:
-    if cfg.algo not in ("bc", "td3bc"):
-        raise UsageError(f"These actions are from {actions}, so use --algo td3bc or bc.")
+    if cfg.algo == "crr":
+        raise UsageError(f"These actions are from {actions}, and crr is for discrete ones.")
     cfg.refuse("norm_obs", needs="discrete actions, as with others it is always on")
+    discrete_only = ("target_update_freq", "num_quantiles", "unlikely_action_threshold")
+    cfg.refuse(*discrete_only, needs="discrete actions")
 
-    def mlp(**options: Any) -> Net:
-        encoder = Standardize(make_encoder(observations))
+    def encoder() -> Standardize:
+        made = Standardize(make_encoder(observations))
         if buffer is not None and not cfg.resume_path:
-            encoder.fit(buffer.sample(4096)[0].obs)
-        return Net(encoder, hidden_sizes=cfg.hidden_sizes, device=cfg.device, **options)
+            made.fit(buffer.sample(4096)[0].obs)
+        return made
 
-    def adam(net: torch.nn.Module) -> torch.optim.Optimizer:
-        return torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
+    def mlp(inputs: Any = None, **options: Any) -> Net:
+        return Net(inputs or encoder(), hidden_sizes=cfg.hidden_sizes, device=cfg.device, **options)
 
+    def critic(inputs: Any = None) -> continuous.Critic:
+        return continuous.Critic(
+            mlp(inputs, action_shape=actions.shape, concat=True), device=cfg.device
+        )
+
+    shared: dict = dict(tau=cfg.tau, gamma=cfg.gamma, scale_rewards=cfg.scale_rewards)
+    shared |= dict(action_space=actions, action_scaling=True)
+    if cfg.algo == "bcq":
+        cfg.refuse("n_step", needs="discrete actions, or another --algo")
+        states, size, widths = encoder(), int(np.prod(actions.shape)), cfg.hidden_sizes
+        inputs = states.output_dim
+        adjuster = continuous.Perturbation(
+            MLP(inputs + size, size, widths), max_action=1.0, phi=0.25
+        )
+        coder, decoder = MLP(inputs + size, 0, widths), MLP(inputs + 2 * size, size, widths)
+        vae = continuous.VAE(coder, decoder, coder.output_dim, 2 * size, max_action=1.0)
+        parts = with_optims(cfg, adjuster, critic(inputs), critic(inputs), vae)
+        return BCQPolicy(*parts, state_encoder=states, **shared)
+    shared["estimation_step"] = cfg.n_step
+    if cfg.algo == "cql":
+        free: dict = dict(device=cfg.device, unbounded=True, conditioned_sigma=True)
+        parts = with_optims(
+            cfg, continuous.ActorProb(mlp(), actions.shape, **free), critic(), critic()
+        )
+        own: dict = dict(cql_weight=cfg.min_q_weight / 50, alpha=0.05, with_lagrange=False)
+        return CQLPolicy(*parts, **own, **shared)
     actor = continuous.Actor(mlp(), actions.shape, device=cfg.device)
     if cfg.algo == "bc":
-        return ImitationPolicy(actor, adam(actor), action_space=actions, action_scaling=True)
-    one, two = (
-        continuous.Critic(mlp(action_shape=actions.shape, concat=True), device=cfg.device)
-        for _ in range(2)
-    )
-    own: dict = dict(critic1=one, critic1_optim=adam(one), critic2=two, critic2_optim=adam(two))
-    own |= dict(tau=cfg.tau, gamma=cfg.gamma, alpha=cfg.alpha, estimation_step=cfg.n_step)
-    own |= dict(action_space=actions, scale_rewards=cfg.scale_rewards)
-    return TD3BCPolicy(actor, adam(actor), **own)
+        return ImitationPolicy(actor, adam(cfg, actor), action_space=actions, action_scaling=True)
+    parts = with_optims(cfg, actor, critic(), critic())
+    if cfg.algo == "iql":
+        parts += with_optims(cfg, continuous.Critic(mlp(), device=cfg.device))
+        return IQLPolicy(*parts, expectile=cfg.expectile, beta=cfg.beta, **shared)
+    own = dict(pull=cfg.pull) if cfg.alpha is None else dict(alpha=cfg.alpha)
+    return TD3BCPolicy(*parts, **own, **shared)
 
 
 def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
@@ -133,19 +172,27 @@ def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolic
         encoder = cfg.make_encoder(observations)
         return Net(encoder, outputs, cfg.hidden_sizes, device=cfg.device, **options)
 
+    def critic(outputs: int) -> discrete.Critic:
+        return discrete.Critic(mlp(), last_size=outputs, device=cfg.device)
+
     net = mlp(count, num_atoms=cfg.num_quantiles if cfg.algo == "cql" else 1)
+    shared: dict = dict(action_space=actions, scale_rewards=cfg.scale_rewards)
+    if cfg.algo == "iql":
+        parts = with_optims(cfg, net, critic(count), critic(count), critic(1))
+        own: dict = dict(tau=cfg.tau, gamma=cfg.gamma, expectile=cfg.expectile, beta=cfg.beta)
+        return DiscreteIQLPolicy(*parts, estimation_step=cfg.n_step, **own, **shared)
+    cfg.refuse("tau", needs="continuous actions, or --algo iql")
     nets = torch.nn.ModuleList([net])
     if cfg.algo == "bcq":
         nets.append(mlp(count))
     if cfg.algo == "crr":
-        nets.append(discrete.Critic(mlp(), last_size=count, device=cfg.device))
-    optim = torch.optim.Adam(nets.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
+        nets.append(critic(count))
+    optim = adam(cfg, nets)
     if cfg.algo == "bc":
         return ImitationPolicy(net, optim, action_space=actions)
-    shared: dict = dict(discount_factor=cfg.gamma, target_update_freq=cfg.target_update_freq)
-    shared |= dict(action_space=actions, scale_rewards=cfg.scale_rewards)
+    shared |= dict(discount_factor=cfg.gamma, target_update_freq=cfg.target_update_freq)
     if cfg.algo == "crr":
-        own: dict = dict(beta=cfg.beta, min_q_weight=cfg.min_q_weight, deterministic_eval=True)
+        own = dict(beta=cfg.beta, min_q_weight=cfg.min_q_weight, deterministic_eval=True)
         return DiscreteCRRPolicy(net, nets[1], optim, **shared, **own)
     shared["estimation_step"] = cfg.n_step
     if cfg.algo == "bcq":
@@ -199,4 +246,4 @@ def main(cfg: Settings) -> None:
 
 
 if __name__ == "__main__":
-    main(parse_settings(Settings, RECIPES))
+    main(parse_settings(Settings, RECIPES, algos=ALGOS))

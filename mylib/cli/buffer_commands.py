@@ -8,6 +8,18 @@ from typing import Any
 from mylib.core.errors import UsageError
 
 _SOURCES = "an HDF5 file of mylib, Tianshou or D4RL, a Minari dataset, or a .pkl of your own"
+_TABLE_FLAGS = {
+    "obs": ("COLUMNS", "what was known when deciding; text is read as categories"),
+    "act": ("COLUMNS", "the decision"),
+    "reward": ("COLUMN", "what it earned"),
+    "episode": ("COLUMN", "names each row's episode; by default, each row is one"),
+    "time": ("COLUMN", "numbers or dates that order the rows, if they are in no order"),
+    "terminated": ("COLUMN", "true where an episode truly ends, and was not just cut off"),
+    "propensity": ("COLUMN", "the probability, or density, with which the action was taken"),
+    "discrete": ("COLUMNS", "those whose numbers stand for categories; by default, the action's"),
+    "decimal_mark": ("MARK", "a point or a comma, if the numbers leave that open"),
+    "encoding": ("NAME", "of a CSV file that is not UTF-8, such as cp1252 or utf-16"),
+}
 
 
 def add_to(commands: Any) -> None:
@@ -19,9 +31,11 @@ def add_to(commands: Any) -> None:
     inspect.add_argument("--episode", type=int, help="the episode in the video (default: 0)")
     inspect.add_argument("--film-steps", type=int, help="the longest video (default: 5000)")
 
-    convert = commands.add_parser("convert", help="turn one or more buffers into one HDF5 file")
+    convert = commands.add_parser("convert", help="turn tables or buffers into one HDF5 file")
     convert.set_defaults(command=_convert)
-    convert.add_argument("sources", metavar="SOURCE", nargs="+", help=_SOURCES)
+    convert.add_argument(
+        "sources", metavar="SOURCE", nargs="+", help=f"a CSV or Parquet table, {_SOURCES}"
+    )
     convert.add_argument("destination", metavar="DEST", help="the file to write")
     convert.add_argument("--task", help="the env that the rows came from, to check and record")
     convert.add_argument(
@@ -38,6 +52,10 @@ def add_to(commands: Any) -> None:
         help="without --task, the env's bounds: LOW HIGH, or every low and then every high",
     )
     convert.add_argument("--force", action="store_true", help="replace DEST if it exists")
+    table = convert.add_argument_group("tables", "Put commas between names. A * matches any text.")
+    for name, (metavar, text) in _TABLE_FLAGS.items():
+        optional: dict[str, Any] = {"nargs": "?", "const": True} if name == "discrete" else {}
+        table.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=text, **optional)
 
 
 def _inspect(args: argparse.Namespace) -> None:
@@ -65,13 +83,41 @@ def _inspect(args: argparse.Namespace) -> None:
 
 
 def _convert(args: argparse.Namespace) -> None:
-    from mylib.data import Origin
-    from mylib.data.files import convert, load_buffer
-    from mylib.env import make_env
+    from mylib.data.tables.roles import is_table
 
     # Someone who leaves out DEST would otherwise lose their last source.
     if Path(args.destination).is_file() and not args.force:
         raise UsageError(f"{args.destination} exists. Name a new file last, or add --force.")
+    given = {name: vars(args)[name] for name in _TABLE_FLAGS if vars(args)[name] is not None}
+    tables = list(map(is_table, args.sources))
+    if any(tables) and not all(tables):
+        raise UsageError("Tables cannot be joined to buffers. Convert the tables by themselves.")
+    if given and not any(tables):
+        raise UsageError(f"--{min(given).replace('_', '-')} is for a .csv, .tsv or .parquet table.")
+    count = _convert_tables(args, given) if any(tables) else _convert_buffers(args)
+    print(f"Wrote {count:,} rows to {args.destination}")
+
+
+def _convert_tables(args: argparse.Namespace, given: dict[str, Any]) -> int:
+    from mylib.cli.summary import printable
+    from mylib.data.files.joining import convert_tables
+    from mylib.data.tables.roles import Roles
+
+    if args.task or args.action_units:
+        raise UsageError("--task and --action-units are not for tables, whose units are their own.")
+    options = {name: given.pop(name, None) for name in ("decimal_mark", "encoding")}
+    roles = Roles.of(**{"obs": (), "act": (), "reward": ""} | given)
+    options["action_bounds"] = args.action_bounds
+    log = convert_tables(args.sources, args.destination, roles, **options)
+    print(*map(printable, log.describe()), sep="\n")
+    return log.steps
+
+
+def _convert_buffers(args: argparse.Namespace) -> int:
+    from mylib.data import Origin
+    from mylib.data.files import convert, load_buffer
+    from mylib.env import make_env
+
     origin = None
     if args.task:
         with closing(make_env(args.task)) as env:
@@ -83,4 +129,4 @@ def _convert(args: argparse.Namespace) -> None:
         action_units=args.action_units,
         action_bounds=args.action_bounds,
     )
-    print(f"Wrote {len(load_buffer(args.destination, lazy=True)):,} rows to {args.destination}")
+    return len(load_buffer(args.destination, lazy=True))

@@ -1,4 +1,4 @@
-"""The commands for finished runs: report, watch and export."""
+"""The commands for finished runs: report, evaluate, watch and export."""
 
 import argparse
 from pathlib import Path
@@ -26,6 +26,21 @@ def add_to(commands: Any) -> None:
     )
     report.add_argument("--figure-size", metavar="WxH", help="of that figure, in inches, as 5.5x3")
 
+    evaluate = commands.add_parser("evaluate", help="judge from a log whether runs would beat it")
+    evaluate.set_defaults(command=_evaluate)
+    evaluate.add_argument("runs", metavar="RUN", nargs="+", help="a run, or a folder of runs")
+    evaluate.add_argument(
+        "--data", metavar="FILE", help="the log; by default, the file that the run learned from"
+    )
+    evaluate.add_argument("--gamma", type=float, help="the discount; by default, the run's")
+    evaluate.add_argument(
+        "--confidence", type=float, default=0.9, help="of the intervals (default: 0.9)"
+    )
+    evaluate.add_argument("--json", metavar="FILE", help="also write every figure to this file")
+    evaluate.add_argument(
+        "--plot", metavar="FILE.png", help="draw the values beside the log's returns"
+    )
+
     watch = commands.add_parser(
         "watch",
         help="play a run's best policy, or record a video of it",
@@ -48,6 +63,27 @@ def _report(args: argparse.Namespace) -> None:
     print(*write_report(args.folders, Path(args.out), asked), sep="\n")
 
 
+def _evaluate(args: argparse.Namespace) -> None:
+    from mylib.cli.evaluation import judging, showing
+    from mylib.core.files import require_writable
+    from mylib.run import check_picture_path
+    from mylib.run.settings.config_file import write_json
+
+    if args.plot:
+        check_picture_path(args.plot, "--plot")
+    if args.json:
+        if Path(args.json).suffix.lower() != ".json" and Path(args.json).exists():
+            raise UsageError(f"--json would replace {args.json}. Give a name that ends in .json.")
+        require_writable(args.json)
+    runs = list(dict.fromkeys(run for path in args.runs for run in _runs_in(path)))
+    ranking = judging.rank(runs, args.data, args.gamma, args.confidence)
+    print(*showing.lines(ranking), sep="\n")
+    if args.json:
+        write_json(Path(args.json), ranking.as_json())
+    if args.plot:
+        showing.draw(ranking, args.plot)
+
+
 def _watch(args: argparse.Namespace) -> None:
     from mylib.experiments.watching import watch
 
@@ -63,17 +99,20 @@ def _export(args: argparse.Namespace) -> None:
 
 
 def _one_run(path: str) -> Path:
-    """The run at `path`, or the only one under it."""
+    if len(found := _runs_in(path)) > 1:
+        raise UsageError(f"There are {len(found)} runs in {path}. Name one, such as {found[-1]}")
+    return found[0]
+
+
+def _runs_in(path: str) -> list[Path]:
+    """The run at `path`, or those under it."""
     from mylib.run.weights import WEIGHTS_NAME
 
     if (folder := Path(path)).is_file() and folder.name == WEIGHTS_NAME:
-        return folder.parent
+        return [folder.parent]
     if (folder / WEIGHTS_NAME).is_file():
-        return folder
-    found = sorted(file.parent for file in folder.glob(f"**/{WEIGHTS_NAME}"))
-    if len(found) > 1:
-        raise UsageError(f"There are {len(found)} runs in {path}. Name one, such as {found[-1]}")
-    if not found:
+        return [folder]
+    if not (found := sorted(file.parent for file in folder.glob(f"**/{WEIGHTS_NAME}"))):
         near = did_you_mean(path, [str(one) for one in folder.parent.glob("*/") if one != folder])
         raise UsageError(f"There is no run with a {WEIGHTS_NAME} in {path}. {near}".strip())
-    return found[0]
+    return found

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from gymnasium import spaces
 from mylib.data import ReplayBuffer, tree
 from mylib.data.store import columns
 from mylib.data.store.episodes import find_episodes
+from mylib.data.tables.schema import Schema
 
 _MAX_ACTIONS_LISTED = 32
 
@@ -38,9 +40,9 @@ class Summary:
         ]
 
     def __str__(self) -> str:
-        facts = _table([(name, text) for name, text in self._facts().items() if text])
+        facts = as_table([(name, text) for name, text in self._facts().items() if text])
         rows = [(one.name, one.dtype, str(one.shape), in_units(one.size)) for one in self.fields]
-        return f"{facts}\n\n{_table([('field', 'type', 'shape', 'in memory'), *rows])}"
+        return f"{facts}\n\n{as_table([('field', 'type', 'shape', 'in memory'), *rows])}"
 
     def _facts(self) -> dict[str, Any]:
         buffer, origin, file = self._buffer, self._buffer.origin, Path(self.source)
@@ -52,7 +54,7 @@ class Summary:
             "observation space": origin.observation_space,
             "action space": origin.action_space,
             "env's action space": origin.env_action_space,
-            "preprocessing": _pairs(origin.preprocessing),
+            **_columns(origin.preprocessing),
             "options": _pairs(buffer.options),
             "rows": f"{len(buffer):,} of {buffer.maxsize:,}, from {buffer.buffer_num:,} env(s)",
             "size": f"{on_disk}{in_units(sum(one.size for one in self.fields))} in memory",
@@ -91,6 +93,19 @@ def _action_shares(buffer: ReplayBuffer, rows: np.ndarray) -> dict[str, float]:
     return listed
 
 
+def _columns(preprocessing: dict[str, Any]) -> dict[str, str]:
+    """Those of the table that the rows came from, or else how they were preprocessed."""
+    if (schema := Schema.within(preprocessing)) is None:
+        return {"preprocessing": _pairs(preprocessing)}
+    choices = (f"{k}: {'/'.join(map(str, one))}" for k, one in enumerate(schema.choices or ()))
+    return {
+        "numbers": ", ".join(schema.numeric),
+        "categories": ", ".join(f"{name} ({len(one)})" for name, one in schema.labels.items()),
+        "action": ", ".join(schema.roles.act),
+        "choices": ", ".join(islice(choices, _MAX_ACTIONS_LISTED)),
+    }
+
+
 def _spread(values: np.ndarray) -> str:
     if not len(values):
         return ""
@@ -102,7 +117,7 @@ def _pairs(values: dict[str, Any]) -> str:
     return ", ".join(f"{key}={json.dumps(value, default=repr)}" for key, value in values.items())
 
 
-def _table(rows: list[tuple[Any, ...]]) -> str:
+def as_table(rows: list[tuple[Any, ...]]) -> str:
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -116,6 +116,11 @@ def concatenate(parts: Sequence[Any], lengths: Sequence[int]) -> Any:
     return np.concatenate(_in_common_dtype(parts))
 
 
+def repeat(rows: Any, count: int) -> Any:
+    """Each row `count` times over."""
+    return rows[np.arange(len(rows)).repeat(count)]
+
+
 def blank_like(leaf: Any, rows: int | None = None) -> Any:
     """Zeros, or None for objects, shaped like `leaf` but with `rows` rows if that is given."""
     shape = tuple(leaf.shape) if rows is None else (rows, *leaf.shape[1:])

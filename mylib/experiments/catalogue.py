@@ -31,7 +31,7 @@ ENTRIES = [
     *_entries(GYMNASIUM, "classic/classic_ppo.py", "ppo", "a2c"),
     *_entries(GYMNASIUM, "classic/classic_sac.py", "sac", "td3", "ddpg"),
     *_entries(GYMNASIUM, "classic/classic_dqn.py", "dqn", "c51", "qrdqn", "iqn", "rainbow"),
-    *_entries(GYMNASIUM, "offline/classic_offline.py", "cql", "bcq", "crr", "bc", "td3bc"),
+    *_entries(GYMNASIUM, "offline/classic_offline.py", "iql", "cql", "bcq", "crr", "bc", "td3bc"),
     *_entries(ATARI, "atari/atari_qrdqn.py", "qrdqn"),
     *_entries(ATARI, "atari/atari_dqn.py", "dqn", "c51", "iqn", "rainbow"),
     *_entries(ATARI, "atari/atari_ppo.py", "ppo", "a2c"),

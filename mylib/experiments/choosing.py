@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from mylib.core.errors import UsageError
 from mylib.data.files.loading import is_pickle, open_buffer
-from mylib.experiments.catalogue import ENTRIES, GYMNASIUM, Entry, entry_for, kind_of
+from mylib.experiments.catalogue import ATARI, ENTRIES, GYMNASIUM, Entry, entry_for, kind_of
 from mylib.experiments.command import Command, flags_for
 from mylib.run.settings.base import GymSettings
 from mylib.run.settings.config_file import CONFIG_NAME, read_json
@@ -100,11 +100,10 @@ def _kind_of_rows(origin: Any) -> str | None:
 
 
 def _pick(known: dict[str, Any], kind: str | None, flags: Sequence[str]) -> tuple[str, str]:
-    if file := known["load_buffer_name"]:
-        actions = (origin := _origin(file)) and origin.action_space
-        if isinstance(actions, spaces.Box):
-            return "td3bc", "the file's actions are continuous"
-        return "cql", "it learns discrete actions from a file"
+    if known["load_buffer_name"] and kind == ATARI:
+        return "cql", "it learns Atari from a file"
+    if known["load_buffer_name"]:
+        return "iql", "it learns from a file"
     if kind is None:
         raise UsageError("Say what to train on, as in: mylib train --task CartPole-v1")
     if kind != GYMNASIUM:

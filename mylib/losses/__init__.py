@@ -2,7 +2,7 @@
 
 from mylib.losses.categorical import categorical_cross_entropy, project_onto_support
 from mylib.losses.gaussian import gaussian_kl, squashed_gaussian
-from mylib.losses.offline import cql_gap, crr_weight
+from mylib.losses.offline import cql_gap, crr_weight, expectile_error
 from mylib.losses.ppo import clipped_surrogate, clipped_value_error
 from mylib.losses.quantile import quantile_huber, quantile_midpoints, quantile_pinball
 from mylib.losses.representation import contrastive, whiten, whitened_mse
@@ -17,6 +17,7 @@ __all__ = [
     "contrastive",
     "cql_gap",
     "crr_weight",
+    "expectile_error",
     "gae",
     "gaussian_kl",
     "nstep_terms",

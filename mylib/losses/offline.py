@@ -20,3 +20,11 @@ def crr_weight(advantage: Tensor, mode: str, beta: float, upper_bound: float) ->
     if mode == "exp":
         return (advantage / beta).exp().clamp(max=upper_bound)
     return (advantage > 0).to(advantage) if mode == "binary" else torch.ones_like(advantage)
+
+
+def expectile_error(error: Tensor, expectile: float) -> Tensor:
+    """Kostrikov et al. 2022: a squared error [B] that weighs shortfalls by `expectile`.
+
+    `error` is the target less the estimate. Above 0.5, the least loss lies above the targets' mean.
+    """
+    return torch.where(error > 0, expectile, 1 - expectile) * error.square()

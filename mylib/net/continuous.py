@@ -11,9 +11,10 @@ from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.net.common import MLP, Layer, Net, Shape
 from mylib.net.layers.heads import width_of
+from mylib.net.proposals import VAE, Perturbation
 from mylib.net.reuse import call_once
 
-__all__ = ["Actor", "ActorProb", "Critic"]
+__all__ = ["VAE", "Actor", "ActorProb", "Critic", "Perturbation"]
 
 LOG_SIGMA_BOUNDS = (-20, 2)
 

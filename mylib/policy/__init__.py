@@ -10,8 +10,11 @@ from mylib.policy.gradient.ppo import PPOPolicy
 from mylib.policy.icm import ICMPolicy
 from mylib.policy.imitation.cloning import ImitationPolicy
 from mylib.policy.offline.bcq import DiscreteBCQPolicy
+from mylib.policy.offline.continuous_bcq import BCQPolicy
+from mylib.policy.offline.continuous_cql import CQLPolicy
 from mylib.policy.offline.cql import DiscreteCQLPolicy
 from mylib.policy.offline.crr import DiscreteCRRPolicy
+from mylib.policy.offline.iql import DiscreteIQLPolicy, IQLPolicy
 from mylib.policy.offline.td3_bc import TD3BCPolicy
 from mylib.policy.random import RandomPolicy
 from mylib.policy.value.c51 import C51Policy, RainbowPolicy
@@ -22,14 +25,18 @@ from mylib.policy.value.recurrent import RecurrentDQNPolicy
 
 __all__ = [
     "A2CPolicy",
+    "BCQPolicy",
     "BasePolicy",
     "C51Policy",
+    "CQLPolicy",
     "DDPGPolicy",
     "DQNPolicy",
     "DiscreteBCQPolicy",
     "DiscreteCQLPolicy",
     "DiscreteCRRPolicy",
+    "DiscreteIQLPolicy",
     "ICMPolicy",
+    "IQLPolicy",
     "IQNPolicy",
     "ImitationPolicy",
     "PGPolicy",

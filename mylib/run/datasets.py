@@ -5,20 +5,54 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from mylib.core.errors import UsageError
-from mylib.data import Origin, PrioritizedReplayBuffer, ReplayBuffer, tree
+from mylib.data import Origin, PrioritizedReplayBuffer, ReplayBuffer, hold_out, tree
 from mylib.data.files import AssumptionWarning, load_buffer
 from mylib.data.files.action_units import ActionUnits, scale_actions, settle_units
 from mylib.data.files.fit import require_fit, stored_actions
 from mylib.data.formats.guards import reading
 from mylib.data.store.checks import require_actions_in_range
+from mylib.data.store.episodes import find_episodes
+from mylib.data.tables.schema import Schema
+from mylib.evaluation.fitted_q import MOST_FITTED_ROWS, ends_by_time_limit
+from mylib.evaluation.logs import Log
 
 _MAX_ACTIONS = 2**16  # when only the file tells how many there are
+
+
+class Dataset(NamedTuple):
+    """A file's rows, and the parts that a run makes of them."""
+
+    whole: ReplayBuffer
+    train: ReplayBuffer
+    held_out: ReplayBuffer | None = None
+
+    @classmethod
+    def split(cls, whole: ReplayBuffer, held_out: float) -> "Dataset":
+        return cls(whole, *hold_out(whole, held_out)) if held_out else cls(whole, whole)
+
+
+def without_time_limits(buffer: ReplayBuffer) -> ReplayBuffer:
+    """Leave out the last rows of a table whose episodes seem to have been cut at a fixed length.
+
+    They are stored as true ends. To a policy that cannot see one coming, those would be noise as
+    large as the values themselves.
+    """
+    schema, episodes = Schema.within(buffer.origin.preprocessing), find_episodes(buffer.row_store)
+    if schema is None or schema.roles.terminated or np.ptp(episodes.lengths):
+        return buffer
+    if not ends_by_time_limit(Log.of(buffer, MOST_FITTED_ROWS, as_stored=True)):
+        return buffer
+    _note(
+        f"every episode ends after {episodes.lengths[0]} steps, with no sign of that in its "
+        "rows, so that is taken for a time limit"
+    )
+    return buffer.view(np.delete(episodes.rows, episodes.lengths.cumsum() - 1))
 
 
 def load_for(
@@ -105,7 +139,9 @@ def _looked_up(column: np.ndarray, index: np.ndarray, _: Any) -> np.ndarray:
 
 
 def _observations_of(buffer: ReplayBuffer, stated: spaces.Space[Any] | None) -> spaces.Space[Any]:
-    if stated is not None and not isinstance(stated, spaces.Box):
+    if stated is not None and (
+        Schema.within(buffer.origin.preprocessing) or not isinstance(stated, spaces.Box)
+    ):
         return stated
     obs = buffer.get(buffer.row_store.stored()[-1:], "obs")
     if not isinstance(obs, np.ndarray) or obs.dtype == object:

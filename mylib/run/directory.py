@@ -15,6 +15,7 @@ from mylib.core.errors import UsageError, require_keys
 from mylib.core.files import atomic_path
 from mylib.data.collect.measures import parse_measures
 from mylib.policy import BasePolicy
+from mylib.run.datasets import Dataset
 from mylib.run.outputs.curve import draw_curve, draw_losses
 from mylib.run.outputs.episodes import EPISODES_NAME, EpisodeLogger, best_test_mean
 from mylib.run.outputs.logs import open_tensorboard, open_wandb
@@ -24,6 +25,7 @@ from mylib.run.settings import config_file
 from mylib.run.settings.base import RunSettings
 from mylib.run.settings.config_file import CONFIG_NAME, RESULT_NAME, read_json, write_json
 from mylib.run.settings.roles import flag
+from mylib.run.used_episodes import USED_NAME, UsedEpisodes, read_used, write_used
 from mylib.run.weights import WEIGHTS_NAME
 from mylib.trainer import Checkpoints
 from mylib.trainer.base import Trainer
@@ -104,6 +106,18 @@ class RunDirectory:
         self._is_ours = not resumes
         return self.episodes
 
+    def note_episodes(self, dataset: Dataset) -> None:
+        """Record those that the run uses, with any that the weights which it starts from did."""
+        if (self.path / USED_NAME).exists() and self.checkpoints.resumes:
+            return
+        start = self._settings.resume_path
+        earlier = (
+            read_used(Path(start) if Path(start).is_dir() else Path(start).parent)
+            if start
+            else None
+        )
+        write_used(self.path, [UsedEpisodes.of(dataset.whole, dataset.held_out), *(earlier or ())])
+
     def get_state(self) -> dict[str, Any]:
         best = self.best.weights
         return {
@@ -134,7 +148,9 @@ class RunDirectory:
             if trainer and not self.best.manifest.exists():
                 outputs.callback(self.best.describe)
             outputs.callback(write_json, self.path / RESULT_NAME, result)
-            if trainer and result["best_reward"] is None:  # the latest weights are the best guess
+            if trainer and not math.isfinite(
+                trainer.best_reward
+            ):  # the latest weights are the best guess
                 outputs.callback(self.best.save_weights, trainer.policy, self.best.weights)
 
     def _begin(self) -> None:
@@ -161,12 +177,14 @@ def result_of(
     epochs = trainer.history if trainer else []
     latest = {key: value for stats in epochs for key, value in stats.items()}
     best = trainer.best_reward if trainer else -math.inf
+    is_tested = trainer is not None and trainer.test_collector is not None
     return {
         "format": config_file.FORMAT,
         **ending,
-        "best_reward": best if math.isfinite(best) else None,
+        "best_reward": best if is_tested and math.isfinite(best) else None,
         "last_reward": latest.get("test_reward"),
         "held_out_loss": latest.get("held_out/loss"),
+        **({"estimated_value": best} if math.isfinite(best) and not is_tested else {}),
         "final_reward": games["rew"] if games else None,
         "final_reward_std": games["rew_std"] if games else None,
         "final_episodes": games["n/ep"] if games else 0,

@@ -5,14 +5,17 @@ import pprint
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
 from mylib.core.errors import MylibError, UsageError, WriteError
 from mylib.core.rng import derive_seeds
 from mylib.data import Collector, ReplayBuffer
+from mylib.evaluation import ValueEstimator
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.policy import BasePolicy
+from mylib.run.datasets import Dataset, without_time_limits
 from mylib.run.directory import RunDirectory, make_run_directory, result_of
 from mylib.run.exits import exiting, hand_back, is_called
 from mylib.run.finishing import Finishing
@@ -22,6 +25,7 @@ from mylib.run.outputs.video import EnvFn
 from mylib.run.process import Clock, repeatable
 from mylib.run.saved_policy import LoadedStatistics
 from mylib.run.settings.base import RunSettings
+from mylib.trainer import OfflineTrainer
 from mylib.trainer.base import Trainer
 from mylib.trainer.interrupts import Interrupts
 
@@ -53,6 +57,7 @@ class Run:
         self._statistics = LoadedStatistics()
         self._files: RunDirectory | None = None
         self._trainer: Trainer | None = None
+        self._dataset: Dataset | None = None
         self._envs: list[Any] = []
         self._engine = ""  # as it was last described
         self._out_of_time = self._pretraining_is_cut = False
@@ -114,8 +119,12 @@ class Run:
 
         They are checked against `env`, a single one. Their `origin` always has both spaces.
         They are drawn uniformly, and continuous actions are scaled to run from -1 to 1.
+
+        Without an `env`, `train` saves the policy with the best estimated value on the first part.
+        The second plays no part in that choice, so `mylib evaluate` can judge by it.
         """
-        return self._settings.read_dataset(env)
+        self._dataset = dataset = self._settings.read_dataset(env)
+        return without_time_limits(dataset.train), dataset.held_out
 
     def start(self, policy: BasePolicy, env_fn: EnvFn) -> None:
         """Load `--resume-path` into `policy` and, unless watching, open the directory and logger.
@@ -179,9 +188,12 @@ class Run:
         self._measure_info(trainer.train_collector, tests)
         if not self.resumes:
             files.best.describe()
+        if self._dataset:
+            files.note_episodes(self._dataset)
+            self._choose_by_value(trainer, self._dataset)
         for _ in trainer:
             self._report_engine(trainer.policy)
-            if tests is None:
+            if trainer.best_epoch < 0 and tests is None:
                 self.save_best(trainer.policy)
         pprint.pprint(trainer.run())
         if tests is None:
@@ -209,6 +221,17 @@ class Run:
         if self._files is None or self.directory is None:
             raise RuntimeError("this run has no directory: call start first, and not with --watch")
         return self._files
+
+    def _choose_by_value(self, trainer: Trainer, dataset: Dataset) -> None:
+        if not isinstance(trainer, OfflineTrainer) or trainer.test_collector or trainer.value_fn:
+            return
+        try:
+            trainer.value_fn = ValueEstimator(
+                dataset.train, asdict(self._settings).get("gamma", 0.99)
+            )
+            trainer.save_best_fn = trainer.save_best_fn or self.save_best
+        except UsageError as cause:
+            print(f"The last weights will be saved, as no value can be estimated: {cause}.")
 
     def _measure_info(self, *collectors: object) -> None:
         for collector in filter(None, collectors) if self._settings.info_measures() else ():

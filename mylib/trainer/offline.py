@@ -37,6 +37,8 @@ class OfflineTrainer(Trainer):
     Args:
         held_out: rows that are not trained on, as from `hold_out`. After each epoch, the losses
             on up to 4,096 of them join the stats and the log, as "held_out/loss" and so on.
+        value_fn: in place of tests, gives the policy's value after each epoch, as a
+            `ValueEstimator` does. It is logged as "estimated_value", and the best is saved.
         overlap: draw batches and find their targets on a second thread, where that changes no
             result.
     """
@@ -59,6 +61,7 @@ class OfflineTrainer(Trainer):
     show_progress: bool = True
     _: KW_ONLY
     held_out: ReplayBuffer | None = None
+    value_fn: Callable[[BasePolicy], float] | None = None
     confirm_episodes: int = 0
     halt_fn: Callable[[], bool] | None = None
     checkpoints: Checkpoints | None = None
@@ -69,6 +72,8 @@ class OfflineTrainer(Trainer):
         require_not_negative(batch_size=self.batch_size)
         if not len(self.buffer) or (self.held_out is not None and not len(self.held_out)):
             raise UsageError("an offline trainer's buffers must hold some rows")
+        if self.value_fn and self.test_collector:
+            raise UsageError("value_fn chooses the best policy in place of tests: give only one")
         self.train_collector, self.step_per_epoch = None, self.update_per_epoch
         super().__post_init__()
         self._helper: ThreadPoolExecutor | None = None
@@ -128,19 +133,30 @@ class OfflineTrainer(Trainer):
             yield
 
     def _validate(self) -> dict[str, float]:
-        if self.held_out is None:
+        if self.held_out is None and self.value_fn is None:
             return {}
-        rows = self.held_out.sample_indices(0)
+        self.policy.eval()
+        figures = {} if self.held_out is None else self._held_out_losses(self.held_out)
+        shown = [f"held-out loss: {figures['held_out/loss']:.6f}"] if figures else []
+        if self.value_fn:
+            figures["estimated_value"] = value = float(self.value_fn(self.policy))
+            self._keep_if_best({"rew": value, "rew_std": 0.0})
+            shown += [
+                f"estimated value: {value:.6g}, best: {self.best_reward:.6g} in #{self.best_epoch}"
+            ]
+        self.logger.write("held_out/gradient_step", self.gradient_step, figures)
+        if self.verbose:
+            print(f"Epoch #{self.epoch}: {', '.join(shown)}", flush=True)
+        return figures
+
+    def _held_out_losses(self, held_out: ReplayBuffer) -> dict[str, float]:
+        rows = held_out.sample_indices(0)
         rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _HELD_OUT_ROWS)).astype(int)]
         means: defaultdict[str, float] = defaultdict(float)
-        self.policy.eval()
         for part in np.array_split(rows, -(-len(rows) // max(1, self.batch_size))):
-            for key, loss in self.policy.held_out_losses(self.held_out, part).items():
+            for key, loss in self.policy.held_out_losses(held_out, part).items():
                 means[f"held_out/{key}"] += loss * len(part) / len(rows)
-        self.logger.write("held_out/gradient_step", self.gradient_step, dict(means))
-        if self.verbose:
-            print(f"Epoch #{self.epoch}: held-out loss: {means['held_out/loss']:.6f}", flush=True)
-        return means
+        return dict(means)
 
 
 offline_trainer_iter = OfflineTrainer

@@ -265,7 +265,7 @@ def test_a_script_of_another_kind_is_refused_before_it_runs():
 def test_raw_units_are_handled_by_default_but_not_in_a_run_from_before_that():
     options = dict(TINY, task=BATTERY, warmup_steps=8, batch_size=8, update_per_step=0.25)
     mylib.train("sac", **options, run_dir="new")
-    assert mylib.load_agent("new").policy.reward_unit() > 1000
+    assert "_reward_unit.size" in mylib.load_agent("new").policy.state_dict()
     mylib.train("sac", **options, norm_obs=False, scale_rewards=False, run_dir="old")
     config = json.loads((file := Path("old/config.json")).read_text())
     del config["script"], config["settings"]["norm_obs"], config["settings"]["scale_rewards"]
@@ -273,4 +273,4 @@ def test_raw_units_are_handled_by_default_but_not_in_a_run_from_before_that():
     with pytest.raises(UsageError, match="has --norm-obs False"):
         mylib.train(run_dir="old", epoch=2, norm_obs=True)
     assert mylib.train(run_dir="old", epoch=2)["epoch"] == 2
-    assert mylib.load_agent("old").policy.reward_unit() == 1
+    assert "_reward_unit.size" not in mylib.load_agent("old").policy.state_dict()

@@ -1,7 +1,7 @@
 """The replay buffer."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -18,6 +18,7 @@ from mylib.data.origin import Origin
 from mylib.data.store import bulk, indexing, sampling, windows
 from mylib.data.store.compact import OPTIONS
 from mylib.data.store.store import FIELDS, Added, Relabel, Store
+from mylib.data.tables.roles import Names, Roles
 from mylib.data.transitions import Reads, Transitions, read_transitions
 
 _OWN_ATTRIBUTES = ("options", "row_store")
@@ -140,6 +141,53 @@ class ReplayBuffer:
     def from_minari(cls, dataset: str | Path) -> "ReplayBuffer":
         """A full plain buffer from a Minari dataset on this machine, given by its id or folder."""
         return _holding(ReplayBuffer, opening.read_minari(dataset), {})
+
+    @classmethod
+    def from_table(
+        cls,
+        table: Any,
+        *,
+        obs: Names,
+        act: Names,
+        reward: str,
+        episode: str | None = None,
+        time: str | None = None,
+        terminated: str | None = None,
+        propensity: str | None = None,
+        discrete: Names | bool = False,
+        action_bounds: Sequence[float] = (),
+        decimal_mark: str | None = None,
+        encoding: str | None = None,
+    ) -> "ReplayBuffer":
+        """A full plain buffer from logged decisions, with a row of the table for each.
+
+        Args:
+            table: an Arrow table, a data frame, a dict of columns, or a CSV or Parquet file.
+            obs: the columns that were known when deciding. Text is read as categories.
+            act: the columns that hold the decision.
+            reward: the column of what it earned.
+            episode: the column that names each row's episode. Without it, an episode runs to the
+                next row that is `terminated` or, without that too, is a single row.
+            time: a column of numbers or dates that orders the rows, if they are in no order.
+            terminated: a column that is true where an episode truly ends. An episode whose last
+                row is not was only cut off. Without it, every episode's last row is a true end.
+            propensity: a column of the probability, or density, with which the action was taken.
+            discrete: columns whose numbers stand for categories, or True for the action's.
+            action_bounds: of quantities: a low and a high, or every low and then every high. By
+                default they are the table's extremes.
+            decimal_mark: "." or ",", for text whose numbers leave that open.
+            encoding: of a CSV file, if it is not UTF-8.
+        """
+        from mylib.data.tables.log import TableLog
+
+        ends = dict(episode=episode, time=time, terminated=terminated)
+        roles = Roles.of(obs, act, discrete, reward=reward, propensity=propensity, **ends)
+        log = TableLog([table], roles, action_bounds, decimal_mark, encoding)
+        store = Store(new_generator(), 1, log.steps, **log.options)
+        store.origin = log.origin
+        store.extend(log.chunks())
+        opening.report(log.name, log.assumptions)
+        return _holding(ReplayBuffer, store, {})
 
     @classmethod
     def load_hdf5(

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mylib.core.errors import UsageError
+from mylib.data.action_bounds import box_of
 from mylib.data.origin import Origin
 
 ActionUnits = Literal["env", "scaled"]
@@ -38,7 +39,7 @@ def settle_units(
     stored, own = origin.action_space, origin.env_action_space
     like = task_space or own or stored
     shape = like.shape if isinstance(like, spaces.Box) else act.shape[1:] or (1,)
-    for stated in (task_space, _box(bounds, shape)):
+    for stated in (task_space, box_of(bounds, shape)):
         if own is not None and stated is not None and not _same_bounds(own, stated):
             raise UsageError(f"its actions are for {own}, not {stated}")
         own = stated or own
@@ -126,20 +127,6 @@ def _registered_space(origin: Origin) -> spaces.Box | None:
     with suppress(gym.error.Error, ImportError), closing(gym.make(spec)) as env:
         return env.action_space if isinstance(env.action_space, spaces.Box) else None
     return None
-
-
-def _box(bounds: Sequence[float], shape: tuple[int, ...]) -> spaces.Box | None:
-    if not len(bounds):
-        return None
-    if len(bounds) not in (2, 2 * (size := int(np.prod(shape)))):
-        raise UsageError(
-            f"--action-bounds takes LOW HIGH or, for actions of {size} numbers, every low and then "
-            f"every high; got {len(bounds)} numbers"
-        )
-    low, high = (np.resize(side, shape) for side in np.array(bounds, np.float32).reshape(2, -1))
-    if not (np.isfinite(bounds).all() and (low <= high).all()):
-        raise UsageError(f"--action-bounds must be finite, with the lows first; got {list(bounds)}")
-    return spaces.Box(low, high)
 
 
 def _shaped(act: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -10,6 +10,7 @@ from mylib.data import tree
 from mylib.data.buffer.replay import ReplayBuffer
 from mylib.data.origin import Origin, same_game
 from mylib.data.store.checks import require_actions_in_range
+from mylib.data.tables.schema import Schema
 
 _CHECKED_ROWS = 256
 
@@ -20,6 +21,11 @@ def require_fit(buffer: ReplayBuffer, wanted: Origin) -> None:
         raise UsageError(f"it was recorded on {buffer.origin.task!r}, not on {wanted.task!r}")
     if wanted.task and buffer.origin.preprocessing.get("normalized_obs"):
         raise UsageError(f"its observations were normalised, and those of {wanted.task!r} are not")
+    schema = Schema.within(buffer.origin.preprocessing)
+    if wanted.task and schema and not schema.numbers_its_choices:
+        raise UsageError(
+            f"its actions are a table's labels, not the numbers from 0 that {wanted.task!r} takes"
+        )
     stored = buffer.row_store.stored()
     if not len(stored):
         return

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -23,7 +23,11 @@ from mylib.data.formats.opening import report
 from mylib.data.formats.writer import HDF5Writer
 from mylib.data.origin import Origin, same_game
 from mylib.data.readonly import FileBuffer
+from mylib.data.tables.roles import Roles, is_table
 from mylib.env.registry import is_atari
+
+if TYPE_CHECKING:
+    from mylib.data.tables.log import TableLog
 
 _Part = ReplayBuffer | minari.Dataset
 
@@ -47,9 +51,7 @@ def convert(
     """
     if isinstance(sources, str | Path) or not sources:
         raise UsageError("give a list of one or more files to convert")
-    if is_pickle(destination):
-        raise UsageError(f"{destination} would be an HDF5 file, so end its name in .hdf5")
-    require_writable(destination)
+    _require_destination(destination)
     with ExitStack() as opened:
         parts = [(source, _open(source, opened)) for source in sources]
         merged = _common_origin(parts, origin or Origin(), action_units, action_bounds)
@@ -71,6 +73,30 @@ def convert(
                     else:
                         writer.extend(part.chunks())
                         report(source, part.assumptions)
+
+
+def convert_tables(
+    sources: Sequence[Any], destination: str | Path, roles: Roles, **options: Any
+) -> "TableLog":
+    """Write tables with the same columns to one file.
+
+    `options` are those of `ReplayBuffer.from_table` that name no column.
+    """
+    from mylib.data.tables.log import TableLog
+
+    _require_destination(destination)
+    rows = TableLog(sources, roles, **options)
+    with HDF5Writer(destination, **rows.options) as writer:
+        writer.origin = rows.origin
+        writer.extend(rows.chunks())
+    report(rows.name, rows.assumptions)
+    return rows
+
+
+def _require_destination(destination: str | Path) -> None:
+    if is_pickle(destination) or is_table(destination):
+        raise UsageError(f"{destination} would be an HDF5 file, so end its name in .hdf5")
+    require_writable(destination)
 
 
 def _open(source: str | Path, opened: ExitStack) -> _Part:

@@ -9,6 +9,7 @@ from mylib.data.buffer.replay import ReplayBuffer
 from mylib.data.files.action_units import ActionUnits, settle_units
 from mylib.data.files.fit import stored_actions
 from mylib.data.formats import guards, minari
+from mylib.data.tables.roles import is_table
 
 
 def load_buffer(
@@ -28,6 +29,11 @@ def load_buffer(
             own units ("env") or "scaled" to run from -1 to 1. The buffer's `origin` records it.
         action_bounds: likewise the env's bounds: a low and a high, or every low, then every high.
     """
+    if is_table(source):
+        raise UsageError(
+            f"{source} is a table. Say what its columns are first: "
+            "mylib convert TABLE FILE.hdf5 --obs COLUMNS --act COLUMN --reward COLUMN"
+        )
     if _is_hdf5(source):
         buffer = ReplayBuffer.load_hdf5(source, lazy=lazy)
     elif lazy:

@@ -1,5 +1,6 @@
 """What a file holds, whatever its format, and making a store of that."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from mylib.data import tree
 from mylib.data.formats import guards
 from mylib.data.formats.column import FileColumn, blocks, is_narrow
 from mylib.data.origin import Origin
-from mylib.data.store import columns, sampling
+from mylib.data.store import columns
 from mylib.data.store.episodes import find_episodes
 from mylib.data.store.priorities import Priorities
 from mylib.data.store.store import Store
@@ -73,25 +74,31 @@ def as_store(contents: Contents, lazy: bool) -> Store:
     )
     store = Store(new_generator(), len(contents.rings["length"]), size, **contents.options)
     store.rings.restore(contents.rings)
-    data, index = store.data, store.stored()
-    slots = np.zeros(size, np.int32)
-    slots[index] = contents.file_rows + 1
-    in_file_order = index[contents.file_rows.argsort()]
+    data, file_rows = store.data, contents.file_rows
+
+    def in_blocks(like: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Rows of the store with theirs in the file, so few at a time that they take no room."""
+        for part in blocks(like, len(file_rows)):
+            yield store.rings.nth(np.arange(part.start, part.stop)), file_rows[part]
+
+    slots = np.zeros(size if lazy else 0, np.int32)
+    for index, rows in in_blocks(slots) if lazy else ():
+        slots[index] = rows + 1
 
     def place(leaf: Any) -> Any:
         if not _is_kept(leaf, lazy):
             return leaf.arranged(slots)
         column = tree.blank_like(leaf, size)
-        for part in blocks(leaf, len(index)):
-            column[in_file_order[part]] = leaf[slots[in_file_order[part]] - 1]
+        for index, rows in in_blocks(leaf):
+            column[index] = leaf[rows]
         column.flags.writeable = not lazy
         return column
 
-    data.columns |= tree.map_leaves(place, contents.columns)
     for name, (rows, values) in contents.side_columns.items():
         pool = tree.map_leaves(partial(_as_pool, lazy=lazy), values)
-        data.side_columns[name].adopt(in_file_order[rows], pool)
-    data.may_lack_next = any(data.lacks_next(rows).any() for rows in sampling.chunks(index))
+        data.side_columns[name].adopt(store.rings.nth(file_rows.argsort()[rows]), pool)
+    data.columns |= tree.map_leaves(place, contents.columns)
+    data.may_lack_next = any(data.lacks_next(index).any() for index, _ in in_blocks(slots))
     if contents.open_episodes is None:
         _recount_open_episodes(store)
     else:

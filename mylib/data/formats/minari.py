@@ -12,7 +12,6 @@ import h5py
 import numpy as np
 from gymnasium import spaces
 
-from mylib.core.errors import UsageError
 from mylib.core.resources import require_memory
 from mylib.data import tree
 from mylib.data.batch import Batch, wrap
@@ -91,10 +90,8 @@ class Dataset:
     def _arrow_episodes(self) -> Iterator[dict[str, Any]]:
         if self.data_format not in ("arrow", "parquet"):
             raise ValueError(f"it has the unknown data format {self.data_format!r}")
-        try:
-            import pyarrow.dataset
-        except ImportError:
-            raise UsageError(f"its {self.data_format} files need `pip install pyarrow`") from None
+        import pyarrow.dataset
+
         for number in range(self.episodes):
             parts = sorted((self.folder / str(number)).glob(f"part-*.{self.data_format}"))
             if not parts:

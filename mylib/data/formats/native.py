@@ -29,9 +29,9 @@ _COMPRESSIONS = ("gzip", "lzf", None)
 
 
 def save(store: Store, output: "Output", is_vector: bool, attributes: dict[str, Any]) -> None:
-    index, rings = store.stored(), store.rings
-    for part in blocks(store.columns, len(index)):
-        output.append(store, index[part])
+    rings = store.rings
+    for part in blocks(store.columns, len(store)):
+        output.append(store, rings.nth(np.arange(part.start, part.stop)))
     output.finish(store, rings, store.episode_start, is_vector, attributes)
 
 
@@ -120,7 +120,10 @@ def read(file: h5py.File) -> Contents:
     header = json.loads(entries["header"][0])
     capacity, cursor = int(header["capacity"]), np.array(header["cursor"], int)
     streams = _read_indices(entries.get("stream"), len(cursor))
-    length = np.bincount(streams, minlength=len(cursor))
+    counts = (
+        np.bincount(streams[part], minlength=len(cursor)) for part in blocks(streams, len(streams))
+    )
+    length = sum(counts, np.zeros(len(cursor), int))
     check_rings(capacity, cursor, length)
     fields = as_columns(entries["rows"])
     check_lengths(fields, len(streams))
@@ -134,7 +137,9 @@ def read(file: h5py.File) -> Contents:
         np.array(header[key], dtype) for key, dtype in per_stream.items()
     ]
     check_lengths(dict(zip(per_stream, open_episodes)), len(cursor))
-    file_rows, priorities = streams.argsort(kind="stable"), None
+    file_rows, priorities = np.arange(len(streams), dtype=np.int32), None
+    if (streams[1:] < streams[:-1]).any():
+        file_rows[:] = streams.argsort(kind="stable")
     if "priorities" in header:
         masses = as_columns(entries["priorities"]["mass"]) if len(streams) else np.empty(0)
         check_lengths({"priorities": masses}, len(streams))
@@ -163,7 +168,7 @@ def _read_indices(dataset: h5py.Dataset | None, limit: int) -> np.ndarray:
     column = as_columns(dataset)
     if isinstance(column, dict) or column.ndim != 1 or column.dtype.kind != "i":
         raise ValueError("its row numbers are not a list of integers")
-    require_memory(len(column) * 32, f"Keeping track of {len(column):,} rows", "")
+    require_memory(len(column) * 16, f"Keeping track of {len(column):,} rows", "")
     if not ((values := dataset[()]) >= 0).all() or not (values < limit).all():
         raise ValueError(f"{dataset.name!r} points outside the file")
     return values

@@ -20,7 +20,8 @@ from mylib.data.store.rings import Rings
 from mylib.data.store.rows import as_rows
 from mylib.data.store.store import Added, Store
 
-_MAX_BLOCK_ROWS = 1024
+_MAX_BLOCK_ROWS = 2**14  # for all envs together
+_LEAST_BLOCK_ROWS = 1024
 
 
 class Buffer(Protocol):
@@ -124,7 +125,9 @@ class HDF5Writer:
             raise UsageError(f"the writer of {self._path} has been closed")
         if not len(self):
             rows, _ = as_rows(batch, count)
-            block = min(block_rows(rows), _MAX_BLOCK_ROWS)
+            block = min(
+                block_rows(rows), max(_LEAST_BLOCK_ROWS, _MAX_BLOCK_ROWS // self.buffer_num)
+            )
             size = 2 * block * self.buffer_num
             self.row_store = Store(new_generator(), self.buffer_num, size, **self.options)
         block = self.row_store.rings.capacity // 2

@@ -43,7 +43,7 @@ class ContinuousPolicy(ReplayPolicy):
         **kwargs: Any,
     ) -> None:
         if action_scaling is None:  # a squashed actor cannot reach all of an unbounded space
-            action_scaling = kwargs.get("action_space") is not None
+            action_scaling = not isinstance(kwargs.get("action_space"), spaces.Discrete | None)
         super().__init__(
             action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs
         )

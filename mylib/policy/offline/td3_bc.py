@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 from torch.optim import Optimizer
@@ -28,6 +29,9 @@ class TD3BCPolicy(TD3Policy):
     Args:
         alpha: the weight of the values, over their mean size, beside the squared error of the
             actions. 0 is plain imitation.
+        pull: if given, it replaces `alpha`, and the values are divided by the mean size of their
+            slope along the action. They then pull an action about this far from the data's. The
+            paper's divisor leaves hardly any pull where values are large and each step is small.
     """
 
     def __init__(
@@ -47,6 +51,8 @@ class TD3BCPolicy(TD3Policy):
         alpha: float = 2.5,
         reward_normalization: bool = False,
         estimation_step: int = 1,
+        *,
+        pull: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -66,15 +72,24 @@ class TD3BCPolicy(TD3Policy):
             estimation_step=estimation_step,
             **kwargs,
         )
-        if not alpha >= 0:
-            raise UsageError(f"alpha must be 0 or more, got {alpha}")
-        self._alpha = alpha
+        if not (alpha >= 0 and (pull or 0) >= 0):
+            raise UsageError(f"alpha and pull must be 0 or more, got {alpha} and {pull}")
+        self._alpha, self._pull = alpha, pull
 
     def loss_of_actor(self, t: Transitions) -> Loss:
         act = self(t.batch()).act
         q = self.critic1(t.obs, act)
         imitation = mse_loss(act, sent(t.act, act.device, act.dtype).view_as(act))
-        return Loss(imitation - self._alpha * q.mean() / (q.detach().abs().mean() + _TINY))
+        if self._pull is None:
+            return Loss(imitation - self._alpha * q.mean() / (q.detach().abs().mean() + _TINY))
+        return Loss(imitation - 2 * self._pull * q.mean() / (self._mean_slope(t, act) + _TINY))
+
+    @torch.enable_grad()
+    def _mean_slope(self, t: Transitions, act: Tensor) -> Tensor:
+        """Summed over the action's axes, as the squared error is averaged over them."""
+        probe = act.detach().requires_grad_()
+        (slope,) = torch.autograd.grad(self.critic1(t.obs, probe).sum(), probe)
+        return slope.abs().sum() / len(slope)
 
     def _next_action(self, t: Transitions) -> Tensor:
         """The data says nothing of actions that the env would clip."""

@@ -40,12 +40,19 @@ def draw_curve(episodes: Path, picture: Path, title: str, unit: str) -> None:
 
 
 def draw_losses(epochs: list[dict[str, Any]], picture: Path, title: str) -> None:
-    """Plot the losses in a trainer's stats against its updates."""
-    with _chart(picture, title, "updates", "loss") as axes:
-        for key, colour, label in (
-            ("loss", _TRAIN_COLOUR, "training"),
-            ("held_out/loss", _TEST_COLOUR, "held-out episodes"),
-        ):
+    """Plot the estimated values in a trainer's stats or, without any, its losses."""
+    up = "loss"
+    lines = [
+        ("loss", _TRAIN_COLOUR, "training"),
+        ("held_out/loss", _TEST_COLOUR, "held-out episodes"),
+    ]
+    if any("estimated_value" in stats for stats in epochs):
+        up, lines = (
+            "estimated value",
+            [("estimated_value", _TEST_COLOUR, "from the training episodes")],
+        )
+    with _chart(picture, title, "updates", up) as axes:
+        for key, colour, label in lines:
             if points := [(stats["gradient_step"], stats[key]) for stats in epochs if key in stats]:
                 axes.plot(*zip(*points), "o-", color=colour, label=label)
 

@@ -9,11 +9,12 @@ import gymnasium as gym
 import torch
 
 from mylib.core.errors import UsageError
-from mylib.data import Collector, ReplayBuffer
+from mylib.data import Collector
 from mylib.data.collect.measures import Measure, parse_measures
 from mylib.env import MaskFromInfo, make_env
 from mylib.env.named_wrappers import wrapped
 from mylib.logger.wandb import require_login
+from mylib.run.datasets import Dataset
 from mylib.run.outputs.video import check_film_path
 from mylib.run.settings.roles import (
     Incidental,
@@ -137,10 +138,8 @@ class RunSettings:
         """
         return []
 
-    def read_dataset(
-        self, env: gym.Env[Any, Any] | None
-    ) -> tuple[ReplayBuffer, ReplayBuffer | None]:
-        """What `Run.load_buffer` returns."""
+    def read_dataset(self, env: gym.Env[Any, Any] | None) -> Dataset:
+        """The rows that `Run.load_buffer` divides up."""
         raise UsageError("These settings name no file to learn from: subclass OfflineSettings.")
 
     def refuse(self, *names: str, needs: str) -> None:

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 
 from mylib.core.errors import UsageError
 from mylib.data.collect import intake
 from mylib.data.collect.actor import Actor
+from mylib.data.tables.schema import Schema
 from mylib.env.space_json import space_from_json
 from mylib.env.vector.envs import stack_obs
+from mylib.evaluation.targets import actions_of
 from mylib.net.weights_file import load_checked, read_state_dict
 from mylib.policy import BasePolicy
 from mylib.run.shipping.blueprint import build
@@ -34,6 +37,7 @@ class Agent:
         policy: in eval mode. Its `set_eps`, if it has one, changes the tests' ε.
         observation_space: of observations that have been preprocessed, but not normalised.
         action_space: the env's.
+        table: the columns and labels of the table that it learned from, if it did.
     """
 
     def __init__(
@@ -48,7 +52,7 @@ class Agent:
         self.action_space = space_from_json(manifest["action_space"])
         steps = manifest["preprocessing"]
         self._senses = Senses(steps, self.observation_space, self.action_space)
-        self._preprocess_fn = preprocess_fn
+        self.table, self._preprocess_fn = Schema.within(steps), preprocess_fn
         self._normalizes_first = "before" not in steps.get("own_sides", ())
         self._fire = steps.get("fire", _USUAL_FIRE) if steps.get("atari") else None
         self._starts_with_fire, self._stalls = steps.get("starts_with_fire"), Stalls()
@@ -80,12 +84,17 @@ class Agent:
     def act(self, obs: Any, reward: float | None = None, info: dict[str, Any] | None = None) -> Any:
         """The action to send to the env, given what its latest `reset` or `step` returned.
 
+        An agent that learned from a table also takes a dict of that table's columns. It then
+        answers with the value or label of the action's column, or with a dict if it has several.
+
         Args:
             obs: one observation, raw or preprocessed. Atari's raw screens must come from an env
                 that skips no frames; the agent then holds each action for four.
             reward: which recurrent DQN needs after an episode's first step.
             info: which is needed if the run took its action mask from there.
         """
+        if self.table and hasattr(obs, "items") and not self._is_encoded(obs):
+            return self.table.decode(self.act(self.table.encode(obs)))
         sees_last_step = self.policy.sees_last_step
         if sees_last_step and reward is None and not self._actor.first[0]:
             raise UsageError("this agent remembers rewards: call act(obs, reward)")
@@ -100,6 +109,14 @@ class Agent:
             return np.array([self._fire])[0]  # as the reset of the run's envs did
         return self._actor.env_actions(self._last_act, _ENV)[0]
 
+    @torch.no_grad()
+    def actions_for(self, obs: Any) -> np.ndarray:
+        """The env's actions for a batch of stored observations, each taken by itself."""
+        if self._preprocess_fn or self.policy.sees_last_step:
+            raise UsageError("this agent's action depends on more than its observation")
+        rows = self._senses.moments.norm(obs) if self._senses.moments else obs
+        return actions_of(self.policy, rows)
+
     def export(self) -> torch.export.ExportedProgram:
         """A program from a batch of preprocessed observations to the env's likeliest actions.
 
@@ -110,6 +127,11 @@ class Agent:
         if self._preprocess_fn:
             raise UsageError("an agent with a preprocess_fn cannot be exported; use Agent.act")
         return export(self.policy, self.observation_space, self.action_space, self._senses.moments)
+
+    def _is_encoded(self, obs: Any) -> bool:
+        space = self.observation_space
+        is_like = isinstance(space, spaces.Dict) and set(obs.keys()) == set(space.keys())
+        return is_like and np.ndim(obs["categories"]) == 1
 
     def _shown(self, seen: Any, info: dict[str, Any]) -> tuple[Any, Any]:
         """The `obs` and `info` that a collector would give the policy."""

@@ -53,6 +53,7 @@ def export_file(run_dir: str | os.PathLike[str], path: str | os.PathLike[str]) -
         f"  output action: a batch from {agent.action_space}",
         *["  output next_state: the next step's state; an episode starts from zeros"]
         * len(outputs[1:]),
+        *['  agent.json lists the columns and labels, under "table"'] * bool(agent.table),
     ]
 
 

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from mylib.core.errors import UsageError
 from mylib.data import Collector, Origin
+from mylib.data.tables.schema import KEY as TABLE
 from mylib.env import VectorEnvNormObs, VectorEnvWrapper, is_atari
 from mylib.env.adapt import backend_of
 from mylib.env.space_json import space_from_json, space_to_json
@@ -79,6 +80,7 @@ def write_manifest(
     """`source` is the collector that tests or, in a run with no env, the origin of the rows."""
     if isinstance(source, Origin):
         task, done_before, steps = source.task, source.preprocessing, {}
+        steps |= {TABLE: done_before[TABLE]} if TABLE in done_before else {}
         observations, actions = source.observation_space, source.action_space
     else:
         backend, steps = backend_of(source.env), _steps_of(source)

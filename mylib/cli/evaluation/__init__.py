@@ -1,0 +1,1 @@
+"""`mylib evaluate`: judging runs by a log of other decisions."""
