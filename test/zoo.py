@@ -1,6 +1,6 @@
 """A tiny specimen of every policy and every bonus, and a short run that trains it.
 
-It uses only what the first release had, which wrote files/runs-format-1.tar.xz from it:
+The first release wrote files/runs-format-1.tar.xz from the specimens that it had:
 
     python test/zoo.py runs && tar -cJf runs-format-1.tar.xz runs
 """
@@ -19,10 +19,16 @@ from torch import nn
 
 from mylib import exploration as bonuses
 from mylib import policy as policies
-from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
+from mylib.data import (
+    Batch,
+    Collector,
+    PrioritizedVectorReplayBuffer,
+    ReplayBuffer,
+    VectorReplayBuffer,
+)
 from mylib.env import DummyVectorEnv
 from mylib.net import continuous, discrete
-from mylib.net.common import Net
+from mylib.net.common import MLP, BranchingNet, EnsembleLinear, Net
 from mylib.net.encoders import make_encoder
 from mylib.net.memory import Memory
 from mylib.net.recurrent import RecurrentQ
@@ -97,14 +103,70 @@ def imitation():
 def actor_critic(kind, critics, head=continuous.Actor, **options):
     nets = [head(Net(2, 0, [4]), 1)]
     nets += [continuous.Critic(Net(2, 1, [4], concat=True)) for _ in range(critics)]
-    parts = [part for net in nets for part in (net, adam(net))]
-    return kind(*parts, tau=0.1, estimation_step=2, action_space=PUSHES, **options)
+    return kind(*with_adams(*nets), tau=0.1, estimation_step=2, action_space=PUSHES, **options)
 
 
 def sac():
     log_alpha = torch.zeros(1, requires_grad=True)
     alpha = (-1.0, log_alpha, torch.optim.Adam([log_alpha], 0.1))
     return actor_critic(policies.SACPolicy, 2, continuous.ActorProb, alpha=alpha)
+
+
+def with_adams(*nets):
+    return [part for net in nets for part in (net, adam(net))]
+
+
+def discrete_twins(kind, *more, **options):
+    critics = [discrete.Critic(Net(2, 0, [4]), last_size=size) for size in (3, 3, *more)]
+    actor = discrete.Actor(Net(2, 0, [4]), 3, softmax_output=False)
+    return kind(*with_adams(actor, *critics), action_space=MOVES, **options)
+
+
+def iql():
+    critics = [continuous.Critic(Net(2, size, [4], concat=size > 0)) for size in (1, 1, 0)]
+    nets = with_adams(continuous.ActorProb(Net(2, 0, [4]), 1), *critics)
+    return policies.IQLPolicy(*nets, action_space=PUSHES)
+
+
+def continuous_bcq():
+    critics = [continuous.Critic(Net(2, 1, [4], concat=True)) for _ in range(2)]
+    vae = continuous.VAE(MLP(3, 0, [4]), MLP(4, 1, [4]), 4, 2, 1.0)
+    nets = with_adams(continuous.Perturbation(MLP(3, 1), 1.0), *critics, vae)
+    return policies.BCQPolicy(*nets, forward_sampled_times=5, action_space=PUSHES)
+
+
+def ensemble(kind, outputs, **options):
+    linear = partial(EnsembleLinear, 3)
+    trunk = Net(2, 1, [4], concat=True, linear_layer=linear)
+    critics = continuous.Critic(trunk, linear_layer=linear, flatten_input=False, last_size=outputs)
+    nets = with_adams(continuous.ActorProb(Net(2, 0, [4]), 1), critics)
+    return kind(*nets, estimation_step=2, action_space=PUSHES, **options)
+
+
+def crossq():
+    twins = [continuous.Critic(Net(2, 1, [4], nn.BatchNorm1d, concat=True)) for _ in range(2)]
+    actor = with_adams(continuous.ActorProb(Net(2, 0, [4]), 1))
+    return policies.CrossQPolicy(
+        *actor, *twins, adam(*twins), estimation_step=2, action_space=PUSHES
+    )
+
+
+def fqf():
+    net = discrete.FullQuantileFunction(Net(2, 0, [4]), 3, num_cosines=2)
+    proposer = discrete.FractionProposalNetwork(3, 4)
+    return value(policies.FQFPolicy, net, fraction_model=proposer, fraction_optim=adam(proposer))
+
+
+def gail():
+    expert = ReplayBuffer(1)
+    expert.add(Batch(obs=PROBES[1], act=2, rew=0, terminated=True, truncated=False))
+    judge = continuous.Critic(Net(2, 3, [4], concat=True))
+    own = dict(dist_fn=None, expert_buffer=expert, disc_net=judge, disc_optim=adam(judge))
+    return gradient(policies.GAILPolicy, **own)
+
+
+def psrl():
+    return policies.PSRLPolicy(np.ones((4, 2, 4)), np.zeros((4, 2)), np.ones((4, 2)), 0.9)
 
 
 def gradient(kind, actions=MOVES, trunk=None, heads=1, **options):
@@ -142,6 +204,21 @@ SPECIMENS = {
     "td3-prioritized": lambda: actor_critic(policies.TD3Policy, 2),
     "td3bc": lambda: actor_critic(policies.TD3BCPolicy, 2),
     "sac": sac,
+    "iql": iql,
+    "discrete-sac": lambda: discrete_twins(policies.DiscreteSACPolicy),
+    "redq": lambda: ensemble(policies.REDQPolicy, 1, ensemble_size=3, actor_delay=2),
+    "tqc": lambda: ensemble(policies.TQCPolicy, 4),
+    "crossq": crossq,
+    "fqf": fqf,
+    "bdq": lambda: value(policies.BranchingDQNPolicy, BranchingNet(2, 1, 3), action_space=PUSHES),
+    "npg": lambda: gradient(policies.NPGPolicy),
+    "trpo": lambda: gradient(policies.TRPOPolicy, PUSHES),
+    "gail": gail,
+    "psrl": psrl,
+    "self-play": lambda: policies.MultiAgentPolicyManager([dqn(), dqn()], ["a", "b"]),
+    "discrete-iql": lambda: discrete_twins(policies.DiscreteIQLPolicy, 1),
+    "continuous-cql": lambda: actor_critic(policies.CQLPolicy, 2, continuous.ActorProb),
+    "continuous-bcq": continuous_bcq,
     "pg": lambda: gradient(policies.PGPolicy, reward_normalization=True),
     "a2c": lambda: gradient(policies.A2CPolicy, trunk=Net(2, 0, [4]), reward_normalization=True),
     "ppo": lambda: ppo(
@@ -162,7 +239,18 @@ SPECIMENS = {
 }
 
 
+class InTurns(gym.ObservationWrapper):
+    """Two agents push in turn, and share their rewards."""
+
+    def observation(self, obs):
+        return {"agent_id": "ab"[self.env.steps % 2], "obs": obs}
+
+
 def env_for(policy, **options):
+    if "model._trans_count" in policy.state_dict():
+        return gym.make("mylib/Chain-v0", length=4, max_episode_steps=5)
+    if hasattr(policy, "policies"):
+        return InTurns(Drift(**options))
     return Drift(PUSHES if policy.action_space is PUSHES else MOVES, **options)
 
 
@@ -174,10 +262,14 @@ def collector_for(name, policy, seed=0):
     return Collector(policy, envs, VectorReplayBuffer(40, 2), None, True)
 
 
+def is_on_policy(policy):
+    return isinstance(policy, policies.PGPolicy) or "model._trans_count" in policy.state_dict()
+
+
 def trainer_for(name, policy, epochs=1, **options):
     collector = collector_for(name, policy)
     options |= dict(max_epoch=epochs, episode_per_test=1, batch_size=4, verbose=False)
-    if isinstance(policy, policies.PGPolicy):
+    if is_on_policy(policy):
         sizes = dict(step_per_epoch=16, step_per_collect=8, repeat_per_collect=2)
         return OnpolicyTrainer(policy, collector, None, **sizes, **options)
     collector.collect(n_step=12)

@@ -8,45 +8,66 @@ import gymnasium as gym
 import torch
 
 from mylib.core import UsageError
-from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
+from mylib.data import (
+    Collector,
+    HERVectorReplayBuffer,
+    PrioritizedVectorReplayBuffer,
+    VectorReplayBuffer,
+)
 from mylib.env import DummyVectorEnv
-from mylib.net.common import Net
-from mylib.net.discrete import ImplicitQuantileNetwork, NoisyLinear
-from mylib.policy import C51Policy, DQNPolicy, IQNPolicy, QRDQNPolicy
+from mylib.net.common import BranchingNet, Net
+from mylib.net.discrete import (
+    FractionProposalNetwork,
+    FullQuantileFunction,
+    ImplicitQuantileNetwork,
+    NoisyLinear,
+)
+from mylib.policy import BranchingDQNPolicy, C51Policy, DQNPolicy, FQFPolicy, IQNPolicy, QRDQNPolicy
 from mylib.run import (
     RAW_UNITS,
     DQNSettings,
-    GymSettings,
+    HindsightSettings,
+    Needs,
     NonNegative,
     Output,
     Positive,
     Run,
+    Training,
     UnitSettings,
     needs,
     parse_settings,
 )
 from mylib.trainer import OffpolicyTrainer
 
+UNBRANCHED = Needs("another --algo than bdq", lambda cfg: cfg.algo != "bdq")
+
 
 @dataclass(frozen=True)
-class Settings(DQNSettings, UnitSettings, GymSettings):
+class Settings(DQNSettings, UnitSettings, HindsightSettings):
     """Q-learning on a gymnasium task with discrete actions. Steps are summed over envs."""
 
     task: str = "CartPole-v1"  # a gymnasium id, or module:Id for an env of your own
-    algo: Literal["dqn", "c51", "qrdqn", "iqn", "rainbow"] = "dqn"  # rainbow is c51, options on
+    # rainbow is c51 with every option on; bdq is for actions of several parts, or continuous ones
+    algo: Literal["dqn", "c51", "qrdqn", "iqn", "fqf", "rainbow", "bdq"] = "dqn"
     threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
     epoch: NonNegative[int] = 50  # the most epochs to train for
     test_num: Positive[int] = 20  # episodes in a test
     hidden_sizes: tuple[Positive[int], ...] = (128, 128)  # widths of the network's layers
-    dueling: bool = True  # learn the state's value and the actions' advantages apart
-    noisy_std: NonNegative[float] = 0.0  # above 0, the layers' weights start this noisy
-    # c51's atoms, or qrdqn's quantiles
-    num_atoms: Annotated[Positive[int], needs("algo", "c51", "qrdqn", "rainbow")] = 51
-    # iqn: per fraction; many make its values rough
-    num_cosines: Annotated[Positive[int], needs("algo", "iqn")] = 4
+    # learn the state's value and the actions' advantages apart
+    dueling: Annotated[bool, UNBRANCHED] = True
+    # above 0, the layers' weights start this noisy
+    noisy_std: Annotated[NonNegative[float], UNBRANCHED] = 0.0
+    # c51's atoms, or the quantiles of qrdqn and fqf
+    num_atoms: Annotated[Positive[int], needs("algo", "c51", "qrdqn", "fqf", "rainbow")] = 51
+    # iqn, fqf: per fraction; many make its values rough
+    num_cosines: Annotated[Positive[int], needs("algo", "iqn", "fqf")] = 4
+    # fqf: the learning rate of the network that proposes the fractions
+    fraction_lr: Annotated[Training[NonNegative[float]], needs("algo", "fqf")] = 1e-5
+    # bdq: evenly spaced choices on each axis of a continuous action
+    action_per_branch: Annotated[Positive[int], needs("algo", "bdq")] = 9
     v_min: Annotated[float, needs("algo", "c51", "rainbow")] = -100.0  # c51: the lowest return
     v_max: Annotated[float, needs("algo", "c51", "rainbow")] = 100.0  # c51: the highest
-    huber: Annotated[bool, needs("algo", "dqn", "qrdqn", "iqn")] = False  # use the Huber loss
+    huber: Annotated[bool, needs("algo", "dqn", "qrdqn", "iqn", "fqf")] = False  # Huber's loss
     average_updates: NonNegative[int] = 25  # tests use the weights averaged over this many; or 0
     batch_size: Positive[int] = 128  # transitions per update
     # at the end, record --buffer-size steps to this file
@@ -64,6 +85,14 @@ ACROBOT = dict(
     hidden_sizes=(64, 64), gamma=0.98, n_step=3, average_updates=200, update_per_step=0.2,
     eps_train_final=0.02, v_min=-50.0, v_max=0.0, test_num=100, stop_reward=-84.0, **RAW_UNITS,
 )
+PENDULUM = dict(
+    hidden_sizes=(64, 64), lr=2e-3, gamma=0.98, n_step=3, update_per_step=0.25, test_num=50,
+    stop_reward=-180.0, **RAW_UNITS,
+)
+BIT_FLIP = dict(
+    hidden_sizes=(256,), gamma=0.9, n_step=1, update_per_step=0.25, eps_train=0.2, epoch=10,
+    eps_train_final=0.1, test_num=100, log_info="is_success:last", **RAW_UNITS,
+)
 # Tianshou's settings for its own CartPole test.
 REFERENCE = dict(
     hidden_sizes=(128, 128, 128, 128), dueling=False, gamma=0.9, n_step=3, target_update_freq=320,
@@ -74,19 +103,47 @@ RAINBOW = dict(
     double=True, dueling=True, noisy_std=0.5, prioritized=True, eps_train=0.0, eps_train_final=0.0,
 )
 # fmt: on
-RECIPES = {"CartPole-v1": CARTPOLE, "Acrobot-v1": ACROBOT}
-ALGOS = {"qrdqn": dict(huber=True, num_atoms=16), "iqn": dict(huber=True), "rainbow": RAINBOW}
+RECIPES = {
+    "CartPole-v1": CARTPOLE,
+    "Acrobot-v1": ACROBOT,
+    "Pendulum-v1": PENDULUM,
+    "mylib/BitFlip-v0": BIT_FLIP,
+}
+ALGOS = {
+    "qrdqn": dict(huber=True, num_atoms=16),
+    "iqn": dict(huber=True),
+    "fqf": dict(huber=True, num_atoms=8),
+    "rainbow": RAINBOW,
+}
+
+
+def make_branching_policy(cfg: Settings, observations: Any, actions: Any) -> DQNPolicy:
+    if not isinstance(actions, gym.spaces.Box | gym.spaces.MultiDiscrete):
+        raise UsageError(f"bdq needs a task with MultiDiscrete or Box actions, not {actions}.")
+    count = cfg.action_per_branch
+    if isinstance(actions, gym.spaces.MultiDiscrete):
+        cfg.refuse("action_per_branch", needs="continuous actions")
+        count = int(actions.nvec.max())
+    shared, head = cfg.hidden_sizes[:-1], cfg.hidden_sizes[-1:]
+    encoder = cfg.make_encoder(observations)
+    net = BranchingNet(encoder, actions.shape[0], count, shared, head, head, device=cfg.device)
+    optim = torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
+    options = cfg.policy_options() | dict(action_space=actions, scale_rewards=cfg.scale_rewards)
+    return BranchingDQNPolicy(net, optim, **options).to(cfg.device)
 
 
 def make_policy(cfg: Settings, observations: Any, actions: Any) -> DQNPolicy:
+    if cfg.algo == "bdq":
+        return make_branching_policy(cfg, observations, actions)
     if not isinstance(actions, gym.spaces.Discrete):
         raise UsageError(
-            f"This needs a task with Discrete actions, not {actions}: see classic_sac.py."
+            f"This needs a task with Discrete actions, not {actions}: see classic_sac.py, or bdq."
         )
     linear = partial(NoisyLinear, noisy_std=cfg.noisy_std) if cfg.noisy_std else torch.nn.Linear
     layers: dict = dict(device=cfg.device, linear_layer=linear)
     mlp = partial(Net, cfg.make_encoder(observations), hidden_sizes=cfg.hidden_sizes, **layers)
     q_net = partial(mlp, actions.n, dueling_param=(layers, layers) if cfg.dueling else None)
+    head: dict = dict(num_cosines=cfg.num_cosines, dueling=cfg.dueling, **layers)
     scale_rewards = cfg.scale_rewards
     net: torch.nn.Module
     kind: Any
@@ -95,8 +152,14 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> DQNPolicy:
     elif cfg.algo == "qrdqn":
         net = q_net(num_atoms=cfg.num_atoms)
         kind = partial(QRDQNPolicy, num_quantiles=cfg.num_atoms)
+    elif cfg.algo == "fqf":
+        net = FullQuantileFunction(mlp(), int(actions.n), cfg.hidden_sizes[-1:], **head)
+        proposer = FractionProposalNetwork(cfg.num_atoms, cfg.hidden_sizes[-1]).to(cfg.device)
+        own: dict = dict(
+            fraction_optim=torch.optim.RMSprop(proposer.parameters(), lr=cfg.fraction_lr)
+        )
+        kind = partial(FQFPolicy, fraction_model=proposer, num_fractions=cfg.num_atoms, **own)
     elif cfg.algo == "iqn":
-        head: dict = dict(num_cosines=cfg.num_cosines, dueling=cfg.dueling, **layers)
         net = ImplicitQuantileNetwork(mlp(), int(actions.n), cfg.hidden_sizes[-1:], **head)
         kind = IQNPolicy
     else:
@@ -130,7 +193,13 @@ def main(cfg: Settings) -> None:
             return run.watch(test_collector)
 
         buffer_class = PrioritizedVectorReplayBuffer if cfg.prioritized else VectorReplayBuffer
-        buffer = cfg.make_buffer(buffer_class)
+        if cfg.her and cfg.prioritized:
+            raise UsageError("--her has no priorities: add --no-prioritized.")
+        buffer = (
+            cfg.make_hindsight_buffer(HERVectorReplayBuffer, train_envs)
+            if cfg.her
+            else cfg.make_buffer(buffer_class)
+        )
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
         cfg.warm_up(run, train_collector)
 

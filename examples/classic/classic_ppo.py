@@ -1,4 +1,4 @@
-"""Train PPO or A2C on any gymnasium task: python examples/classic/classic_ppo.py"""
+"""Train PPO or a relative on any gymnasium task: python examples/classic/classic_ppo.py"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,19 +6,33 @@ from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 from torch import nn
+from torch.optim import Adam
 
 from mylib.core import UsageError
-from mylib.data import Collector, VectorReplayBuffer
+from mylib.data import Collector, Origin, VectorReplayBuffer
 from mylib.env import DummyVectorEnv
 from mylib.env.normalize import standardized_leaves
+from mylib.net import continuous
 from mylib.net.common import Net
 from mylib.net.continuous import ActorProb
 from mylib.net.discrete import Actor, Critic, NoisyLinear
-from mylib.net.encoders import make_encoder
+from mylib.net.encoders import Standardize, make_encoder
 from mylib.net.initialize import init_actor_critic
+from mylib.net.masks import features_of
 from mylib.net.memory import Memory
-from mylib.policy import A2CPolicy, PPOPolicy
-from mylib.run import GymSettings, OnPolicySettings, Positive, Run, Search, Training, parse_settings
+from mylib.policy import A2CPolicy, GAILPolicy, NPGPolicy, PPOPolicy, TRPOPolicy
+from mylib.run import (
+    GymSettings,
+    NonNegative,
+    OnPolicySettings,
+    Positive,
+    Run,
+    Search,
+    Training,
+    load_expert,
+    needs,
+    parse_settings,
+)
 from mylib.trainer import OnpolicyTrainer
 
 
@@ -27,6 +41,8 @@ class Settings(OnPolicySettings, GymSettings):
     """For discrete, multi-discrete or continuous actions. Steps are summed over envs."""
 
     task: str = "CartPole-v1"  # a gymnasium id, or module:Id for an env of your own
+    # npg and trpo step along the natural gradient; gail is ppo that imitates an --expert
+    algo: Literal["ppo", "a2c", "npg", "trpo", "gail"] = "ppo"  # type: ignore[assignment]
     threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
     test_num: Positive[int] = 20  # episodes in a test
     greedy_test: bool = True  # tests take the likeliest action
@@ -37,6 +53,15 @@ class Settings(OnPolicySettings, GymSettings):
     log_std: Training[float] = 0.0  # the log of continuous actions' deviation at first
     norm_obs: bool = True  # standardise observations by running statistics, but no class or mask
     scale_rewards: bool = True  # divide rewards by the deviation of their discounted sum
+    actor_step_size: Annotated[Training[Positive[float]], needs("algo", "npg")] = 0.5  # npg's
+    max_kl: Annotated[Training[Positive[float]], needs("algo", "trpo")] = 0.01  # of trpo's steps
+    # npg, trpo: steps of the critic for each one of the actor
+    optim_critic_iters: Annotated[Training[Positive[int]], needs("algo", "npg", "trpo")] = 20
+    expert: Annotated[Training[str], needs("algo", "gail")] = ""  # gail: a file of episodes
+    # gail: the discriminator's learning rate
+    disc_lr: Annotated[Training[NonNegative[float]], needs("algo", "gail")] = 1e-3
+    # gail: its steps for each rollout
+    disc_update_num: Annotated[Training[Positive[int]], needs("algo", "gail")] = 16
 
 
 # fmt: off
@@ -60,6 +85,10 @@ A2C = dict(
     optimizer="rmsprop", lr=7e-4, gamma=0.99, gae_lambda=1.0, step_per_collect=40, batch_size=40,
     repeat_per_collect=1, lr_decay=False, epoch=100,
 )
+NATURAL = dict(
+    step_per_collect=2048, batch_size=2048, repeat_per_collect=1, lr=3e-3, lr_decay=False,
+    vf_coef=1.0, max_grad_norm=None,
+)
 # Stable-Baselines3's defaults.
 REFERENCE = dict(training_num=1, norm_obs=False, scale_rewards=False)
 WIDE = dict(
@@ -74,7 +103,8 @@ RECIPES = {
     "Hopper-v5": HOPPER,
 }
 PRESETS = {"reference": REFERENCE, "wide": WIDE}
-ALGOS = {"a2c": A2C}
+ALGOS = {"a2c": A2C, "npg": NATURAL, "trpo": NATURAL}
+CLASSES = dict(ppo=PPOPolicy, a2c=A2CPolicy, npg=NPGPolicy, trpo=TRPOPolicy, gail=GAILPolicy)
 
 
 def make_networks(cfg: Settings, observations: Any, actions: Any) -> tuple[nn.Module, nn.Module]:
@@ -104,6 +134,30 @@ def make_networks(cfg: Settings, observations: Any, actions: Any) -> tuple[nn.Mo
     return actor, critic
 
 
+def own_options(cfg: Settings, observations: Any, actions: Any) -> dict[str, Any]:
+    """The keywords that only this --algo takes."""
+    if cfg.algo in ("npg", "trpo"):
+        step = (
+            dict(max_kl=cfg.max_kl)
+            if cfg.algo == "trpo"
+            else dict(actor_step_size=cfg.actor_step_size)
+        )
+        return dict(optim_critic_iters=cfg.optim_critic_iters, **step)
+    if cfg.algo != "gail":
+        return {}
+    encoder, expert = Standardize(make_encoder(observations)), None
+    if not cfg.watch:
+        expert = load_expert(cfg.expert, Origin(cfg.task, observations, actions))
+        encoder.fit(features_of(expert.sample(4096)[0].obs))
+    size = int(actions.n) if isinstance(actions, gym.spaces.Discrete) else actions.shape
+    trunk = Net(encoder, size, cfg.hidden_sizes, concat=True, device=cfg.device)
+    judge = continuous.Critic(trunk, device=cfg.device).to(cfg.device)
+    own = dict(
+        disc_optim=Adam(judge.parameters(), cfg.disc_lr), disc_update_num=cfg.disc_update_num
+    )
+    return dict(dist_fn=None, expert_buffer=expert, disc_net=judge, **own)
+
+
 def main(cfg: Settings) -> None:
     with Run(cfg, cfg.algo) as run:
         train_envs = DummyVectorEnv([cfg.make_env] * cfg.training_num)
@@ -120,10 +174,11 @@ def main(cfg: Settings) -> None:
         policy = cfg.make_policy(
             actor,
             critic,
-            policy_class=PPOPolicy if cfg.algo == "ppo" else A2CPolicy,
+            policy_class=CLASSES[cfg.algo],
             observation_space=observations,
             action_space=actions,
             norm_obs=norm_obs,
+            **own_options(cfg, observations, actions),
         )
         run.start(policy, cfg.make_env)
 

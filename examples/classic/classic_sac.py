@@ -1,25 +1,37 @@
-"""Train SAC, TD3 or DDPG on continuous actions: python examples/classic/classic_sac.py"""
+"""Train SAC or another off-policy actor-critic: python examples/classic/classic_sac.py"""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 import torch
+from torch import nn
 
 from mylib.core import UsageError
-from mylib.data import Collector, VectorReplayBuffer
+from mylib.data import Collector, HERVectorReplayBuffer, VectorReplayBuffer
 from mylib.env import DummyVectorEnv
 from mylib.exploration import GaussianNoise, OUNoise
-from mylib.net.common import Net
+from mylib.net import discrete
+from mylib.net.common import EnsembleLinear, Net
 from mylib.net.continuous import Actor, ActorProb, Critic
-from mylib.policy import BasePolicy, DDPGPolicy, SACPolicy, TD3Policy
+from mylib.policy import (
+    BasePolicy,
+    CrossQPolicy,
+    DDPGPolicy,
+    DiscreteSACPolicy,
+    REDQPolicy,
+    SACPolicy,
+    TD3Policy,
+    TQCPolicy,
+)
 from mylib.run import (
     RAW_UNITS,
     Fraction,
-    GymSettings,
+    HindsightSettings,
     Needs,
     NonNegative,
-    OffPolicySettings,
     Output,
     Positive,
     Role,
@@ -32,26 +44,30 @@ from mylib.run import (
 )
 from mylib.trainer import OffpolicyTrainer
 
-TD3 = needs("algo", "td3")
+TD3, SOFT = needs("algo", "td3"), needs("algo", "sac", "redq", "tqc", "crossq")
+TARGETS = Needs("another --algo than crossq", lambda cfg: cfg.algo != "crossq")
 NOISE = Needs("--exploration-noise above 0", lambda cfg: cfg.exploration_noise)
 
 
 @dataclass(frozen=True)
-class Settings(OffPolicySettings, UnitSettings, GymSettings):
-    """An actor-critic on a gymnasium task with continuous actions. Steps are summed over envs."""
+class Settings(UnitSettings, HindsightSettings):
+    """For continuous actions and, with sac, discrete ones too. Steps are summed over envs."""
 
     task: str = "Pendulum-v1"  # a gymnasium id, or module:Id for an env of your own
-    algo: Literal["sac", "td3", "ddpg"] = "sac"  # the method
+    algo: Literal["sac", "td3", "ddpg", "redq", "tqc", "crossq"] = "sac"  # the method
     threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
     hidden_sizes: tuple[Positive[int], ...] = (256, 256)  # widths of each network's layers
     lr: NonNegative[float] = 3e-4  # Adam's learning rate
     n_step: Positive[int] = 1  # steps of real reward in a target
     # the fraction of the way that an update moves the target networks
-    tau: Annotated[Training[Fraction], Search("log:0.002:0.05")] = 0.005
-    # sac: the temperature, at first
-    alpha: Annotated[Training[Positive[float]], needs("algo", "sac")] = 1.0
-    # sac: learn it, so that each action axis has an entropy of -1
-    auto_alpha: Annotated[bool, needs("algo", "sac")] = True
+    tau: Annotated[Training[Fraction], TARGETS, Search("log:0.002:0.05")] = 0.005
+    alpha: Annotated[Training[Positive[float]], SOFT] = 1.0  # the temperature, at first
+    # learn it, for an entropy of -1 on each action axis, or of half the most for discrete actions
+    auto_alpha: Annotated[bool, SOFT] = True
+    ensemble_size: Annotated[Positive[int], needs("algo", "redq", "tqc")] = 2  # critics
+    num_quantiles: Annotated[Positive[int], needs("algo", "tqc")] = 25  # tqc: of each critic
+    # tqc: how many of each critic's highest a target drops
+    dropped_quantiles: Annotated[Training[NonNegative[int]], needs("algo", "tqc")] = 2
     # the deviation of the noise in training, where actions run from -1 to 1
     exploration_noise: Training[NonNegative[float]] = 0.1
     # ou drifts, over about 7 steps
@@ -59,8 +75,10 @@ class Settings(OffPolicySettings, UnitSettings, GymSettings):
     # td3: the deviation of the noise on a target's action
     policy_noise: Annotated[Training[NonNegative[float]], TD3] = 0.2
     noise_clip: Annotated[Training[NonNegative[float]], TD3] = 0.5  # td3: its bound
-    # td3: updates between those of the actor
-    update_actor_freq: Annotated[Training[Positive[int]], TD3] = 2
+    # updates for each one of the actor
+    update_actor_freq: Annotated[
+        Training[Positive[int]], needs("algo", "td3", "redq", "crossq")
+    ] = 2
     buffer_size: Positive[int] = 1_000_000  # transitions kept
     warmup_steps: NonNegative[int] = 10_000  # random steps before learning starts
     batch_size: Positive[int] = 256  # transitions per update
@@ -81,53 +99,97 @@ PENDULUM = dict(
     warmup_steps=1000, update_per_step=0.5, step_per_epoch=2000, epoch=14, test_num=50,
     stop_reward=-170.0,  # starts vary widely, so this leaves fresh episodes a margin above -200
 )
+CARTPOLE = dict(
+    RAW_UNITS, hidden_sizes=(64, 64), lr=2e-3, n_step=10, tau=0.02, alpha=0.1, batch_size=128,
+    warmup_steps=1000, update_per_step=0.125, step_per_collect=8, step_per_epoch=2500, epoch=39,
+    test_num=20, stop_reward=500.0,
+)
+FETCH_REACH = dict(
+    hidden_sizes=(64, 64), lr=1e-3, gamma=0.95, tau=0.02, alpha=0.1, buffer_size=100_000,
+    warmup_steps=1000, update_per_step=0.5, step_per_epoch=2000, epoch=14, test_num=20,
+    stop_reward=-4.0, log_info="is_success:last", scale_rewards=False,
+)
 # RL Baselines3 Zoo's settings for Pendulum.
 ZOO = dict(RAW_UNITS, lr=1e-3, warmup_steps=100, training_num=1, step_per_collect=1, epoch=2)
 ZOO_TD3 = dict(
     hidden_sizes=(400, 300), gamma=0.98, buffer_size=200_000, warmup_steps=10_000, epoch=1,
 )
 # fmt: on
-RECIPES = {"Pendulum-v1": PENDULUM}
+RECIPES = {"Pendulum-v1": PENDULUM, "CartPole-v1": CARTPOLE, "FetchReach-v4": FETCH_REACH}
 PRESETS = {"reference": ZOO, ("reference", "td3"): ZOO_TD3, ("reference", "ddpg"): ZOO_TD3}
-ALGOS = {"sac": dict(exploration_noise=0.0)}
+ALGOS = {
+    "sac": dict(exploration_noise=0.0),
+    "tqc": dict(exploration_noise=0.0),
+    "crossq": dict(exploration_noise=0.0, update_actor_freq=3, update_per_step=1.0),
+    "redq": dict(exploration_noise=0.0, ensemble_size=10, update_actor_freq=4, update_per_step=2.0),
+}
+
+
+def adam(cfg: Settings, *nets: nn.Module) -> torch.optim.Optimizer:
+    weights = nn.ModuleList(nets).to(cfg.device).parameters()
+    betas = (0.5 if cfg.algo == "crossq" else 0.9, 0.999)
+    return torch.optim.Adam(weights, lr=cfg.lr, betas=betas, fused=True)
+
+
+def with_optims(cfg: Settings, *nets: nn.Module) -> list[Any]:
+    return [part for net in nets for part in (net, adam(cfg, net))]
+
+
+def temperature(cfg: Settings, entropy: float) -> Any:
+    log_alpha = torch.tensor([cfg.alpha], device=cfg.device).log().requires_grad_()
+    learned = (entropy, log_alpha, torch.optim.Adam([log_alpha], lr=cfg.lr))
+    return learned if cfg.auto_alpha else cfg.alpha
 
 
 def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
-    if not isinstance(actions, gym.spaces.Box):
-        raise UsageError(f"This needs a task with Box actions, not {actions}: see classic_dqn.py.")
-
     def mlp(**options: Any) -> Net:
         encoder = cfg.make_encoder(observations)
         return Net(encoder, hidden_sizes=cfg.hidden_sizes, device=cfg.device, **options)
 
-    def adam(net: torch.nn.Module) -> torch.optim.Optimizer:
-        return torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
+    def critic(**options: Any) -> Critic:
+        return Critic(mlp(action_shape=actions.shape, concat=True, **options), device=cfg.device)
 
-    def make_critic() -> Critic:
-        return Critic(mlp(action_shape=actions.shape, concat=True), device=cfg.device)
+    shared: dict = dict(gamma=cfg.gamma, estimation_step=cfg.n_step)
+    shared |= dict(action_space=actions, scale_rewards=cfg.scale_rewards)
+    shared |= {} if cfg.algo == "crossq" else dict(tau=cfg.tau)
+    if isinstance(actions, gym.spaces.Discrete) and cfg.algo == "sac":
+        cfg.refuse("exploration_noise", needs="continuous actions")
+        count = int(actions.n)
+        critics = [discrete.Critic(mlp(), last_size=count, device=cfg.device) for _ in range(2)]
+        parts = with_optims(cfg, mlp(action_shape=count), *critics)
+        return DiscreteSACPolicy(*parts, alpha=temperature(cfg, math.log(count) / 2), **shared)
+    if not isinstance(actions, gym.spaces.Box):
+        raise UsageError(f"This needs a task with Box actions, not {actions}: see classic_dqn.py.")
 
     sigma = cfg.exploration_noise
     noise = OUNoise(sigma=sigma, dt=1.0) if cfg.noise == "ou" else GaussianNoise(sigma=sigma)
-    shared: dict = dict(tau=cfg.tau, gamma=cfg.gamma, estimation_step=cfg.n_step)
-    shared |= dict(exploration_noise=noise, action_space=actions, scale_rewards=cfg.scale_rewards)
-    actor: torch.nn.Module
-    if cfg.algo == "sac":
-        gaussian: dict = dict(unbounded=True, conditioned_sigma=True)
-        actor = ActorProb(mlp(), actions.shape, device=cfg.device, **gaussian)
-    else:
-        actor = Actor(mlp(), actions.shape, device=cfg.device)
-    shared |= dict(actor=actor, actor_optim=adam(actor))
-    if cfg.algo == "ddpg":
-        critic = make_critic()
-        return DDPGPolicy(critic=critic, critic_optim=adam(critic), **shared)
-    one, two = make_critic(), make_critic()
-    shared |= dict(critic1=one, critic1_optim=adam(one), critic2=two, critic2_optim=adam(two))
-    if cfg.algo == "td3":
+    shared["exploration_noise"] = noise
+    if cfg.algo in ("ddpg", "td3"):
+        parts = with_optims(cfg, Actor(mlp(), actions.shape, device=cfg.device), critic())
+        if cfg.algo == "ddpg":
+            return DDPGPolicy(*parts, **shared)
         shared |= dict(policy_noise=cfg.policy_noise, noise_clip=cfg.noise_clip)
-        return TD3Policy(update_actor_freq=cfg.update_actor_freq, **shared)
-    log_alpha = torch.tensor([cfg.alpha], device=cfg.device).log().requires_grad_()
-    learned = (-actions.low.size, log_alpha, torch.optim.Adam([log_alpha], lr=cfg.lr))
-    return SACPolicy(alpha=learned if cfg.auto_alpha else cfg.alpha, **shared)
+        shared["update_actor_freq"] = cfg.update_actor_freq
+        return TD3Policy(*parts, *with_optims(cfg, critic()), **shared)
+
+    gaussian: dict = dict(device=cfg.device, unbounded=True, conditioned_sigma=True)
+    parts = with_optims(cfg, ActorProb(mlp(), actions.shape, **gaussian))
+    shared["alpha"] = temperature(cfg, -actions.low.size)
+    if cfg.algo == "sac":
+        return SACPolicy(*parts, *with_optims(cfg, critic(), critic()), **shared)
+    if cfg.algo == "crossq":
+        twins = [critic(norm_layer=nn.BatchNorm1d) for _ in range(2)]
+        parts += [*twins, adam(cfg, *twins)]
+        return CrossQPolicy(*parts, actor_delay=cfg.update_actor_freq, **shared)
+    linear = partial(EnsembleLinear, cfg.ensemble_size)
+    trunk = mlp(action_shape=actions.shape, concat=True, linear_layer=linear)
+    head: dict = dict(device=cfg.device, linear_layer=linear, flatten_input=False)
+    head["last_size"] = cfg.num_quantiles if cfg.algo == "tqc" else 1
+    parts += with_optims(cfg, Critic(trunk, **head))
+    if cfg.algo == "tqc":
+        return TQCPolicy(*parts, dropped_per_critic=cfg.dropped_quantiles, **shared)
+    shared |= dict(ensemble_size=cfg.ensemble_size, subset_size=min(2, cfg.ensemble_size))
+    return REDQPolicy(*parts, actor_delay=cfg.update_actor_freq, **shared)
 
 
 def main(cfg: Settings) -> None:
@@ -146,7 +208,11 @@ def main(cfg: Settings) -> None:
         if cfg.watch:
             return run.watch(test_collector)
 
-        buffer = VectorReplayBuffer(cfg.buffer_size, cfg.training_num)
+        buffer = (
+            cfg.make_hindsight_buffer(HERVectorReplayBuffer, train_envs)
+            if cfg.her
+            else VectorReplayBuffer(cfg.buffer_size, cfg.training_num)
+        )
         train_collector = Collector(policy, train_envs, buffer, exploration_noise=True)
         cfg.warm_up(run, train_collector)
 

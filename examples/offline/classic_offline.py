@@ -71,7 +71,7 @@ class Settings(OfflineSettings, UnitSettings, GymSettings):
     # cql, bcq, crr: with discrete actions, updates between copies to the target networks
     target_update_freq: Annotated[Training[Positive[int]], needs("algo", "cql", "bcq", "crr")] = 100
     num_quantiles: Annotated[Positive[int], needs("algo", "cql")] = 32  # cql: per action
-    # cql, crr: the weight of CQL's term
+    # cql, crr: the weight of CQL's term; continuous actions, which have no quantiles, take a 50th
     min_q_weight: Annotated[
         Training[NonNegative[float]], needs("algo", "cql", "crr"), Search("log:0.1:30")
     ] = 10.0
@@ -143,14 +143,18 @@ def continuous_policy(
         coder, decoder = MLP(inputs + size, 0, widths), MLP(inputs + 2 * size, size, widths)
         vae = continuous.VAE(coder, decoder, coder.output_dim, 2 * size, max_action=1.0)
         parts = with_optims(cfg, adjuster, critic(inputs), critic(inputs), vae)
-        return BCQPolicy(*parts, state_encoder=states, **shared)
+        return BCQPolicy(
+            *parts, forward_sampled_times=16, num_sampled_action=5, state_encoder=states, **shared
+        )
     shared["estimation_step"] = cfg.n_step
     if cfg.algo == "cql":
         free: dict = dict(device=cfg.device, unbounded=True, conditioned_sigma=True)
         parts = with_optims(
             cfg, continuous.ActorProb(mlp(), actions.shape, **free), critic(), critic()
         )
-        own: dict = dict(cql_weight=cfg.min_q_weight / 50, alpha=0.05, with_lagrange=False)
+        own: dict = dict(
+            cql_weight=cfg.min_q_weight / 50, alpha=0.05, with_lagrange=False, num_repeat_actions=4
+        )
         return CQLPolicy(*parts, **own, **shared)
     actor = continuous.Actor(mlp(), actions.shape, device=cfg.device)
     if cfg.algo == "bc":

@@ -57,7 +57,8 @@ class Stateful:
 
     def _added(self) -> dict[str, Any]:
         """What no class of the library has declared or set, and so can only be found by looking."""
-        ours = {*construction_of(self).attributes, *self._passing_attributes}
+        passing = (vars(kind).get("_passing_attributes", ()) for kind in type(self).__mro__)
+        ours = construction_of(self).attributes.union(*passing)
         found = {name: value for name, value in vars(self).items() if name not in ours}
         found |= dict(self.named_children()) if isinstance(self, nn.Module) else {}
         declared = set(self._paths().values())

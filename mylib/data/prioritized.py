@@ -50,6 +50,10 @@ class PrioritizedReplayBuffer(ReplayBuffer, loads="prioritized plain"):
             batch.weight = self._priorities.batch_weights(indices)
         return batch
 
+    def init_weight(self, index: Any) -> None:
+        """Give these rows the highest priority so far, as new ones get."""
+        self._priorities.admit(self._checked_index(index).ravel().astype(np.int64))
+
     def get_weight(self, index: Any) -> np.ndarray:
         """The importance weights of these rows, before `weight_norm`."""
         own = self._priorities

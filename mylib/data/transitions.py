@@ -84,8 +84,8 @@ def require_next(obs_next: Obs) -> Obs:
 
 def look_ahead(buffer: Any, indices: np.ndarray, n_step: int, gamma: float) -> Lookahead:
     rows, steps = buffer.future_rows(indices, n_step)
-    last = rows[:, -1]
-    return Lookahead(last, *nstep_terms(buffer.rew[rows], steps, buffer.terminated[last], gamma))
+    last, shown = rows[:, -1], buffer.as_drawn()
+    return Lookahead(last, *nstep_terms(shown.rew[rows], steps, shown.terminated[last], gamma))
 
 
 def read_transitions(buffer: Any, indices: np.ndarray, reads: Reads) -> Transitions:

@@ -129,7 +129,7 @@ class RayCollector(BaseCollector):
             raise RuntimeError("this RayCollector has been closed")
         began, outcome, age = time.perf_counter(), Outcome(), 0
         if self._take_turn():
-            self.buffer.row_store.truncate(np.arange(self.env_num))
+            self.buffer.close_episodes(np.arange(self.env_num))
         while outcome.steps < n_step:
             # No random batch may be left over for the next call.
             self._ask(-((outcome.steps - n_step) // self._batch_steps) if random else None)
@@ -167,7 +167,7 @@ class RayCollector(BaseCollector):
 
     def _start(self, worker: _Worker) -> None:
         self._requests = [one for one in self._requests if one.worker is not worker]
-        self.buffer.row_store.truncate(worker.rings)
+        self.buffer.close_episodes(worker.rings)
         self._is_first[worker.rings], worker.asked = True, 0
         # Calls fail for as long as Ray takes to restart an actor, which may be minutes.
         start = worker.actor.start.options(max_task_retries=-1 if worker.failures else 0)

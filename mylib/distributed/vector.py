@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -11,6 +12,7 @@ from ray.exceptions import GetTimeoutError, RayError
 from mylib.core.errors import WorkerError
 from mylib.distributed.cluster import start_actor
 from mylib.env.vector.envs import BaseVectorEnv, EnvFn
+from mylib.env.vector.handles import EnvWorker
 from mylib.env.vector.streams import Ticket
 from mylib.env.vector.worker import START_SECONDS, MessageHost, Worker, result_of
 
@@ -32,18 +34,22 @@ class RayVectorEnv(BaseVectorEnv):
         max_silence: float | None = 300.0,
         ray_options: Mapping[str, Any] | None = None,
     ) -> None:
-        def worker_fn(env_fn: EnvFn, index: int) -> _RayWorker:
-            ticket = Ticket()
-            actor = start_actor(MessageHost, ray_options, env_fn, index, ticket.seeds)
-            return _RayWorker(actor, index, max_silence, ticket)
-
+        worker_fn = partial(_RayWorker, max_silence=max_silence, options=ray_options)
         super().__init__(env_fns, worker_fn, wait_num, timeout)
 
 
+class RayEnvWorker(EnvWorker, is_ours=True):
+    """One env in a Ray actor."""
+
+    @staticmethod
+    def start_for_vector(env_fn: EnvFn, index: int) -> Worker:
+        return _RayWorker(env_fn, index, 300.0, None)
+
+
 class _RayWorker(Worker):
-    def __init__(self, actor: Any, index: int, max_silence: float | None, ticket: Ticket) -> None:
-        self._ticket = ticket
-        self._actor, self._index, self.max_silence = actor, index, max_silence
+    def __init__(self, env_fn: EnvFn, index: int, max_silence: float | None, options: Any) -> None:
+        self._ticket, self._index, self.max_silence = Ticket(), index, max_silence
+        self._actor = start_actor(MessageHost, options, env_fn, index, self._ticket.seeds)
         self.send("journal")  # its answer says that the env was made
         self._limit = max_silence and max(max_silence, START_SECONDS)
 

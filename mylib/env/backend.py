@@ -49,6 +49,8 @@ class Backend(ABC):
 
     #: Whether every step must include every env.
     lockstep: bool
+    #: Whether a step may return before some envs have answered, and give those in a later one.
+    is_async = False
     #: Changes whenever the envs do, so that a collector notices when someone else moved them.
     moves: int
     #: One per env, seeded along with it.

@@ -1,7 +1,7 @@
 """Making envs by name, with a remedy in the message when the name is wrong."""
 
 import difflib
-import importlib
+import importlib.util
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,6 +21,8 @@ GRID_WORLDS = {
 }
 for _id, _map in GRID_WORLDS.items():
     gym.register(_id, "mylib.env.grid.world:GridWorldEnv", kwargs={"layout": _map})
+gym.register("mylib/BitFlip-v0", "mylib.env.tasks.bits:BitFlipEnv")
+gym.register("mylib/Chain-v0", "mylib.tabular.chain:chain_env", max_episode_steps=50)
 gym.register("mylib/Volume-v0", "mylib.env.tasks.volume:VolumeEnv", max_episode_steps=30)
 gym.register("mylib/Labyrinth-v0", "mylib.env.tasks.labyrinth:LabyrinthEnv", max_episode_steps=1000)
 gym.register(
@@ -56,6 +58,8 @@ def find_spec(task: str) -> EnvSpec:
         register_atari()
     if name not in gym.registry:
         importlib.import_module("minigrid")  # registers its tasks
+    if name not in gym.registry and importlib.util.find_spec("gymnasium_robotics"):
+        importlib.import_module("gymnasium_robotics")
     if name in gym.registry:
         return gym.registry[name]
     nearest = _nearest_id(name)

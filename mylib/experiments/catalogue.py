@@ -7,6 +7,7 @@ from mylib.env.registry import find_spec, is_atari
 
 GYMNASIUM, ATARI, MINIGRID = "any gymnasium env", "Atari", "MiniGrid"
 VOLUME, LABYRINTH = "mylib/Volume-v0", "mylib/Labyrinth-v0"
+TIC_TAC_TOE = "tic-tac-toe"
 
 
 class Entry(NamedTuple):
@@ -28,9 +29,12 @@ def _recurrent(tasks: str, script: str) -> list[Entry]:
 
 
 ENTRIES = [
-    *_entries(GYMNASIUM, "classic/classic_ppo.py", "ppo", "a2c"),
-    *_entries(GYMNASIUM, "classic/classic_sac.py", "sac", "td3", "ddpg"),
-    *_entries(GYMNASIUM, "classic/classic_dqn.py", "dqn", "c51", "qrdqn", "iqn", "rainbow"),
+    *_entries(GYMNASIUM, "classic/classic_ppo.py", "ppo", "a2c", "npg", "trpo", "gail"),
+    *_entries(GYMNASIUM, "classic/classic_sac.py", "sac", "td3", "ddpg", "redq", "tqc", "crossq"),
+    *_entries(
+        GYMNASIUM, "classic/classic_dqn.py", "dqn", "c51", "qrdqn", "iqn", "fqf", "rainbow", "bdq"
+    ),
+    *_entries(GYMNASIUM, "classic/classic_psrl.py", "psrl"),
     *_entries(GYMNASIUM, "offline/classic_offline.py", "iql", "cql", "bcq", "crr", "bc", "td3bc"),
     *_entries(ATARI, "atari/atari_qrdqn.py", "qrdqn"),
     *_entries(ATARI, "atari/atari_dqn.py", "dqn", "c51", "iqn", "rainbow"),
@@ -42,11 +46,14 @@ ENTRIES = [
     *_entries(VOLUME, "volume/volume_dqn.py", "dqn"),
     *_recurrent(LABYRINTH, "labyrinth/labyrinth_lwm.py"),
     *_recurrent(ATARI, "atari/atari_lwm.py"),
+    *_entries(TIC_TAC_TOE, "multiagent/tic_tac_toe.py", "self-play"),
 ]
 ALGORITHMS = list(dict.fromkeys(entry.algorithm for entry in ENTRIES))
 
 
 def kind_of(task: str) -> str:
+    if task == TIC_TAC_TOE:
+        return task
     name = find_spec(task).id
     if name.startswith(("MiniGrid-", "BabyAI-")):
         return MINIGRID

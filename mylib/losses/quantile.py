@@ -37,6 +37,19 @@ def quantile_pinball(pred: Tensor, target: Tensor, tau: Tensor) -> tuple[Tensor,
     return loss.sum(2).mean(1), gap.detach().abs().sum(2).mean(1)
 
 
+def fraction_gradient(middles: Tensor, edges: Tensor) -> Tensor:
+    """Yang et al. 2019: the slope [B, N − 1] of the Wasserstein distance in each inner fraction.
+
+    Moving an edge hands a sliver of the curve from one step to the other. For a rising curve, this
+    is the paper's 2 F(τ) − F(τ̂ above) − F(τ̂ below).
+
+    Args:
+        middles: [B, N], the quantiles at the steps' middles.
+        edges: [B, N − 1], those at the fractions between them.
+    """
+    return (edges - middles[:, :-1]).abs() - (middles[:, 1:] - edges).abs()
+
+
 class _QuantileHuber(torch.autograd.Function):
     """Finds the gradient along with the loss, so that autograd keeps no [B, N, M] tensor."""
 

@@ -10,9 +10,21 @@ from torch import Tensor, nn
 from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.net.encoders import Encoder, Vector
-from mylib.net.layers.heads import dueling
+from mylib.net.layers.ensemble import EnsembleLinear
+from mylib.net.layers.heads import dueling, last_output
+from mylib.net.wrapping import DataParallelNet, get_dict_state_decorator
 
-__all__ = ["MLP", "ActorCritic", "Net", "Recurrent"]
+__all__ = [
+    "MLP",
+    "ActorCritic",
+    "BranchingNet",
+    "DataParallelNet",
+    "EnsembleLinear",
+    "Net",
+    "Recurrent",
+    "get_dict_state_decorator",
+    "miniblock",
+]
 
 Shape = int | Sequence[int]
 Layer = Callable[..., nn.Module]
@@ -49,9 +61,7 @@ class MLP(nn.Module):
         activations = _per_layer(activation, act_args, len(hidden_sizes))
         layers: list[nn.Module] = []
         for before, width, norm, act in zip(widths, widths[1:], norms, activations):
-            layers.append(linear_layer(before, width))
-            layers += [norm(width)] if norm else []
-            layers += [act()] if act else []
+            layers += miniblock(before, width, norm, None, act, None, linear_layer)
         if output_dim > 0:
             layers.append(linear_layer(widths[-1], int(output_dim)))
         self.output_dim = int(output_dim) or widths[-1]
@@ -145,6 +155,53 @@ class Net(nn.Module):
 
 @stock
 @recorded
+class BranchingNet(nn.Module):
+    """A shared MLP, a head for the state's value, and one of advantages for each branch.
+
+    It gives values [B, num_branches, action_per_branch]. `state_shape` may be an encoder.
+    """
+
+    def __init__(
+        self,
+        state_shape: Shape | Encoder,
+        num_branches: int = 0,
+        action_per_branch: int = 2,
+        common_hidden_sizes: Sequence[int] = (),
+        value_hidden_sizes: Sequence[int] = (),
+        action_hidden_sizes: Sequence[int] = (),
+        norm_layer: Layers = None,
+        norm_args: Any = None,
+        activation: Layers = nn.ReLU,
+        act_args: Any = None,
+        device: Any = "cpu",
+    ) -> None:
+        super().__init__()
+        self.device, self.num_branches, self.action_per_branch = (
+            device,
+            num_branches,
+            action_per_branch,
+        )
+        self._encoder = state_shape if isinstance(state_shape, Encoder) else None
+        size = (
+            state_shape.output_dim
+            if isinstance(state_shape, Encoder)
+            else int(np.prod(state_shape))
+        )
+        layers = norm_layer, norm_args, activation, act_args, device
+        self.common = MLP(size, 0, common_hidden_sizes, *layers)
+        self.value = MLP(width := self.common.output_dim, 1, value_hidden_sizes, *layers)
+        self.branches = nn.ModuleList(
+            MLP(width, action_per_branch, action_hidden_sizes, *layers) for _ in range(num_branches)
+        )
+
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        features = self.common(obs if self._encoder is None else self._encoder(obs)[0])
+        advantages = torch.stack([branch(features) for branch in self.branches], 2)
+        return dueling(self.value(features)[:, None], advantages).transpose(1, 2), state
+
+
+@stock
+@recorded
 class Recurrent(nn.Module):
     """An LSTM between two linear layers, for input [B, D] or [B, T, D].
 
@@ -171,14 +228,8 @@ class Recurrent(nn.Module):
     ) -> tuple[Tensor, dict[str, Tensor]]:
         x = torch.as_tensor(obs, dtype=torch.float32, device=self.device)
         x = self.fc1(x[:, None] if x.ndim == 2 else x)
-        self.nn.flatten_parameters()
-        if state is not None:
-            state = tuple(state[key].transpose(0, 1).contiguous() for key in ("hidden", "cell"))
-        x, (hidden, cell) = self.nn(x, state)
-        return self.fc2(x[:, -1]), {
-            "hidden": hidden.transpose(0, 1).detach(),
-            "cell": cell.transpose(0, 1).detach(),
-        }
+        features, state = last_output(self.nn, x, state)
+        return self.fc2(features), state
 
 
 @stock
@@ -190,6 +241,21 @@ class ActorCritic(nn.Module):
         super().__init__()
         self.actor = actor
         self.critic = critic
+
+
+def miniblock(
+    input_size: int,
+    output_size: int = 0,
+    norm_layer: Layer | None = None,
+    norm_args: Any = None,
+    activation: Layer | None = None,
+    act_args: Any = None,
+    linear_layer: Layer = nn.Linear,
+) -> list[nn.Module]:
+    """One hidden layer of an `MLP`: a linear, then any norm, then any activation."""
+    (norm,), (act,) = _per_layer(norm_layer, norm_args, 1), _per_layer(activation, act_args, 1)
+    linear = linear_layer(input_size, output_size)
+    return [linear, *([norm(output_size)] if norm else []), *([act()] if act else [])]
 
 
 def _per_layer(layers: Layers, args: Any, count: int) -> list[Layer | None]:

@@ -10,11 +10,19 @@ from torch import Tensor, nn
 from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.net.common import MLP, Layer, Net, Shape
-from mylib.net.layers.heads import width_of
+from mylib.net.layers.heads import last_output, width_of
 from mylib.net.proposals import VAE, Perturbation
 from mylib.net.reuse import call_once
 
-__all__ = ["VAE", "Actor", "ActorProb", "Critic", "Perturbation"]
+__all__ = [
+    "VAE",
+    "Actor",
+    "ActorProb",
+    "Critic",
+    "Perturbation",
+    "RecurrentActorProb",
+    "RecurrentCritic",
+]
 
 LOG_SIGMA_BOUNDS = (-20, 2)
 
@@ -92,19 +100,13 @@ class ActorProb(nn.Module):
         self, obs: Any, state: Any = None, info: Any = None
     ) -> tuple[tuple[Tensor, Tensor], Any]:
         features, state = call_once(self.preprocess, obs, state)
-        mu = self.mu(features)
-        if not self._unbounded:
-            mu = mu.tanh() * self.max_action
-        if self._c_sigma:
-            least, most = LOG_SIGMA_BOUNDS
-            return (mu, self.sigma(features).clamp(least, most).exp()), state
-        return (mu, self.sigma_param.view(1, -1).expand_as(mu).exp()), state
+        return _gaussian(self, features), state
 
 
 @stock
 @recorded
 class Critic(nn.Module):
-    """Gives the values [B, 1] of states, or of states joined to actions, and no state."""
+    """Gives the values [B, last_size] of states, or of states joined to actions, and no state."""
 
     def __init__(
         self,
@@ -114,12 +116,14 @@ class Critic(nn.Module):
         preprocess_net_output_dim: int | None = None,
         linear_layer: Layer = nn.Linear,
         flatten_input: bool = True,
+        *,
+        last_size: int = 1,
     ) -> None:
         super().__init__()
-        self.device, self.preprocess, self.output_dim = device, preprocess_net, 1
+        self.device, self.preprocess, self.output_dim = device, preprocess_net, last_size
         width = width_of(preprocess_net, preprocess_net_output_dim)
         options: dict[str, Any] = {"linear_layer": linear_layer, "flatten_input": flatten_input}
-        self.last = MLP(width, 1, hidden_sizes, device=device, **options)
+        self.last = MLP(width, last_size, hidden_sizes, device=device, **options)
 
     def forward(self, obs: Any, act: Any = None, info: Any = None) -> Tensor:
         net = self.preprocess
@@ -130,3 +134,76 @@ class Critic(nn.Module):
         inputs = [obs] if act is None else [obs, act]
         tensors = (torch.as_tensor(x, dtype=torch.float32, device=self.device) for x in inputs)
         return self.last(net(torch.cat([x.reshape(x.shape[0], -1) for x in tensors], 1))[0])
+
+
+@stock
+@recorded
+class RecurrentActorProb(nn.Module):
+    """`ActorProb` on an LSTM, for input [B, D] or [B, T, D]. Its state is that of `Recurrent`."""
+
+    def __init__(
+        self,
+        layer_num: int,
+        state_shape: Shape,
+        action_shape: Shape,
+        hidden_layer_size: int = 128,
+        max_action: float = 1.0,
+        device: Any = "cpu",
+        unbounded: bool = False,
+        conditioned_sigma: bool = False,
+    ) -> None:
+        super().__init__()
+        self.device, self.max_action = device, max_action
+        self.squashes_mean, self.conditions_sigma = not unbounded, conditioned_sigma
+        width, self.output_dim = hidden_layer_size, int(np.prod(action_shape))
+        self.nn = nn.LSTM(int(np.prod(state_shape)), width, layer_num, batch_first=True)
+        self.mu = nn.Linear(width, self.output_dim)
+        if conditioned_sigma:
+            self.sigma = nn.Linear(width, self.output_dim)
+        else:
+            self.sigma_param = nn.Parameter(torch.zeros(self.output_dim, 1))
+
+    def forward(
+        self, obs: Any, state: Any = None, info: Any = None
+    ) -> tuple[tuple[Tensor, Tensor], Any]:
+        features, state = last_output(self.nn, _steps(obs, self.device), state)
+        return _gaussian(self, features), state
+
+
+@stock
+@recorded
+class RecurrentCritic(nn.Module):
+    """Gives the values [B, 1] of stacks [B, T, D], with an action if it has an `action_shape`."""
+
+    def __init__(
+        self,
+        layer_num: int,
+        state_shape: Shape,
+        action_shape: Shape = (0,),
+        device: Any = "cpu",
+        hidden_layer_size: int = 128,
+    ) -> None:
+        super().__init__()
+        self.device, self.state_shape, self.action_shape = device, state_shape, action_shape
+        self.nn = nn.LSTM(int(np.prod(state_shape)), hidden_layer_size, layer_num, batch_first=True)
+        self.fc2 = nn.Linear(hidden_layer_size + int(np.prod(action_shape)), 1)
+
+    def forward(self, obs: Any, act: Any = None, info: Any = None) -> Tensor:
+        features, _ = last_output(self.nn, _steps(obs, self.device), None)
+        if act is not None:
+            features = torch.cat([features, torch.as_tensor(act).to(features)], 1)
+        return self.fc2(features)
+
+
+def _gaussian(actor: ActorProb | RecurrentActorProb, features: Tensor) -> tuple[Tensor, Tensor]:
+    mu = actor.mu(features)
+    if actor.squashes_mean:
+        mu = mu.tanh() * actor.max_action
+    if actor.conditions_sigma:
+        return mu, actor.sigma(features).clamp(*LOG_SIGMA_BOUNDS).exp()
+    return mu, actor.sigma_param.view(1, -1).expand_as(mu).exp()
+
+
+def _steps(obs: Any, device: Any) -> Tensor:
+    x = torch.as_tensor(obs, dtype=torch.float32, device=device)
+    return x[:, None] if x.ndim == 2 else x

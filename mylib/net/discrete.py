@@ -10,14 +10,22 @@ from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 from mylib.net.common import MLP, Shape
 from mylib.net.curiosity import IntrinsicCuriosityModule
-from mylib.net.implicit import ImplicitQuantileNetwork
+from mylib.net.implicit import (
+    CosineEmbeddingNetwork,
+    FractionProposalNetwork,
+    FullQuantileFunction,
+    ImplicitQuantileNetwork,
+)
 from mylib.net.layers.heads import width_of
 from mylib.net.layers.noisy import NoisyLinear, sample_noise
 from mylib.net.reuse import call_once
 
 __all__ = [
     "Actor",
+    "CosineEmbeddingNetwork",
     "Critic",
+    "FractionProposalNetwork",
+    "FullQuantileFunction",
     "ImplicitQuantileNetwork",
     "IntrinsicCuriosityModule",
     "NoisyLinear",

@@ -33,6 +33,7 @@ class Objective(NamedTuple):
         loss: finds it for a batch.
         optim: takes the step.
         every: the step is taken in one of this many updates.
+        first: the number of the first of those, from 0.
         own_only: skip the gradients of weights that `optim` does not hold.
         max_norm: the longest gradient.
         each_group: apply that to each of the optimiser's groups by itself.
@@ -47,6 +48,7 @@ class Objective(NamedTuple):
     max_norm: float | None = None
     each_group: bool = False
     ends_passes: Callable[[dict[str, Any]], bool] | None = None
+    first: int = 0
 
     def figures_of(self, loss: Loss) -> dict[str, Tensor]:
         return {self.name: loss.value, **loss.figures}

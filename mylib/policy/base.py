@@ -14,12 +14,14 @@ from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import first_override, stock
+from mylib.core.replaced import refuse_overrides
 from mylib.core.state import Stateful
 from mylib.core.torch_internals import children_of
 from mylib.data import Batch, ReplayBuffer, to_numpy
 from mylib.data.transitions import look_ahead
 from mylib.engine import Chooser, Engine, EngineName, Prepare, UpdateTimes
 from mylib.engine.plans import ActingForm, LearningForm, UpdatePlan
+from mylib.env.old_spaces import modern
 from mylib.exploration import Bonus
 from mylib.losses import bootstrapped, gae
 from mylib.net.modes import unsteady_layers
@@ -51,11 +53,16 @@ class BasePolicy(Stateful, ABC, nn.Module):
 
     sees_last_step = False
     carries_state = False
+    agent_id: Any = 0
     _acts_with_bonus = False
     _learning_options: tuple[str, ...] | None = None  # the keywords that our `learn` reads
     _stored_keys = {"lr_scheduler": "lr_scheduler", "bonus": "_bonus"}
-    _passing_attributes = ("_units_hold_to",)
+    _passing_attributes = ("_units_hold_to", "agent_id")
     _units_hold_to = 0.0  # a buffer's length
+
+    def __init_subclass__(cls, **others: Any) -> None:
+        super().__init_subclass__(**others)
+        refuse_overrides(cls)
 
     def __init__(
         self,
@@ -70,6 +77,7 @@ class BasePolicy(Stateful, ABC, nn.Module):
         super().__init__()
         if isinstance(action_space, list):  # a vector env's: one per env
             action_space = action_space[0]
+        observation_space, action_space = modern(observation_space), modern(action_space)
         mapping = ActionMap.resolved(action_space, action_scaling, action_bound_method)
         self.action_space, self.action_scaling, self.action_bound_method = mapping
         self.observation_space = observation_space
@@ -79,6 +87,10 @@ class BasePolicy(Stateful, ABC, nn.Module):
         self.lr_scheduler = lr_scheduler
         self.updating = False
         self._bonus, self._engine = bonus, Engine()
+
+    def set_agent_id(self, agent_id: Any) -> None:
+        """Called by a `MultiAgentPolicyManager`, with the agent that this policy plays."""
+        self.agent_id = agent_id
 
     # Acting
 
@@ -337,7 +349,7 @@ class BasePolicy(Stateful, ABC, nn.Module):
     @staticmethod
     def value_mask(buffer: ReplayBuffer, indices: np.ndarray) -> np.ndarray:
         """Whether each row's next state has a value, as it does after a time limit."""
-        return ~buffer.terminated[indices]
+        return ~buffer.as_drawn().terminated[indices]
 
     def soft_update(self, tgt: nn.Module, src: nn.Module, tau: float) -> None:
         """Move the parameters of `tgt` the fraction `tau` of the way to those of `src`."""

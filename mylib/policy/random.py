@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mylib.core.construction import recorded
+from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.core.rng import new_generator
 from mylib.data import Batch
@@ -23,14 +24,17 @@ class RandomPolicy(BasePolicy):
 
     _stored_keys = {"rng": "_rng"}
 
-    def __init__(self, action_space: spaces.Discrete, **kwargs: Any) -> None:
+    def __init__(self, action_space: spaces.Discrete | None = None, **kwargs: Any) -> None:
         super().__init__(action_space=action_space, **kwargs)
-        self.check_action_space(action_space)
-        self._count, self._rng = int(action_space.n), new_generator()
+        if self.action_space is not None:
+            self.check_action_space(self.action_space)
+        self._count, self._rng = int(getattr(self.action_space, "n", 0)), new_generator()
 
     def forward(self, batch: Batch, state: Any = None, **kwargs: Any) -> Batch:
         _, mask = features_and_mask(batch)
-        preference = self._rng.random((len(batch.obs), self._count))
+        if mask is None and not self._count:
+            raise UsageError("RandomPolicy needs action_space=, or observations that have a mask")
+        preference = self._rng.random((len(batch.obs), self._count) if mask is None else mask.shape)
         return Batch(act=np.argmax(preference if mask is None else preference + (mask != 0), 1))
 
     def log_prob_of(self, act: Any, result: Batch, batch: Batch, explored: bool) -> np.ndarray:

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from mylib.core.construction import recorded
+from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import first_override, stock
-from mylib.core.torch_internals import children_of
+from mylib.core.torch_internals import children_of, device_of
 from mylib.data import Batch, ReplayBuffer, to_numpy
-from mylib.data.transitions import Reads, Transitions
+from mylib.data.transitions import Reads, Transitions, look_ahead, require_next
 from mylib.engine.plans import FrozenTarget, UpdatePlan
 from mylib.losses import bootstrapped
 from mylib.optim import Loss, Objective
@@ -33,6 +34,9 @@ class ReplayPolicy(BasePolicy):
             units do not matter. Values are then in that unit too.
     """
 
+    #: Whether the losses find the "reward", "discount" and "obs_ahead" of n steps in `extras`.
+    _losses_look_ahead = False
+    _has_returns = True
     _learning_options = ()
     _stored_keys = {"updates": "_update_count"}
 
@@ -76,6 +80,12 @@ class ReplayPolicy(BasePolicy):
             return batch
         if (unit := self.reward_unit()) != 1:
             buffer = buffer.view(relabel={"rew": lambda _, rew: rew / unit})
+        if self._losses_look_ahead:
+            ahead = look_ahead(buffer, np.asarray(indices), self._n_step, self._gamma)
+            later = require_next(self._engine.last_rows(self, buffer, ahead.last).obs_next)
+            vars(batch).update(self._terms(ahead.reward, ahead.discount, later))
+        if not self._has_returns:
+            return batch
         return self.compute_nstep_return(batch, buffer, indices, value, self._gamma, self._n_step)
 
     def learn(self, batch: Batch, **kwargs: Any) -> dict[str, Any]:
@@ -127,7 +137,7 @@ class ReplayPolicy(BasePolicy):
         self._before_steps()
         t, reports, priorities = self._engine.place(self, t), [], []
         for objective in self.list_objectives():
-            if self._update_count % objective.every == 0:
+            if self._update_count % objective.every == objective.first:
                 loss, report = self._engine.step(self, objective, t)
                 t = t.plus(loss.passed) if loss.passed else t
                 reports.append(report)
@@ -170,12 +180,18 @@ class ReplayPolicy(BasePolicy):
     def _learn_from(self, t: Transitions) -> tuple[dict[str, float], Tensor | None]:
         """`process_fn` and `learn`, for rows that come with the steps that followed them."""
         t = self._engine.place(self, t)
-        if (ahead := t.lookahead) is not None:
+        if (ahead := t.lookahead) is not None and self._losses_look_ahead:
+            t = t.plus(self._terms(ahead.reward / self.reward_unit(), ahead.discount, t.obs_next))
+        if ahead is not None and self._has_returns:
             with torch.no_grad():
                 value, others = self._split_next_value(self._next_value(t))
                 returns = bootstrapped(ahead.reward / self.reward_unit(), ahead.discount, value)
                 t = t.plus({"returns": returns, **others})
         return self._improve(t)
+
+    def _terms(self, reward: Any, discount: Any, obs_ahead: Any) -> dict[str, Any]:
+        reward, discount = (sent(x, device_of(self), torch.float32) for x in (reward, discount))
+        return {"reward": reward, "discount": discount, "obs_ahead": obs_ahead}
 
     def _frozen_target(self) -> FrozenTarget | None:
         return None

@@ -1,11 +1,13 @@
 """What training scripts share: settings, and a `Run` that owns everything around the training."""
 
+from mylib.run.datasets import load_expert
 from mylib.run.directory import make_run_directory
 from mylib.run.outputs.curve import check_picture_path
 from mylib.run.run import Run
 from mylib.run.settings.atari import AtariDQNSettings
 from mylib.run.settings.base import GymSettings, RunSettings
 from mylib.run.settings.bonuses import BonusSettings
+from mylib.run.settings.goals import HindsightSettings
 from mylib.run.settings.grids import MiniGridSettings
 from mylib.run.settings.offline import OfflineSettings
 from mylib.run.settings.offpolicy import DQNSettings, OffPolicySettings
@@ -41,6 +43,7 @@ __all__ = [
     "Fraction",
     "Goal",
     "GymSettings",
+    "HindsightSettings",
     "Incidental",
     "MiniGridSettings",
     "Needs",
@@ -60,6 +63,7 @@ __all__ = [
     "WorldSettings",
     "check_picture_path",
     "load_agent",
+    "load_expert",
     "make_run_directory",
     "needs",
     "parse_settings",

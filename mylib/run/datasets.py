@@ -15,6 +15,7 @@ from mylib.data import Origin, PrioritizedReplayBuffer, ReplayBuffer, hold_out, 
 from mylib.data.files import AssumptionWarning, load_buffer
 from mylib.data.files.action_units import ActionUnits, scale_actions, settle_units
 from mylib.data.files.fit import require_fit, stored_actions
+from mylib.data.files.loading import is_pickle
 from mylib.data.formats.guards import reading
 from mylib.data.store.checks import require_actions_in_range
 from mylib.data.store.episodes import find_episodes
@@ -95,6 +96,13 @@ def load_for(
             require_actions_in_range(act, actions)
         buffer.origin = Origin(known.task, observations, actions, known.preprocessing)
     return buffer
+
+
+def load_expert(path: str, wanted: Origin) -> ReplayBuffer:
+    """Episodes to imitate, checked against `wanted`, with continuous actions from -1 to 1."""
+    if not path or is_pickle(path):  # its name may have come from a config.json
+        raise UsageError("Give the expert's episodes with --expert FILE, in HDF5 or from Minari.")
+    return load_for(path, None, wanted)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Small worlds whose true values are known: MDPs, solvers, and estimators of their subspaces."""
 
+from mylib.tabular.chain import MDPEnv, chain_mdp
 from mylib.tabular.estimators import Estimator, learn_subspace
 from mylib.tabular.grid_mdp import mdp_of
 from mylib.tabular.mdp import MDP, Layout
@@ -25,9 +26,11 @@ __all__ = [
     "MDP",
     "Estimator",
     "Layout",
+    "MDPEnv",
     "NumberedMiniGrid",
     "PrincipalSubspace",
     "Solution",
+    "chain_mdp",
     "draw_convergence",
     "draw_features",
     "epsilon_greedy",

@@ -16,9 +16,11 @@ from mylib.core.plain import from_plain, to_plain
 from mylib.data.collect.outcome import summarize
 from mylib.logger import LazyLogger
 from mylib.logger.base import CheckpointFn
+from mylib.policy import BasePolicy
 from mylib.trainer.checkpoint.checkpoints import Checkpoints
 from mylib.trainer.hooks import Hooks, Training
 from mylib.trainer.progress import Progress
+from mylib.trainer.spellings import base_arguments
 from mylib.trainer.summary import summary
 from mylib.trainer.testing import (
     GoalTest,
@@ -40,6 +42,9 @@ class Trainer(Training):
 
     Iterating yields `(epoch, stats, result)` after each epoch; `run` goes through them all.
 
+    A subclass may override `reset`, `train_step`, `policy_update_fn`, `log_update_data` and
+    `test_step`, as in Tianshou, where this class is `BaseTrainer`.
+
     Each kind is a dataclass that lists its arguments in Tianshou's order. The loop reads those
     below, and a kind may leave out the ones that have a value here.
     """
@@ -60,6 +65,23 @@ class Trainer(Training):
     test_from_reward: float | None = None
     max_gain: float | None = None
     stop_count: int = 1
+    step_per_collect: int | None = None
+    episode_per_collect: int | None = None
+
+    def __init__(
+        self,
+        learning_type: str,
+        policy: BasePolicy,
+        max_epoch: int,
+        batch_size: int,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """For a subclass that writes `policy_update_fn`. It takes Tianshou's arguments."""
+        vars(self).update(base_arguments(args, kwargs), checkpoints=None, halt_fn=None)
+        self.learning_type, self.policy, self.confirm_episodes = learning_type, policy, 0
+        self.max_epoch, self.batch_size = max_epoch, batch_size
+        self.__post_init__()
 
     def __post_init__(self) -> None:
         self.logger = self.logger or LazyLogger()
@@ -73,6 +95,11 @@ class Trainer(Training):
                 raise UsageError("max_gain bounds plain returns, and not those of a reward_metric")
         if self.test_collector is not None:
             require_positive(episode_per_test=self.episode_per_test)
+        self._is_open = self._was_resumed = False
+        self._hooks = Hooks()
+        self._clear()
+
+    def _clear(self) -> None:
         self.epoch, self.env_step, self.gradient_step = 0, 0, 0
         self._best = Score()
         self._losses: defaultdict[str, MovAvg] = defaultdict(MovAvg)
@@ -84,8 +111,34 @@ class Trainer(Training):
         self._untested_stats: dict[str, Any] | None = None  # from an epoch's last step to its test
         self._unlearned_steps = 0  # during a test between a collect and its updates
         self.history: list[dict[str, Any]] = []  # each epoch's stats
-        self._began, self._hooks = time.perf_counter(), Hooks()
+        self._began = time.perf_counter()
         self._progress = Progress(self.show_progress, self._describe)
+
+    @classmethod
+    def gen_doc(cls, learning_type: str) -> str:
+        return f"A trainer for {learning_type} learning. {Trainer.__doc__}"
+
+    @property
+    def stat(self) -> defaultdict[str, MovAvg]:
+        """The moving average of each loss."""
+        return self._losses
+
+    @property
+    def last_rew(self) -> float:
+        return self._latest["rew"]
+
+    @property
+    def last_len(self) -> int:
+        return self._latest["len"]
+
+    @property
+    def stop_fn_flag(self) -> bool:
+        """Whether training is over. A hook may set it."""
+        return self._finished
+
+    @stop_fn_flag.setter
+    def stop_fn_flag(self, is_over: bool) -> None:
+        self._finished = is_over
 
     @property
     def best_reward(self) -> float:
@@ -116,16 +169,53 @@ class Trainer(Training):
         self._hooks = self.checkpoints or Hooks()
         try:
             with self._hooks.around_epoch(self):
-                if not self._started:
+                if not (self._is_open or self._started):
                     self._resume()
-                if not self._started:
-                    self._start()
+                if not self._is_open:
+                    self._was_resumed = self._started
+                    self.reset()
+                    self._is_open = self._started = True
                 epoch = self._run_epoch() if self.has_work() else None
         finally:
             self.logger.flush()
         if epoch is None:
             raise StopIteration
         return epoch
+
+    def reset(self) -> None:
+        """Start counting, and make the opening test. It is called before the first epoch."""
+        if self._was_resumed:  # whose counters are already in place
+            self._was_resumed = False
+            return
+        if self._started:
+            self._clear()
+        elif not self._is_open and self.checkpoints and self._hooks is not self.checkpoints:
+            return  # the first epoch will start, or resume, with its checkpoints at hand
+        self._start()
+        self._is_open = True
+
+    def train_step(self) -> tuple[dict[str, Any], dict[str, Any], bool]:
+        """Collect once. Returns the progress, the collector's result, and whether to stop."""
+        result = self._collect()
+        self._after_collect(result)
+        return {"env_step": self.env_step, **self._latest}, result, self._finished
+
+    @abstractmethod
+    def policy_update_fn(self, data: dict[str, Any], result: dict[str, Any]) -> None:
+        """Learn from what `train_step` gave. Count `gradient_step`, and call `log_update_data`."""
+
+    def log_update_data(self, data: dict[str, Any], losses: dict[str, Any]) -> None:
+        """Log an update's figures, as moving averages, which `data` gains too."""
+        averages = {key: self._losses[key].add(value) for key, value in losses.items()}
+        data.update(averages)
+        self.logger.log_update_data(averages, self.gradient_step)
+        bonus = self.policy.exploration_bonus
+        if bonus is not None and (picture := bonus.take_picture()) is not None:
+            self.logger.write_image("update/bonus/picture", self.gradient_step, picture)
+
+    def test_step(self) -> tuple[dict[str, Any], bool]:
+        """Test after an epoch, and keep the best. Returns its stats, and whether to stop."""
+        return self._test_after_epoch(self.halted or self.epoch >= self.max_epoch), self._finished
 
     def get_state(self) -> dict[str, Any]:
         """The loop's own counters and averages. Its parts each hold their own."""
@@ -173,9 +263,36 @@ class Trainer(Training):
         assert self.train_collector is not None
         self.train_collector.buffer.row_store.rng.bit_generator.state = state["generator"]
 
-    @abstractmethod
     def _step(self) -> int:
         """Do one round of work, and return how many of the epoch's steps it covered."""
+        if self.train_collector is None:
+            self.policy_update_fn({}, {"n/ep": 0, "n/st": self.gradient_step})
+            return 1
+        if self._unlearned_steps:  # a checkpoint was saved during the test that followed them
+            data, result = {}, {"n/ep": 0, "n/st": self._test_in_training()}
+        else:
+            data, result, stops = self.train_step()
+            self._finished = self._finished or stops
+        if not self._finished:
+            self.policy_update_fn(data, result)
+        return result["n/st"]
+
+    def _collect(self) -> dict[str, Any]:
+        assert self.train_collector is not None
+        try:  # as `_reporting_errors` does, without its cost in every step
+            self._before_collect()
+            if self.episode_per_collect is None:
+                return self.train_collector.collect(n_step=self.step_per_collect)
+            return self.train_collector.collect(self.step_per_collect, self.episode_per_collect)
+        except Exception as error:
+            self._hooks.on_error(self, error)
+            raise
+
+    def _refuse_own_steps(self, kind: type) -> None:
+        """With `overlap`, collecting and learning are no longer one after the other."""
+        for name in ("train_step", "policy_update_fn"):
+            if getattr(type(self), name) is not getattr(kind, name):
+                raise UsageError(f"overlap=True would never call your {name}: leave it off")
 
     def _epoch_scope(self) -> AbstractContextManager[Any]:
         """Surrounds the steps of each epoch."""
@@ -227,7 +344,8 @@ class Trainer(Training):
                     )
         is_last = self.halted or self.epoch >= self.max_epoch
         if not self._finished and self._test_is_due(last_chance=is_last):
-            stats = stats | self._test_after_epoch(is_last)
+            tested, stops = self.test_step()
+            stats, self._finished = stats | tested, self._finished or stops
         self._untested_stats = None
         self.history.append(stats)
         self.halted = self.halted or self._hooks.after_epoch(self)
@@ -364,11 +482,7 @@ class Trainer(Training):
 
     def _after_update(self, losses: dict[str, Any], gradient_steps: int = 1) -> None:
         self.gradient_step += gradient_steps
-        averages = {key: self._losses[key].add(value) for key, value in losses.items()}
-        self.logger.log_update_data(averages, self.gradient_step)
-        bonus = self.policy.exploration_bonus
-        if bonus is not None and (picture := bonus.take_picture()) is not None:
-            self.logger.write_image("update/bonus/picture", self.gradient_step, picture)
+        self.log_update_data({}, losses)
 
     @contextmanager
     def _reporting_errors(self) -> Iterator[None]:
@@ -398,6 +512,9 @@ class Trainer(Training):
         shown = islice(self._losses.items(), _LOSSES_SHOWN)
         parts += [f"{key}={average.get():.3g}" for key, average in shown]
         return ", ".join(parts)
+
+
+BaseTrainer = Trainer
 
 
 def require_positive(**counts: float) -> None:

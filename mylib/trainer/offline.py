@@ -76,6 +76,8 @@ class OfflineTrainer(Trainer):
             raise UsageError("value_fn chooses the best policy in place of tests: give only one")
         self.train_collector, self.step_per_epoch = None, self.update_per_epoch
         super().__post_init__()
+        if self.overlap:
+            self._refuse_own_steps(OfflineTrainer)
         self._helper: ThreadPoolExecutor | None = None
         self._prepared: list[Callable[[], dict[str, Any]]] = []
         self._undrawn = 0  # of this epoch's updates
@@ -103,6 +105,10 @@ class OfflineTrainer(Trainer):
         buffer.row_store.rng.bit_generator.state = state["generator"]
         buffer.row_store.set_priorities_state(state["priorities"])
 
+    def policy_update_fn(self, data: dict[str, Any], result: dict[str, Any] | None = None) -> None:
+        self.gradient_step += 1
+        self.log_update_data(data, self.policy.update(self.batch_size, self.buffer))
+
     def _step(self) -> int:
         updates, self._prepared = self._prepared, []
         prepare = self.policy.plan_ahead(self.buffer, len(updates)) if self._helper else None
@@ -119,11 +125,11 @@ class OfflineTrainer(Trainer):
             self._prepared = job.result()
         elif not (results := [update() for update in updates]):
             self._undrawn -= 1
-            results = [self.policy.update(self.batch_size, self.buffer)]
+            super()._step()
         for losses in results:
             self._after_update(losses)
         self.env_step = self.gradient_step * self.batch_size
-        return len(results)
+        return len(results) if self._helper and prepare else len(results) or 1
 
     @contextmanager
     def _epoch_scope(self) -> Iterator[None]:

@@ -55,7 +55,7 @@ class OffpolicyTrainer(Trainer):
     test_collector: Collector | None
     max_epoch: int
     step_per_epoch: int
-    step_per_collect: int
+    step_per_collect: int = field()  # it is required here, whatever the base has
     episode_per_test: int
     batch_size: int
     update_per_step: float = 1
@@ -82,6 +82,8 @@ class OffpolicyTrainer(Trainer):
         require_positive(step_per_collect=self.step_per_collect)
         require_not_negative(update_per_step=self.update_per_step, batch_size=self.batch_size)
         super().__post_init__()
+        if self.overlap:
+            self._refuse_own_steps(OffpolicyTrainer)
         self._update_credit = 0.0
         self._overlap = (
             Overlap(self.policy, self.train_collector, self.batch_size) if self.overlap else None
@@ -103,26 +105,19 @@ class OffpolicyTrainer(Trainer):
         if self._overlap:
             self._overlap.owe(state["owed_updates"])
 
-    def _step(self) -> int:
-        if self._unlearned_steps:
-            steps = self._test_in_training()
-        else:
-            result = self._collect_ahead(self._overlap) if self._overlap else self._collect()
-            self._after_collect(result)
-            steps = result["n/st"]
-        if not (self._finished or self._overlap):
-            count, buffer = self._updates_for(steps), self.train_collector.buffer
-            for losses in self.policy.update_round(count, self.batch_size, buffer):
-                self._after_update(losses)
-        return steps
+    def policy_update_fn(self, data: dict[str, Any], result: dict[str, Any]) -> None:
+        count, buffer = self._updates_for(result["n/st"]), self.train_collector.buffer
+        for losses in self.policy.update_round(count, self.batch_size, buffer):
+            self.gradient_step += 1
+            self.log_update_data(data, losses)
 
-    def _collect(self) -> dict[str, Any]:
-        try:  # as `_reporting_errors` does, without its cost in every step
-            self._before_collect()
-            return self.train_collector.collect(n_step=self.step_per_collect)
-        except Exception as error:
-            self._hooks.on_error(self, error)
-            raise
+    def _step(self) -> int:
+        if not self._overlap:
+            return super()._step()
+        if self._unlearned_steps:
+            return self._test_in_training()
+        self._after_collect(result := self._collect_ahead(self._overlap))
+        return result["n/st"]
 
     def _collect_ahead(self, overlap: Overlap) -> dict[str, Any]:
         with self._reporting_errors():

@@ -89,34 +89,29 @@ class OnpolicyTrainer(Trainer):
         super().set_state(state)
         self._warmups_left = state["warmups_left"]
 
-    def _step(self) -> int:
+    def policy_update_fn(self, data: dict[str, Any], result: dict[str, Any] | None = None) -> None:
         collector = self.train_collector
-        if self._warmups_left > 0:
-            return self._warm_up_bonus()
-        collected = self._test_in_training() if self._unlearned_steps else self._collect()
-        if self._finished:
-            return collected
         losses = self.policy.update(
             0, collector.buffer, batch_size=self.batch_size, repeat=self.repeat_per_collect
         )
         collector.reset_buffer(keep_statistics=True)
         steps = max([1, *(len(values) for values in losses.values() if isinstance(values, list))])
         # A figure for the whole rollout is averaged over as many recent steps as the others are.
-        self._after_update(
-            {key: [one] * steps if np.isscalar(one) else one for key, one in losses.items()}, steps
-        )
-        return collected
+        self.gradient_step += steps
+        figures = {key: [one] * steps if np.isscalar(one) else one for key, one in losses.items()}
+        self.log_update_data(data, figures)
 
-    def _collect(self) -> int:
+    def _step(self) -> int:
+        return self._warm_up_bonus() if self._warmups_left > 0 else super()._step()
+
+    def _collect(self) -> dict[str, Any]:
         with self._reporting_errors():
             self._before_collect()
             try:
-                result = self._play_rollout()
+                return self._play_rollout()
             except Exception:  # part of a rollout would be joined to the next one
                 self.train_collector.reset_buffer(keep_statistics=True)
                 raise
-        self._after_collect(result)
-        return result["n/st"]
 
     def _play_rollout(self, random: bool = False) -> dict[str, Any]:
         store = self.train_collector.buffer.row_store

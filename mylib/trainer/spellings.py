@@ -1,4 +1,4 @@
-"""Keywords from older versions of Tianshou's trainers."""
+"""The keywords of Tianshou's trainers, where ours differ."""
 
 import functools
 import warnings
@@ -15,6 +15,15 @@ _REMOVED = {
         "steps, where Tianshou 0.3 counted updates"
     ),
 }
+# fmt: off
+_BASE_DEFAULTS: dict[str, Any] = dict(
+    train_collector=None, test_collector=None, buffer=None, step_per_epoch=None,
+    repeat_per_collect=None, episode_per_test=None, update_per_step=1, update_per_epoch=None,
+    step_per_collect=None, episode_per_collect=None, train_fn=None, test_fn=None, stop_fn=None,
+    save_best_fn=None, save_checkpoint_fn=None, resume_from_log=False, reward_metric=None,
+    logger=None, verbose=True, show_progress=True, test_in_train=True, save_fn=None,
+)
+# fmt: on
 
 
 def accepts_older_keywords(trainer: _Class) -> _Class:
@@ -35,3 +44,13 @@ def accepts_older_keywords(trainer: _Class) -> _Class:
 
     trainer.__init__ = modernizing  # type: ignore[misc]
     return trainer
+
+
+def base_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Those of Tianshou's `BaseTrainer` that follow `batch_size`, by name."""
+    if unknown := kwargs.keys() - _BASE_DEFAULTS.keys():
+        raise TypeError(f"BaseTrainer takes no {min(unknown)}=")
+    given = _BASE_DEFAULTS | dict(zip(_BASE_DEFAULTS, args)) | kwargs
+    given["save_best_fn"] = given.pop("save_fn") or given["save_best_fn"]
+    given["step_per_epoch"] = given["step_per_epoch"] or given["update_per_epoch"]
+    return given

@@ -40,7 +40,7 @@ def test_each_engine_equals_the_plain_path(kind):
     assert names, f"add a {kind} to the zoo"
     for name in names:
         assert_alike(trained(name), trained(name, "plain"))
-        if not isinstance(made(name), policies.PGPolicy):  # and when it works ahead
+        if not zoo.is_on_policy(made(name)):  # and when it works ahead
             assert_alike(trained(name, overlap=True), trained(name, "plain", overlap=True))
 
 

@@ -239,7 +239,7 @@ def test_mistakes_end_in_one_line_before_any_run_starts(cartpole, pong, tmp_path
         ("classic", carts, "--held-out 1", "between 0 and 1"),
         ("classic", tmp_path / "flat.h5", "--task CartPole-v1", "has the action 2"),
         ("classic", tmp_path / "flat.h5", "", "Use --held-out 0"),
-        ("classic", tmp_path / "real.h5", "--held-out 0", "use --algo td3bc or bc"),
+        ("classic", tmp_path / "real.h5", "--held-out 0 --algo crr", "crr is for discrete ones"),
     ]:
         with pytest.raises(SystemExit) as stop:
             train(name, file, tmp_path / "log", *flags.split())

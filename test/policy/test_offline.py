@@ -7,10 +7,22 @@ from gymnasium import spaces
 from toys import Table, row
 
 from mylib.data import Batch, ReplayBuffer
+from mylib.data.transitions import Transitions
 from mylib.losses import cql_gap, crr_weight
-from mylib.net.common import Net
+from mylib.net.common import MLP, Net
+from mylib.net.continuous import Perturbation
 from mylib.net.discrete import Actor, Critic
-from mylib.policy import DiscreteBCQPolicy, DiscreteCQLPolicy, DiscreteCRRPolicy, ImitationPolicy
+from mylib.policy import (
+    BCQPolicy,
+    CQLPolicy,
+    DiscreteBCQPolicy,
+    DiscreteCQLPolicy,
+    DiscreteCRRPolicy,
+    DiscreteIQLPolicy,
+    ImitationPolicy,
+    IQLPolicy,
+    TD3BCPolicy,
+)
 
 LN3 = math.log(3)
 
@@ -140,3 +152,84 @@ def test_imitation_by_hand(space, act, loss):
 def test_wrong_settings_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make(Table([[0, 1]]))
+
+
+class Plane(torch.nn.Module):
+    """A critic: `offset + slope × action`."""
+
+    def __init__(self, offset, slope=0.0):
+        super().__init__()
+        self.offset, self.slope = torch.nn.Parameter(torch.tensor(offset)), slope
+
+    def forward(self, obs, act=None):
+        by_action = 0 if act is None else self.slope * torch.as_tensor(act).float()
+        return self.offset + torch.zeros(len(obs), 1) + by_action
+
+
+def with_optims(*nets, lr=0.0):
+    return [part for net in nets for part in (net, sgd(net, lr=lr))]
+
+
+def test_iql_by_hand():
+    """Q is min(2a, 1 + 2a) and V is 1, so the two actions have the advantages -1 and 1."""
+    nets = with_optims(Table([[0.5]]), Plane(0.0, 2), Plane(1.0, 2), Plane(1.0))
+    policy = IQLPolicy(*nets, expectile=0.9, beta=LN3, max_weight=2, gamma=0.5)
+    steps = dict(obs=0, rew=1, terminated=False, truncated=True, obs_next=0)
+    buffer = holding(Batch(act=[0.0], **steps), Batch(act=[1.0], **steps))
+    assert policy.update(0, buffer) == pytest.approx(
+        {
+            "loss/value": (0.1 + 0.9) / 2,
+            "loss/actor": (1 / 3 + 2) / 2 * 0.5**2 / 2,
+            "loss/critic1": (1.5**2 + 0.5**2) / 2,  # the target is 1 + 0.5 V
+            "loss/critic2": (0.5**2 + 1.5**2) / 2,
+        }
+    )
+
+
+def test_discrete_iql_by_hand():
+    nets = with_optims(Table([[0, LN3]]), Values([[0, 3]]), Values([[0, 5]]), Plane(1.0))
+    policy = DiscreteIQLPolicy(*nets, beta=LN3 / 2, normalize_advantages=False)
+    losses = policy.learn(Batch(obs=[0], act=[1], returns=torch.tensor([[4.0]])))
+    assert list(losses.values()) == pytest.approx([0.7 * 4, 3 * math.log(4 / 3), 1, 1])
+    assert policy(Batch(obs={"obs": [0], "mask": [[1, 0]]})).act.tolist() == [0]
+
+
+@pytest.mark.parametrize(("options", "shift"), [({}, 2.5 * 3 / 600), ({"pull": 0.4}, 0.4)])
+def test_how_far_td3bc_moves_from_the_data_where_values_are_large(options, shift):
+    actor, *critics = Table([[0.0]]), Plane(-300.0, 3), Plane(-300.0, 3)
+    policy = TD3BCPolicy(*with_optims(actor, lr=0.5), *with_optims(*critics), **options)
+    policy.learn(Batch(obs=[0], act=[[0.0]], returns=torch.zeros(1, 1)))
+    assert next(actor.parameters()).item() == pytest.approx(shift)  # one step reaches the optimum
+
+
+def test_continuous_cql_by_hand():
+    """With a flat critic, the soft maximum over K uniform actions of density 1/2 is Q + log 2K."""
+
+    class Wide(Table):
+        def forward(self, obs, **_):
+            mu = super().forward(obs)[0]
+            return (mu, torch.full_like(mu, 1e-9)), None  # whose dense actions add nothing
+
+    nets = with_optims(Wide([[0.0]]), Plane(1.0), Plane(2.0))
+    options = dict(gamma=0, cql_weight=2, lagrange_threshold=5, num_repeat_actions=4)
+    policy, penalty = CQLPolicy(*nets, **options), 2 * math.log(8)
+    losses = policy.update(0, holding(Batch(obs=0, act=[0.0], rew=4, done=True, obs_next=0)))
+    found = [losses[f"loss/{name}"] for name in ("critic1", "critic2", "cql_alpha")]
+    assert found == pytest.approx([9 + penalty - 5, 4 + penalty - 5, 5 - penalty], abs=1e-5)
+    assert policy.cql_log_alpha.item() < 0  # the penalty was below its threshold
+
+
+def test_continuous_bcq_takes_the_best_proposal_and_mixes_its_critics():
+    class Codes(torch.nn.Linear):
+        latent_dim = 1
+
+        def decode(self, obs, codes):
+            return codes
+
+    actor = Perturbation(MLP(2, 1), max_action=1.0, phi=0)
+    policy = BCQPolicy(
+        *with_optims(actor, Plane(0.0, 2), Plane(4.0, 2), Codes(1, 1)), num_sampled_action=50
+    )
+    assert policy.eval()(Batch(obs=np.zeros((2, 1)))).act.tolist() == [[0.5], [0.5]]
+    value = policy.next_value_of(Transitions(None, None, None, {}, np.zeros((1, 1))))
+    assert value.tolist() == [0.75 * 1 + 0.25 * 5]

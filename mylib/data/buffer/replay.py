@@ -17,6 +17,8 @@ from mylib.data.formats import native, opening
 from mylib.data.origin import Origin
 from mylib.data.store import bulk, indexing, sampling, windows
 from mylib.data.store.compact import OPTIONS
+from mylib.data.store.replacing import replace_rows
+from mylib.data.store.slicing import ring_of
 from mylib.data.store.store import FIELDS, Added, Relabel, Store
 from mylib.data.tables.roles import Names, Roles
 from mylib.data.transitions import Reads, Transitions, read_transitions
@@ -40,6 +42,8 @@ class ReplayBuffer:
     """
 
     __module__ = "mylib.data"  # which pickles name
+    #: Whether a drawn row may read otherwise than it is stored, so that no kernel may read it.
+    changes_draws: ClassVar[bool] = False
     _has_priorities: ClassVar[bool] = False
 
     def __init_subclass__(cls, loads: str | None = None, **others: Any) -> None:
@@ -57,6 +61,21 @@ class ReplayBuffer:
     ) -> None:
         options = zip(OPTIONS, (stack_num, ignore_obs_next, save_only_last_obs, sample_avail))
         self._hold(Store(new_generator(), 1, size, **dict(options)))
+
+    @staticmethod
+    def over(store: Store) -> "ReplayBuffer":
+        """A plain buffer that reads a store of another's."""
+        return _holding(ReplayBuffer, store, {})
+
+    @property
+    def buffers(self) -> list["ReplayBuffer"]:
+        """Each env's rows as a read-only buffer, with indices from 0. Ask again after adding."""
+        return [ReplayBuffer.over(ring_of(self.row_store, k)) for k in range(self.buffer_num)]
+
+    @property
+    def _meta(self) -> Batch:
+        """The raw columns, under Tianshou's name for them."""
+        return wrap(dict(self.row_store.columns)) if len(self) else Batch()
 
     @property
     def origin(self) -> Origin:
@@ -123,6 +142,22 @@ class ReplayBuffer:
         if buffer is self:
             raise ValueError("a buffer cannot be appended to itself")
         return self.row_store.extend(bulk.chunks_of_store(buffer.row_store, self.options))
+
+    def set_batch(self, batch: Batch) -> None:
+        """Replace the fields that `batch` has, with a row for each stored one or for each slot.
+
+        Rows are in the order of `buffer[:]` if they were read so, and otherwise in that of the raw
+        columns. An empty buffer is filled with them.
+        """
+        replace_rows(self.row_store, batch)
+
+    def close_episodes(self, buffer_ids: np.ndarray) -> None:
+        """End the open episodes of these envs as truncated, so that no later row continues one."""
+        self.row_store.truncate(buffer_ids)
+
+    def as_drawn(self) -> "ReplayBuffer":
+        """A buffer whose columns agree with the latest batch. Only hindsight makes it another."""
+        return self
 
     @classmethod
     def from_data(cls, obs: Any, act: Any, rew: Any, *others: Any, **named: Any) -> "ReplayBuffer":

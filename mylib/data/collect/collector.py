@@ -53,6 +53,8 @@ class Collector(BaseCollector):
             `act_log_prob`. By default, only an `HDF5Writer` is given it.
     """
 
+    _steps_together = True
+
     def __init__(
         self,
         policy: Chooser,
@@ -67,6 +69,10 @@ class Collector(BaseCollector):
         self.policy = policy
         self._env = as_vector_env(env)
         self._backend = backend_of(self.env)
+        if self._steps_together and self._backend.is_async:
+            raise UsageError(
+                "Collector steps envs together: for wait_num or timeout, use AsyncCollector"
+            )
         self.env_num = len(self._backend.action_spaces)
         if not self.env_num:
             raise UsageError("a Collector needs at least one env")
@@ -246,7 +252,7 @@ class Collector(BaseCollector):
             self._tally.returns, self._tally.lengths = parts["tally"]
             if self._measuring:
                 self._measuring.set_state(parts["measures"])
-            self.buffer.row_store.truncate(self._ids[self._actor.first])  # any there is another's
+            self.buffer.close_episodes(self._ids[self._actor.first])  # any there is another's
             self._moves_seen = self._backend.moves
             if len(lost):
                 self._restart(lost, {})
@@ -267,22 +273,18 @@ class Collector(BaseCollector):
         if self._moves_seen != self._backend.moves:
             self.reset_env(reset_kwargs)  # someone else moved the envs, or a step failed midway
         if self._take_turn():
-            self._write(partial(self.buffer.row_store.truncate, self._ids))
+            self._write(partial(self.buffer.close_episodes, self._ids))
         # The episodes that each env still owes.
         owed = None
         if n_episode:
             owed = (n_episode + self._ids[::-1]) // self.env_num
             # Envs without a share may still have to step, and those steps are not stored.
-            self._write(partial(self.buffer.row_store.truncate, self._ids[owed == 0]))
+            self._write(partial(self.buffer.close_episodes, self._ids[owed == 0]))
         with self._actor.take_up(policy):
             while outcome.steps < (n_step or 0) if owed is None else owed.any():
                 ids = self._ids if owed is None or self._backend.lockstep else np.flatnonzero(owed)
                 self._moves_seen = None
-                with self.times.acting:
-                    chosen = self._choose(ids, random)
-                    env_actions = self._actor.env_actions(chosen.act, ids)
-                with self.times.emulating:
-                    step = self._backend.advance(env_actions, ids, reset_kwargs)
+                step, chosen, ids = self._advance(ids, random, reset_kwargs)
                 finished = step.ids
                 if len(step.ids):
                     rows, done = self._transitions(step, chosen, ids)
@@ -303,6 +305,16 @@ class Collector(BaseCollector):
             self.start_episodes(reset_kwargs)
         self._count(outcome.steps, len(outcome.lengths), time.perf_counter() - began)
         return outcome
+
+    def _advance(
+        self, ids: np.ndarray, random: bool, reset_kwargs: dict[str, Any]
+    ) -> tuple[Step, Choice, np.ndarray]:
+        """Act in these envs. Returns what happened, and the choices of the envs that it names."""
+        with self.times.acting:
+            chosen = self._choose(ids, random)
+            env_actions = self._actor.env_actions(chosen.act, ids)
+        with self.times.emulating:
+            return self._backend.advance(env_actions, ids, reset_kwargs), chosen, ids
 
     def _choose(self, ids: np.ndarray, random: bool) -> Choice:
         obs = tree.take_rows(self._obs, ids)
@@ -435,7 +447,7 @@ class Collector(BaseCollector):
     def _restart(self, ids: np.ndarray, reset_kwargs: dict[str, Any]) -> None:
         self._moves_seen = None
         start = self._backend.begin(ids, reset_kwargs)
-        self._write(partial(self.buffer.row_store.truncate, start.ids))
+        self._write(partial(self.buffer.close_episodes, start.ids))
         if self._measuring:
             self._measuring.clear(start.ids)
         self._begin(start)
@@ -465,7 +477,7 @@ class Collector(BaseCollector):
             raise AssertionError("collect takes n_step or n_episode, not both")
         if (n_step if n_episode is None else n_episode) <= 0:  # type: ignore[operator]
             raise AssertionError("the count to collect must be positive")
-        if n_step and n_step % self.env_num:
+        if n_step and n_step % self.env_num and self._steps_together:
             message = f"n_step={n_step} is rounded up to a multiple of the {self.env_num} envs."
             warnings.warn(message, stacklevel=3)
 

@@ -89,6 +89,9 @@ class HDF5Writer:
         """Append the rows of a buffer, as `ReplayBuffer.update` does."""
         self.extend(bulk.chunks_of_store(buffer.row_store, self.options))
 
+    def close_episodes(self, buffer_ids: np.ndarray) -> None:
+        self.row_store.truncate(buffer_ids)
+
     def reset(self, keep_statistics: bool = False) -> None:
         if len(self):
             raise UsageError("a writer cannot take back its rows: use the collector's reset_env")

@@ -1,5 +1,6 @@
 """The rows of a buffer: how they are written once and read back whole."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -175,6 +176,16 @@ class RingColumns:
             state[name]["index"] = moved(state[name]["index"])
         new.restore(state)
         return new
+
+    def of_ring(self, ring: int) -> "RingColumns":
+        """That ring alone, in the same memory."""
+        part, capacity = copy.copy(self), self.rings.capacity
+        rows = slice(ring * capacity, (ring + 1) * capacity)
+        part.size, part.rings = capacity, Rings(1, capacity)
+        vars(part.rings).update({k: x[ring : ring + 1] for k, x in self.rings.snapshot().items()})
+        part.columns = tree.map_leaves(lambda column: column[rows], self.columns)
+        vars(part).update(_next_obs=self._next_obs.part(rows), _lead_in=self._lead_in.part(rows))
+        return part
 
     def snapshot(self) -> dict[str, Any]:
         return {

@@ -1,5 +1,6 @@
 """A column that only a few rows of a buffer have."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,12 @@ class SparseColumn:
         """Have an empty column use `pool`, whose rows from the second on are those of `index`."""
         self._slot[index] = np.arange(1, len(index) + 1)
         self._pool, self._pool_size = pool, len(index) + 1
+
+    def part(self, rows: slice) -> "SparseColumn":
+        """These rows alone, to be read."""
+        part = copy.copy(self)
+        vars(part).update(_slot=self._slot[rows])
+        return part
 
     def snapshot(self) -> dict[str, Any]:
         index = np.flatnonzero(self._slot)

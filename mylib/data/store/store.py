@@ -70,6 +70,7 @@ class Store:
         self.read_only: str | None = None  # the reason
         self.source: OpenFile | None = None  # which a lazy store's columns read
         self.relabel: dict[str, tuple[Relabel, ...]] = {}
+        self.drawn: dict[str, Relabel] = {}  # how the latest draw reads, in hindsight
         self.selection: sampling.Selection | None = None
 
     @property

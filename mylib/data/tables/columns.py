@@ -137,6 +137,11 @@ class Settler:
             raise self._refusal(survey, survey.furthest_failure(), f"is not a number{remedy}")
 
     def _refusal(self, survey: Survey, cell: Cell, cause: str) -> UsageError:
+        is_number = any(
+            np.isfinite(read(pa.array([str(cell.value)])))[0] for read in NUMBERS.values()
+        )
+        if is_number and cause.startswith("is not a number"):
+            cause = "has another decimal mark than the rest of the column"
         place = f"{self._where(cell.row)}, column {survey.name!r}"
         return UsageError(f"{place}: {cell.value!r:.80} {cause}")
 

@@ -36,7 +36,7 @@ _NOT_PLAIN = (*_COLUMNS, "update_weight")
 
 def is_plain(buffer: Any, takes_frames: bool) -> bool:
     """Whether rows are drawn and weighed as the library does it, and can be read in place."""
-    if not isinstance(buffer, ReplayBuffer):
+    if not isinstance(buffer, ReplayBuffer) or buffer.changes_draws:
         return False
     store, is_prioritized = buffer.row_store, isinstance(buffer, PrioritizedReplayBuffer)
     methods, others = (_WEIGHING, _COLUMNS) if is_prioritized else (_READING, _NOT_PLAIN)

@@ -10,6 +10,8 @@ import numpy as np
 
 from mylib.core.arrays import common_dtype, object_array
 from mylib.env.backend import Info, Seed, seed_per_env
+from mylib.env.old_spaces import modern
+from mylib.env.vector.handles import EnvWorker
 from mylib.env.vector.host import EnvHost
 from mylib.env.vector.moves import Moves
 from mylib.env.vector.worker import CLOSE_SECONDS, LocalWorker, ProcessWorker, Worker
@@ -27,7 +29,8 @@ class BaseVectorEnv:
 
     Args:
         env_fns: functions that each make one env.
-        worker_fn: makes the worker for an env, from its function and its index.
+        worker_fn: makes the worker for an env, from its function and its index. It may also be
+            `DummyEnvWorker` or one of its kin.
         wait_num: if below the number of envs, `step` returns once this many have answered.
         timeout: if set, `step` returns those that have answered after this many seconds.
     """
@@ -39,6 +42,8 @@ class BaseVectorEnv:
         wait_num: int | None = None,
         timeout: float | None = None,
     ) -> None:
+        if isinstance(worker_fn, type) and issubclass(worker_fn, EnvWorker):
+            worker_fn = worker_fn.start_for_vector
         if not env_fns or not all(callable(env_fn) for env_fn in env_fns):
             raise ValueError("env_fns must list one or more functions that each return an env")
         self.env_num = len(env_fns)
@@ -51,6 +56,7 @@ class BaseVectorEnv:
         self.is_closed = False
         self.moves = Moves([])
         self._stepping: list[int] = []
+        self._early: dict[int, Any] = {}  # their results, if another command had to come first
         self._workers: list[Worker] = []
         self._hosts: list[EnvHost] = []  # if all envs are in this process
         try:
@@ -63,7 +69,7 @@ class BaseVectorEnv:
             if all(type(worker) is LocalWorker for worker in self._workers):
                 self._hosts = hosts
             # Kept here, not fetched on use, so that `seed` governs what is sampled from them.
-            self.action_space = self.get_env_attr("action_space")
+            self.action_space = self._spaces("action_space")
         except BaseException:
             self.close()
             raise
@@ -73,7 +79,12 @@ class BaseVectorEnv:
 
     @property
     def observation_space(self) -> list[Any]:
-        return self.get_env_attr("observation_space")
+        return self._spaces("observation_space")
+
+    @property
+    def workers(self) -> list[EnvWorker]:
+        """A handle on each env. That of a `DummyVectorEnv` has the env itself as `env`."""
+        return [EnvWorker.over(worker, self.moves) for worker in self._workers]
 
     @property
     def spec(self) -> list[Any]:
@@ -106,7 +117,8 @@ class BaseVectorEnv:
             if self.is_async:
                 self._stepping += ids
                 ids = self._first_to_answer()
-            results = [self._workers[k].receive() for k in ids]
+            early = self._early
+            results = [early.pop(k) if k in early else self._workers[k].receive() for k in ids]
         obs, rew, terminated, truncated, info = zip(*results)
         for k, env_info in zip(ids, info):
             env_info["env_id"] = k
@@ -123,13 +135,17 @@ class BaseVectorEnv:
         self.moves.add()
         ids = self._idle(None)
         for k, env_seed in zip(ids, seed_per_env(seed, len(self))):
-            self.action_space[k].seed(env_seed)
+            if self.action_space[k] is not None:
+                self.action_space[k].seed(env_seed)
             self._workers[k].send("seed", env_seed)
         return [self._workers[k].receive() for k in ids]
 
     def get_env_attr(self, key: str, id: Ids = None) -> list[Any]:
-        """An attribute of each env, looked up through its wrappers."""
-        return self.command(id, "get_attr", key)
+        """An attribute of each env, looked up through its wrappers.
+
+        One that is missing reads as None from another process, and raises in this one.
+        """
+        return self._asked(id, "get_attr", key)
 
     def set_env_attr(self, key: str, value: Any, id: Ids = None) -> None:
         """Set an attribute on each env and on those of its wrappers that have it."""
@@ -139,7 +155,7 @@ class BaseVectorEnv:
                 self.action_space[k] = value
 
     def render(self, **kwargs: Any) -> list[Any]:
-        return self.command(None, "render", kwargs)
+        return self._asked(None, "render", kwargs)
 
     def close(self) -> None:
         """Close the envs and end their workers. Safe to repeat, and after a failure."""
@@ -158,6 +174,26 @@ class BaseVectorEnv:
         for worker in workers:
             worker.send(name, *args)
         return [worker.receive() for worker in workers]
+
+    def abandon_steps(self, ids: np.ndarray) -> None:
+        """Wait for those of these envs that are stepping, and throw their results away."""
+        for k in set(ids.tolist()) & set(self._stepping):
+            self._stepping.remove(k)
+            if self._early.pop(k, None) is None:
+                self._workers[k].receive()
+
+    def _asked(self, id: Ids, name: str, *args: Any) -> list[Any]:
+        """`command` for one that changes nothing, and so may come amid a step."""
+        for k in set(stepping := self._stepping) - self._early.keys():
+            self._early[k] = self._workers[k].receive()
+        self._stepping = []
+        try:
+            return self.command(id, name, *args)
+        finally:
+            self._stepping = stepping
+
+    def _spaces(self, key: str) -> list[Any]:
+        return list(map(modern, self._asked(None, "find_attr", key)))
 
     def _idle(self, id: Ids) -> list[int]:
         """`id` as a list of envs, all of which can take a command."""
@@ -178,7 +214,7 @@ class BaseVectorEnv:
         began = time.monotonic()
         limit = self._workers[0].max_silence or float("inf")
         while True:
-            ready = [k for k in self._stepping if self._workers[k].poll()]
+            ready = [k for k in self._stepping if k in self._early or self._workers[k].poll()]
             waited = time.monotonic() - began
             enough = len(ready) >= min(self.wait_num, len(self._stepping))
             if enough or (ready and waited >= (self.timeout or limit)):
@@ -256,6 +292,21 @@ class VectorEnvWrapper:
 
     def step(self, action: Any, id: Ids = None) -> StepResult:
         return self.venv.step(action, id)
+
+    def seed(self, seed: Seed = None) -> list[Any]:
+        return self.venv.seed(seed)
+
+    def get_env_attr(self, key: str, id: Ids = None) -> list[Any]:
+        return self.venv.get_env_attr(key, id)
+
+    def set_env_attr(self, key: str, value: Any, id: Ids = None) -> None:
+        self.venv.set_env_attr(key, value, id)
+
+    def render(self, **kwargs: Any) -> list[Any]:
+        return self.venv.render(**kwargs)
+
+    def close(self) -> None:
+        self.venv.close()
 
 
 def stack_obs(obs: Sequence[Any]) -> np.ndarray:

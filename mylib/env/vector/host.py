@@ -59,7 +59,8 @@ class EnvHost:
 
     def seed(self, seed: int | None) -> Any:
         self._journal = None
-        self.env.action_space.seed(seed)
+        if (space := self.find_attr("action_space")) is not None:
+            space.seed(seed)
         if callable(getattr(self.env, "seed", None)):
             return self.env.seed(seed)
         self.env.reset(seed=seed)
@@ -68,6 +69,11 @@ class EnvHost:
     def get_attr(self, key: str) -> Any:
         holders = self._holders(key)
         return getattr(holders[0] if holders else self.env, key)
+
+    def find_attr(self, key: str) -> Any:
+        """None if the env lacks it."""
+        holders = self._holders(key)
+        return getattr(holders[0], key) if holders else None
 
     def set_attr(self, key: str, value: Any) -> None:
         # All that have it, as a wrapper may hold a copy of what the env within goes by.
@@ -107,6 +113,9 @@ class WorkerHost(EnvHost):
         self._index = index
         self._streams: dict[str, Any] | None = None  # as the open episode found them
         super().__init__(env_fn)
+
+    def get_attr(self, key: str) -> Any:
+        return self.find_attr(key)
 
     def reset(self, kwargs: dict[str, Any]) -> tuple[Any, Info]:
         if (seed := kwargs.get("seed")) is not None:  # which every env is given alike

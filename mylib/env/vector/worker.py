@@ -186,9 +186,7 @@ def result_of(index: int, answer: tuple[str | None, Any]) -> Any:
     error, result = answer
     if error is None:
         return result
-    # `hasattr`-style probing of an env should not look like a broken worker.
-    kind = AttributeError if error == "missing attribute" else WorkerError
-    raise kind(f"env {index} raised in its worker:\n{result}")
+    raise WorkerError(f"env {index} raised in its worker:\n{result}")
 
 
 @contextlib.contextmanager
@@ -236,9 +234,8 @@ def _answer(host: EnvHost, request: tuple[str, tuple[Any, ...]], arena: Any) -> 
     command, args = request
     try:
         return _pack((None, getattr(host, command)(*args)), arena)
-    except Exception as error:
-        missing = command == "get_attr" and isinstance(error, AttributeError)
-        return _pack(("missing attribute" if missing else "error", traceback.format_exc()), arena)
+    except Exception:
+        return _pack(("error", traceback.format_exc()), arena)
 
 
 def _pack(answer: Any, arena: Any) -> tuple[bytes, list[tuple[int, int]]]:

@@ -22,20 +22,32 @@ class NoisyLinear(nn.Module):
     def __init__(self, in_features: int, out_features: int, noisy_std: float = 0.5) -> None:
         super().__init__()
         self.in_features, self.out_features, self.sigma = in_features, out_features, noisy_std
-        bound = 1 / math.sqrt(in_features)
-        self.mu_W = nn.Parameter(torch.empty(out_features, in_features).uniform_(-bound, bound))
-        self.sigma_W = nn.Parameter(torch.full_like(self.mu_W, noisy_std * bound))
-        self.mu_bias = nn.Parameter(torch.empty(out_features).uniform_(-bound, bound))
-        self.sigma_bias = nn.Parameter(torch.full_like(self.mu_bias, noisy_std * bound))
+        self.mu_W = nn.Parameter(torch.empty(out_features, in_features))
+        self.sigma_W = nn.Parameter(torch.empty_like(self.mu_W))
+        self.mu_bias = nn.Parameter(torch.empty(out_features))
+        self.sigma_bias = nn.Parameter(torch.empty_like(self.mu_bias))
         self.register_buffer("eps_p", torch.empty(in_features))
         self.register_buffer("eps_q", torch.empty(out_features))
+        self.reset()
         self.sample()
+
+    @torch.no_grad()
+    def reset(self) -> None:
+        """Draw the weights anew."""
+        bound = 1 / math.sqrt(self.in_features)
+        for mu, sigma in ((self.mu_W, self.sigma_W), (self.mu_bias, self.sigma_bias)):
+            mu.uniform_(-bound, bound)
+            sigma.fill_(self.sigma * bound)
+
+    def f(self, x: Tensor) -> Tensor:
+        """Noise as long as `x`, from torch's generator."""
+        return _signed_root(torch.randn(len(x)))
 
     def sample(self, rng: np.random.Generator | None = None) -> None:
         """Draw new noise, by default from torch's generator."""
         for noise in (self.eps_p, self.eps_q):
-            z = torch.randn(len(noise)) if rng is None else _normal(rng, len(noise))
-            noise.copy_(z.abs().sqrt_().copysign_(z), non_blocking=True)
+            drawn = self.f(noise) if rng is None else _signed_root(_normal(rng, len(noise)))
+            noise.copy_(drawn, non_blocking=True)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
@@ -59,3 +71,7 @@ def sample_noise(model: nn.Module) -> bool:
 
 def _normal(rng: np.random.Generator, count: int) -> Tensor:
     return torch.from_numpy(rng.standard_normal(count, np.float32))
+
+
+def _signed_root(z: Tensor) -> Tensor:
+    return z.abs().sqrt_().copysign_(z)

@@ -154,9 +154,7 @@ class PGPolicy(BasePolicy):
         """`repeat` shuffled passes. Returns lists, with an entry for each gradient step."""
         if self._obs_moments is not None:
             self._require_unscaled_inputs()
-        (objective,) = self.list_objectives()
-        passes = self._passes(batch, batch_size, repeat)
-        steps = self._engine.steps(self, objective, self._learning_form(), passes)
+        steps = self._steps(self._passes(batch, batch_size, repeat))
         return {key: [step[key] for step in steps] for key in steps[0]}
 
     def post_process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
@@ -179,6 +177,11 @@ class PGPolicy(BasePolicy):
             dist_fn=self.dist_fn,
             normalizer=self._obs_moments,
         )
+
+    def _steps(self, passes: Iterator[Minibatches]) -> list[dict[str, float]]:
+        """A step on each minibatch, and its figures."""
+        (objective,) = self.list_objectives()
+        return self._engine.steps(self, objective, self._learning_form(), passes)
 
     def _passes(self, batch: Batch, batch_size: int, repeat: int) -> Iterator[Minibatches]:
         rows = self._rows(batch, *self._learned_fields)

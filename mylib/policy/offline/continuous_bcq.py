@@ -18,7 +18,7 @@ from mylib.data.transitions import Transitions
 from mylib.losses import gaussian_kl
 from mylib.optim import Loss, Objective
 from mylib.policy.continuous.base import TwinCriticPolicy
-from mylib.policy.parts.alias import Alias
+from mylib.policy.parts.critics import Critic, Critics
 from mylib.policy.parts.draws import Draws
 from mylib.policy.parts.target import Target, require_fractions, target_copy
 
@@ -43,8 +43,6 @@ class BCQPolicy(TwinCriticPolicy):
             trained. Without one, they must be vectors already.
     """
 
-    actor_target, critic1_target = Alias("actor_old"), Alias("critic1_old")
-    critic2_target = Alias("critic2_old")
     _stored_keys = {"vae_optim": "vae_optim", "draws": "_draws"}
     _codes: Tensor
 
@@ -72,8 +70,10 @@ class BCQPolicy(TwinCriticPolicy):
         require_fractions(lmbda=lmbda)
         if min(forward_sampled_times, num_sampled_action) < 1:
             raise UsageError("forward_sampled_times and num_sampled_action must be at least 1")
-        self.actor, self.actor_old, self.actor_optim = actor, target_copy(actor), actor_optim
-        self._adopt_critics(critic1, critic1_optim, critic2, critic2_optim)
+        self.actor, self.actor_target, self.actor_optim = actor, target_copy(actor), actor_optim
+        self.critic1, self.critic1_target = critic1, target_copy(critic1)
+        self.critic2, self.critic2_target = critic2, target_copy(critic2)
+        self.critic1_optim, self.critic2_optim = critic1_optim, critic2_optim
         self.vae, self.vae_optim, self.device, self.lmbda = vae, vae_optim, device, lmbda
         self.forward_sampled_times, self.num_sampled_action = (
             forward_sampled_times,
@@ -100,7 +100,7 @@ class BCQPolicy(TwinCriticPolicy):
 
     def next_value_of(self, t: Transitions) -> Tensor:
         obs = self._states(t.obs_next).repeat_interleave(self.num_sampled_action, 0)
-        act = self.actor_old(obs, self._proposals(obs))
+        act = self.actor_target(obs, self._proposals(obs))
         low, high = torch.stack([one.target(obs, act) for one in self._critic_set()]).aminmax(dim=0)
         values = self.lmbda * low + (1 - self.lmbda) * high
         return values.view(-1, self.num_sampled_action).amax(1)
@@ -141,8 +141,13 @@ class BCQPolicy(TwinCriticPolicy):
     def _vectors(self, rows: Any) -> Tensor:
         return sent(rows, device_of(self), torch.float32).flatten(1)
 
+    def _critic_set(self) -> Critics:
+        first = Critic("critic1", self.critic1, self.critic1_target, self.critic1_optim)
+        second = Critic("critic2", self.critic2, self.critic2_target, self.critic2_optim)
+        return Critics((first, second))
+
     def _followers(self) -> list[Target]:
-        return [Target(self.actor_old, self.actor, self.tau), *super()._followers()]
+        return [Target(self.actor_target, self.actor, self.tau), *super()._followers()]
 
     def _acting_form(self) -> Any:
         return None

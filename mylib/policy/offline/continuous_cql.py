@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
@@ -12,6 +13,7 @@ from mylib.core.construction import recorded
 from mylib.core.devices import sent
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
+from mylib.core.replaced import Replaced
 from mylib.data import Batch, tree
 from mylib.data.transitions import Transitions
 from mylib.optim import Loss, Objective
@@ -39,6 +41,9 @@ class CQLPolicy(SACPolicy):
         clip_grad: the longest gradient of a critic.
     """
 
+    actor_pred, calc_actor_loss = Replaced("forward"), Replaced("loss_of_actor")
+    calc_pi_values, calc_random_values = Replaced("loss_of_critic"), Replaced("loss_of_critic")
+    _losses_look_ahead = True
     _stored_keys = {"cql_log_alpha": "cql_log_alpha", "cql_alpha_optim": "cql_alpha_optim"}
 
     def __init__(
@@ -110,10 +115,6 @@ class CQLPolicy(SACPolicy):
         multiplier = Objective("loss/cql_alpha", self.loss_of_multiplier, self.cql_alpha_optim)
         return [*critics, *super().list_objectives()[2:], *[multiplier] * self.with_lagrange]
 
-    def process_fn(self, batch: Batch, buffer: Any, indices: Any) -> Batch:
-        batch.later_obs = batch.obs_next
-        return super().process_fn(batch, buffer, indices)
-
     def _multiplier(self) -> Tensor:
         return self.cql_log_alpha.exp().clamp(self.alpha_min, self.alpha_max).sum()
 
@@ -122,11 +123,11 @@ class CQLPolicy(SACPolicy):
         """Actions [B × K, D], with each row's together, and their log densities [B, K]."""
         count, rows = self.num_repeat_actions, len(t.returns)
         now, later = (
-            self(Batch(obs=tree.repeat(obs, count))) for obs in (t.obs, t.extras["later_obs"])
+            self(Batch(obs=tree.repeat(obs, count))) for obs in (t.obs, t.extras["obs_ahead"])
         )
         like, span = now.act.flatten(1), self.max_action - self.min_action
         uniform = self.min_action + span * sent(
-            self._draws.learning.random(like.shape), like.device, like.dtype
+            (self._draws.stream(self) or np.random).random(like.shape), like.device, like.dtype
         )
         density = torch.full_like(now.log_prob, -like.shape[1] * math.log(span))
         acts = [one.reshape(rows, count, -1) for one in (uniform, now.act, later.act)]
@@ -135,9 +136,6 @@ class CQLPolicy(SACPolicy):
             "drawn": torch.cat(acts, 1).flatten(0, 1),
             "drawn_log_prob": torch.cat(log_probs, 1),
         }
-
-    def _update_plan(self) -> Any:
-        """Its loss reads the next observation, which only its own `process_fn` passes on."""
 
     def _learning_form(self) -> None:
         return None

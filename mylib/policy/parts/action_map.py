@@ -103,6 +103,32 @@ class ActionMap(NamedTuple):
             raise UsageError(f"Actions in {own} do not start at 0: give {policy} action_space=.")
 
 
+class Levels(ActionMap):
+    """Choices that stand for evenly spaced quantities, from a Box's low bound to its high one."""
+
+    top: int  # the highest choice
+
+    @classmethod
+    def over(cls, space: spaces.Box, count: int) -> "Levels":
+        levels = cls(space, True, "")
+        levels.top = count - 1
+        return levels
+
+    def to_env(self, act: Any) -> Any:
+        return super().to_env(act * 2 / self.top - 1)
+
+    def from_env(self, act: Any) -> Any:
+        return np.rint((super().from_env(act) + 1) / 2 * self.top).astype(int)
+
+    def log_stretch(self, act: np.ndarray) -> np.ndarray:
+        """A choice is the nearest to a range of quantities, which is half as wide at either end."""
+        widths = np.where((act == 0) | (act == self.top), 1, 2) / self.top
+        return super().log_stretch(act) + np.log(widths).sum(1)
+
+    def stored_space(self, own: spaces.Space[Any]) -> spaces.Space[Any]:
+        return spaces.MultiDiscrete(np.full(own.shape or (), self.top + 1))
+
+
 def _has_bounds(space: spaces.Space[Any] | None) -> bool:
     is_box = isinstance(space, spaces.Box) and space.is_bounded()
     return is_box and max(np.abs(bound).max() for bound in _bounds(space)) < _AS_GOOD_AS_INFINITE

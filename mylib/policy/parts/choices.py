@@ -33,7 +33,17 @@ class EpsilonGreedy:
             preference += mask != 0
         return np.where(rng.random(len(greedy)) < eps, preference.argmax(1), greedy)
 
-    def log_prob(self, act: np.ndarray, greedy: np.ndarray, count: int, batch: Batch) -> np.ndarray:
+    def choose_parts(
+        self, greedy: np.ndarray, count: int, batch: Batch, training: bool
+    ) -> np.ndarray:
+        """The same for actions [B, D] whose parts are all drawn together."""
+        rng = self.train_rng if training else self.test_rng
+        is_drawn = rng.random(len(greedy)) < self._eps_for(batch)
+        return np.where(is_drawn[:, None], rng.integers(count, size=greedy.shape), greedy)
+
+    def log_prob(
+        self, act: np.ndarray, greedy: np.ndarray, count: float, batch: Batch
+    ) -> np.ndarray:
         eps = np.clip(self._eps_for(batch), 0, 1)
         return np.log(eps / legal_count(batch, count) + (1 - eps) * (act == greedy))
 
@@ -48,7 +58,7 @@ class EpsilonGreedy:
         return eps[batch.env_id]
 
 
-def legal_count(batch: Batch, count: int) -> np.ndarray:
+def legal_count(batch: Batch, count: float) -> np.ndarray:
     """How many of `count` actions each row allows."""
     mask = mask_of(batch.obs)
     return np.full(len(batch.obs), count) if mask is None else np.count_nonzero(mask, 1)

@@ -50,17 +50,21 @@ class Choices:
         )
 
     def log_prob(self, act: Tensor) -> Tensor:
-        taken, parts = act.reshape(len(act), -1).long(), self._log_probs()
+        taken, parts = act.reshape(len(act), -1).long(), self.log_probs()
         if len(parts) == 1:
             return parts[0].gather(1, taken).view(-1)
         return torch.cat([p.gather(1, a) for p, a in zip(parts, taken.split(1, 1))], 1).sum(1)
 
     def entropy(self) -> Tensor:
-        parts = self._log_probs()
+        parts = self.log_probs()
         log_probs = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
         return -(log_probs.exp() * log_probs).sum(1)
 
-    def _log_probs(self) -> list[Tensor]:
+    def divergence_from(self, old: "Choices") -> Tensor:
+        ours, theirs = (torch.cat(one.log_probs(), 1) for one in (self, old))
+        return (theirs.exp() * (theirs - ours)).sum(1)
+
+    def log_probs(self) -> list[Tensor]:
         self._normalized = self._normalized or [part.log_softmax(1) for part in self._parts]
         return self._normalized
 
@@ -96,6 +100,10 @@ class Gaussian:
     def entropy(self) -> Tensor:
         return (self.stddev.log() + (0.5 + _LOG_ROOT_TWO_PI)).sum(1)
 
+    def divergence_from(self, old: "Gaussian") -> Tensor:
+        ratio, gap = old.stddev / self.stddev, (old.mean - self.mean) / self.stddev
+        return ((ratio.square() + gap.square() - 1) / 2 - ratio.log()).sum(1)
+
 
 def distribution_for(space: spaces.Space[Any] | None) -> Callable[[Any, Any], Choices | Gaussian]:
     """A function of an actor's output and an action mask, which may be None."""
@@ -112,3 +120,11 @@ def log_prob(dist: Any, act: Tensor) -> Tensor:
     """[B], whether or not `dist` sums over an action's parts itself."""
     parts = dist.log_prob(act)
     return parts if parts.ndim == 1 else parts.flatten(1).sum(1)
+
+
+def divergence(old: Any, new: Any) -> Tensor:
+    """The mean of KL(old ‖ new)."""
+    if isinstance(new, Choices | Gaussian):
+        return new.divergence_from(old).mean()
+    parts = torch.distributions.kl_divergence(old, new)
+    return parts.sum() / len(parts)

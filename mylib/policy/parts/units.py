@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from mylib.core.overrides import stock
-from mylib.data import Batch, ReplayBuffer
+from mylib.data import ReplayBuffer
 from mylib.net.encoders import NormalizedVector
+from mylib.net.masks import features_of
 
 _GROWTH = 1.25  # of the buffer, between two measurements
 _MOST_OBSERVATIONS, _READ_AT_ONCE = 16_384, 512
@@ -71,7 +72,7 @@ def _measure_vectors(
     parts: dict[object, list[np.ndarray]] = {path: [] for path in readers}
     for chunk in np.array_split(rows, -(-len(rows) // _READ_AT_ONCE)):  # pictures may come along
         obs = buffer.read_fields(chunk, ("obs",)).obs
-        seen = obs.obs if isinstance(obs, Batch) and "obs" in obs and "mask" in obs else obs
+        seen = features_of(obs)
         for path, reader in readers.items():
             parts[path].append(reader.own_part(seen))
     columns = {path: np.concatenate(found) for path, found in parts.items()}

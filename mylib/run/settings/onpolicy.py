@@ -23,7 +23,7 @@ from mylib.run.settings.roles import (
 )
 
 _Type = TypeVar("_Type")
-_ForPPO = Annotated[Training[_Type], needs("algo", "ppo")]
+_ForPPO = Annotated[Training[_Type], needs("algo", "ppo", "gail")]
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class OnPolicySettings(RunSettings):
         if self.clip_apart or critic_lr != self.lr:
             groups = [{"params": list(actors)}, {"params": critics, "lr": critic_lr}]
         kind = torch.optim.Adam if self.optimizer == "adam" else torch.optim.RMSprop
-        if self.algo == "ppo":
+        if is_clipped := self.algo in ("ppo", "gail"):
             options |= dict(
                 eps_clip=self.eps_clip,
                 value_clip=self.value_clip,
@@ -94,7 +94,7 @@ class OnPolicySettings(RunSettings):
                 target_kl=self.target_kl,
             )
         remembers = any(isinstance(part, Memory) for part in actor.modules())
-        policy = class_for(policy_class, PPOPolicy if self.algo == "ppo" else A2CPolicy)(
+        policy = class_for(policy_class, PPOPolicy if is_clipped else A2CPolicy)(
             actor,
             critic,
             kind(groups, lr=self.lr, eps=1e-5),

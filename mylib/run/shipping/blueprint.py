@@ -19,6 +19,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from mylib.core import MultipleLRSchedulers
 from mylib.core.construction import call_that_made
 from mylib.core.torch_internals import has_hooks
+from mylib.data import ReplayBuffer
 from mylib.env.space_json import space_from_json, space_to_json
 from mylib.exploration import BaseNoise, GaussianNoise
 from mylib.net.encoders import make_encoder
@@ -27,7 +28,7 @@ Blueprint = list[dict[str, Any]]  # calls, each of which may use the results of 
 
 _NETS = ("atari", "common", "continuous", "discrete", "encoders", "memory", "recurrent", "volume")
 _LAYERS = ("Linear", "LayerNorm", "BatchNorm1d", "Identity", *nn.modules.activation.__all__)
-_ONLY_FOR_TRAINING = (Optimizer, LRScheduler, MultipleLRSchedulers, BaseNoise)
+_ONLY_FOR_TRAINING = (Optimizer, LRScheduler, MultipleLRSchedulers, BaseNoise, ReplayBuffer)
 
 
 class NotDescribable(Exception):
@@ -53,8 +54,9 @@ def describe(policy: nn.Module) -> Blueprint:
         if isinstance(value, list | tuple):
             items = [plain(one) for one in value]
             return items if isinstance(value, list) else {"tuple": items}
-        if isinstance(value, partial) and not value.args:
-            return {"layer": name_of(value.func), "with": plain(value.keywords)["dict"]}
+        if isinstance(value, partial):
+            first = {"after": plain(list(value.args))} if value.args else {}
+            return {"layer": name_of(value.func), "with": plain(value.keywords)["dict"], **first}
         if isinstance(value, spaces.Space) and (space := space_to_json(value)):
             return {"space": space}
         if isinstance(value, torch.Tensor):
@@ -95,7 +97,9 @@ def build(blueprint: Blueprint, device: Any, most_weights: float = np.inf) -> An
             case {"tuple": list(items)}:
                 return tuple(map(value_of, items))
             case {"layer": str(name), "with": items}:
-                return partial(named(name), **value_of({"dict": items}))
+                return partial(
+                    named(name), *value_of(plain.get("after", [])), **value_of({"dict": items})
+                )
             case {"space": space}:
                 return space_from_json(space)
             case {"tensor": numbers}:

@@ -43,6 +43,8 @@ class Senses:
     def __call__(self, obs: Any, info: dict[str, Any] | None) -> Any:
         """None for a screen that Atari's preprocessing skips."""
         self.is_at_first_screen = False
+        if isinstance(obs, dict) and obs.keys() >= {"agent_id", "obs"}:  # unlike the game's space
+            return obs
         if self._mask_key and isinstance(obs, dict) and obs.keys() >= {"obs", "mask"}:
             _require_fit(obs["obs"], self._seen)
             return obs

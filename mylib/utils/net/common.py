@@ -1,5 +1,5 @@
 """Tianshou's import path for `mylib.net.common`."""
 
-from mylib.net.common import MLP, ActorCritic, Net, Recurrent
-
-__all__ = ["MLP", "ActorCritic", "Net", "Recurrent"]
+from mylib.net.common import *  # noqa: F403
+from mylib.net.common import Layer as ModuleType  # noqa: F401
+from mylib.net.common import __all__ as __all__

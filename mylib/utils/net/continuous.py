@@ -1,5 +1,4 @@
 """Tianshou's import path for `mylib.net.continuous`."""
 
-from mylib.net.continuous import Actor, ActorProb, Critic
-
-__all__ = ["Actor", "ActorProb", "Critic"]
+from mylib.net.continuous import *  # noqa: F403
+from mylib.net.continuous import __all__ as __all__
