@@ -61,7 +61,7 @@ class Settings(OnPolicySettings, GymSettings):
     # gail: the discriminator's learning rate
     disc_lr: Annotated[Training[NonNegative[float]], needs("algo", "gail")] = 1e-3
     # gail: its steps for each rollout
-    disc_update_num: Annotated[Training[Positive[int]], needs("algo", "gail")] = 16
+    disc_update_num: Annotated[Training[Positive[int]], needs("algo", "gail")] = 4
 
 
 # fmt: off
@@ -100,11 +100,12 @@ RECIPES = {
     "CartPole-v1": CARTPOLE,
     "mylib/CartPoleNoVelocity-v0": NO_VELOCITY,
     "Pendulum-v1": PENDULUM,
+    ("Pendulum-v1", "gail"): dict(gamma=0.95),
     "Hopper-v5": HOPPER,
 }
 PRESETS = {"reference": REFERENCE, "wide": WIDE}
 ALGOS = {"a2c": A2C, "npg": NATURAL, "trpo": NATURAL}
-CLASSES = dict(ppo=PPOPolicy, a2c=A2CPolicy, npg=NPGPolicy, trpo=TRPOPolicy, gail=GAILPolicy)
+CLASSES: dict = dict(ppo=PPOPolicy, a2c=A2CPolicy, npg=NPGPolicy, trpo=TRPOPolicy, gail=GAILPolicy)
 
 
 def make_networks(cfg: Settings, observations: Any, actions: Any) -> tuple[nn.Module, nn.Module]:

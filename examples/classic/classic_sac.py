@@ -131,7 +131,8 @@ def adam(cfg: Settings, *nets: nn.Module) -> torch.optim.Optimizer:
     return torch.optim.Adam(weights, lr=cfg.lr, betas=betas, fused=True)
 
 
-def with_optims(cfg: Settings, *nets: nn.Module) -> list[Any]:
+def with_optims(cfg: Settings, *nets: nn.Module) -> Any:
+    """Each network followed by its optimiser, as the policies take them."""
     return [part for net in nets for part in (net, adam(cfg, net))]
 
 
@@ -157,7 +158,8 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
         count = int(actions.n)
         critics = [discrete.Critic(mlp(), last_size=count, device=cfg.device) for _ in range(2)]
         parts = with_optims(cfg, mlp(action_shape=count), *critics)
-        return DiscreteSACPolicy(*parts, alpha=temperature(cfg, math.log(count) / 2), **shared)
+        shared["alpha"] = temperature(cfg, math.log(count) / 2)
+        return DiscreteSACPolicy(*parts, **shared)
     if not isinstance(actions, gym.spaces.Box):
         raise UsageError(f"This needs a task with Box actions, not {actions}: see classic_dqn.py.")
 
@@ -180,16 +182,19 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
     if cfg.algo == "crossq":
         twins = [critic(norm_layer=nn.BatchNorm1d) for _ in range(2)]
         parts += [*twins, adam(cfg, *twins)]
-        return CrossQPolicy(*parts, actor_delay=cfg.update_actor_freq, **shared)
+        shared["actor_delay"] = cfg.update_actor_freq
+        return CrossQPolicy(*parts, **shared)
     linear = partial(EnsembleLinear, cfg.ensemble_size)
     trunk = mlp(action_shape=actions.shape, concat=True, linear_layer=linear)
     head: dict = dict(device=cfg.device, linear_layer=linear, flatten_input=False)
     head["last_size"] = cfg.num_quantiles if cfg.algo == "tqc" else 1
     parts += with_optims(cfg, Critic(trunk, **head))
     if cfg.algo == "tqc":
-        return TQCPolicy(*parts, dropped_per_critic=cfg.dropped_quantiles, **shared)
+        shared["dropped_per_critic"] = cfg.dropped_quantiles
+        return TQCPolicy(*parts, **shared)
     shared |= dict(ensemble_size=cfg.ensemble_size, subset_size=min(2, cfg.ensemble_size))
-    return REDQPolicy(*parts, actor_delay=cfg.update_actor_freq, **shared)
+    shared["actor_delay"] = cfg.update_actor_freq
+    return REDQPolicy(*parts, **shared)
 
 
 def main(cfg: Settings) -> None:

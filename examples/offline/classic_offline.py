@@ -104,7 +104,8 @@ def adam(cfg: Settings, net: torch.nn.Module) -> torch.optim.Optimizer:
     return torch.optim.Adam(net.to(cfg.device).parameters(), lr=cfg.lr, fused=True)
 
 
-def with_optims(cfg: Settings, *nets: torch.nn.Module) -> list[Any]:
+def with_optims(cfg: Settings, *nets: torch.nn.Module) -> Any:
+    """Each network followed by its optimiser, as the policies take them."""
     return [part for net in nets for part in (net, adam(cfg, net))]
 
 
@@ -143,28 +144,25 @@ def continuous_policy(
         coder, decoder = MLP(inputs + size, 0, widths), MLP(inputs + 2 * size, size, widths)
         vae = continuous.VAE(coder, decoder, coder.output_dim, 2 * size, max_action=1.0)
         parts = with_optims(cfg, adjuster, critic(inputs), critic(inputs), vae)
-        return BCQPolicy(
-            *parts, forward_sampled_times=16, num_sampled_action=5, state_encoder=states, **shared
-        )
+        shared |= dict(forward_sampled_times=16, num_sampled_action=5, state_encoder=states)
+        return BCQPolicy(*parts, **shared)
     shared["estimation_step"] = cfg.n_step
     if cfg.algo == "cql":
         free: dict = dict(device=cfg.device, unbounded=True, conditioned_sigma=True)
-        parts = with_optims(
-            cfg, continuous.ActorProb(mlp(), actions.shape, **free), critic(), critic()
-        )
-        own: dict = dict(
-            cql_weight=cfg.min_q_weight / 50, alpha=0.05, with_lagrange=False, num_repeat_actions=4
-        )
-        return CQLPolicy(*parts, **own, **shared)
+        gaussian = continuous.ActorProb(mlp(), actions.shape, **free)
+        shared |= dict(cql_weight=cfg.min_q_weight / 50, with_lagrange=False, num_repeat_actions=4)
+        shared["alpha"] = 0.05
+        return CQLPolicy(*with_optims(cfg, gaussian, critic(), critic()), **shared)
     actor = continuous.Actor(mlp(), actions.shape, device=cfg.device)
     if cfg.algo == "bc":
         return ImitationPolicy(actor, adam(cfg, actor), action_space=actions, action_scaling=True)
     parts = with_optims(cfg, actor, critic(), critic())
     if cfg.algo == "iql":
         parts += with_optims(cfg, continuous.Critic(mlp(), device=cfg.device))
-        return IQLPolicy(*parts, expectile=cfg.expectile, beta=cfg.beta, **shared)
-    own = dict(pull=cfg.pull) if cfg.alpha is None else dict(alpha=cfg.alpha)
-    return TD3BCPolicy(*parts, **own, **shared)
+        shared |= dict(expectile=cfg.expectile, beta=cfg.beta)
+        return IQLPolicy(*parts, **shared)
+    shared |= dict(pull=cfg.pull) if cfg.alpha is None else dict(alpha=cfg.alpha)
+    return TD3BCPolicy(*parts, **shared)
 
 
 def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
@@ -183,8 +181,9 @@ def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolic
     shared: dict = dict(action_space=actions, scale_rewards=cfg.scale_rewards)
     if cfg.algo == "iql":
         parts = with_optims(cfg, net, critic(count), critic(count), critic(1))
-        own: dict = dict(tau=cfg.tau, gamma=cfg.gamma, expectile=cfg.expectile, beta=cfg.beta)
-        return DiscreteIQLPolicy(*parts, estimation_step=cfg.n_step, **own, **shared)
+        shared |= dict(tau=cfg.tau, gamma=cfg.gamma, estimation_step=cfg.n_step)
+        shared |= dict(expectile=cfg.expectile, beta=cfg.beta)
+        return DiscreteIQLPolicy(*parts, **shared)
     cfg.refuse("tau", needs="continuous actions, or --algo iql")
     nets = torch.nn.ModuleList([net])
     if cfg.algo == "bcq":
@@ -196,7 +195,7 @@ def discrete_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolic
         return ImitationPolicy(net, optim, action_space=actions)
     shared |= dict(discount_factor=cfg.gamma, target_update_freq=cfg.target_update_freq)
     if cfg.algo == "crr":
-        own = dict(beta=cfg.beta, min_q_weight=cfg.min_q_weight, deterministic_eval=True)
+        own: dict = dict(beta=cfg.beta, min_q_weight=cfg.min_q_weight, deterministic_eval=True)
         return DiscreteCRRPolicy(net, nets[1], optim, **shared, **own)
     shared["estimation_step"] = cfg.n_step
     if cfg.algo == "bcq":

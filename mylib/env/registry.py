@@ -1,7 +1,7 @@
 """Making envs by name, with a remedy in the message when the name is wrong."""
 
 import difflib
-import importlib.util
+import importlib
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from mylib.core.errors import UsageError, did_you_mean
 
+_ROBOTS = ("Fetch", "HandReach", "HandManipulate", "PointMaze", "AntMaze", "AdroitHand")
 GRID_WORLDS = {
     "mylib/FourRooms-v0": "classic_fourrooms",
     "mylib/Dayan-v0": "dayan",
@@ -58,8 +59,8 @@ def find_spec(task: str) -> EnvSpec:
         register_atari()
     if name not in gym.registry:
         importlib.import_module("minigrid")  # registers its tasks
-    if name not in gym.registry and importlib.util.find_spec("gymnasium_robotics"):
-        importlib.import_module("gymnasium_robotics")
+    if name not in gym.registry and name.startswith(_ROBOTS):
+        import_for("gymnasium_robotics", f"task {task!r}")
     if name in gym.registry:
         return gym.registry[name]
     nearest = _nearest_id(name)

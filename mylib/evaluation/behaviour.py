@@ -75,8 +75,8 @@ class Behaviour:
         act, centre = self._scale(log.act[rows]), self._scale(wanted)
         nearness = np.exp(-np.square((act - centre) / NEARNESS).sum(1) / 2)
         volume = (NEARNESS * math.sqrt(2 * math.pi)) ** act.shape[1]
-        output, centre = self._net(self._vectors[rows]), torch.from_numpy(centre).float()
-        usual = volume * _mixture_log_prob(output, centre, blur=NEARNESS).double().exp().numpy()
+        output, target = self._net(self._vectors[rows]), torch.from_numpy(centre).float()
+        usual = volume * _mixture_log_prob(output, target, blur=NEARNESS).double().exp().numpy()
         rare = _RARE * (NEARNESS / math.hypot(1, NEARNESS)) ** act.shape[1]
         if log.log_prob is None:
             return Comparison(nearness / np.maximum(usual, rare / 10), 1.0 * (usual < rare))

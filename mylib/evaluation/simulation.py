@@ -46,7 +46,7 @@ class Simulator:
 
     @staticmethod
     def suits(log: Log, states: States) -> bool:
-        return log.continues.any() and states.columns <= MOST_COLUMNS
+        return bool(log.continues.any()) and states.columns <= MOST_COLUMNS
 
     def value(self, decide: Decide, gamma: float) -> float:
         """The mean return from the log's first states. Each call draws the same random numbers."""

@@ -68,7 +68,7 @@ class States:
     def vectors_of(self, cells: np.ndarray, step: np.ndarray, left: np.ndarray) -> np.ndarray:
         parts = [self._scale(self._numbers_of(cells, step, left))]
         for column, classes in self._classes.items():
-            parts.append(_codes(len(classes), column)[classes.searchsorted(cells[:, column])])
+            parts.append(_codes(len(classes), int(column))[classes.searchsorted(cells[:, column])])
         blank = [] if self.columns else [np.zeros((len(cells), 1))]
         return np.concatenate(parts + blank, 1, dtype=np.float32)
 

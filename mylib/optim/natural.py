@@ -1,7 +1,7 @@
 """Steps along the natural gradient (Kakade 2001), found without forming the Fisher matrix."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -57,5 +57,7 @@ def conjugate_gradients(times: Callable[[Tensor], Tensor], wanted: Tensor) -> Te
 
 
 def _flat_gradient(value: Tensor, weights: Sequence[Tensor], create_graph: bool = False) -> Tensor:
-    options = dict(create_graph=create_graph, retain_graph=True, materialize_grads=True)
-    return torch.cat([part.ravel() for part in torch.autograd.grad(value, weights, **options)])  # type: ignore[arg-type]
+    options: dict[str, Any] = dict(
+        create_graph=create_graph, retain_graph=True, materialize_grads=True
+    )
+    return torch.cat([part.ravel() for part in torch.autograd.grad(value, weights, **options)])

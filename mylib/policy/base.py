@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -57,7 +57,7 @@ class BasePolicy(Stateful, ABC, nn.Module):
     _acts_with_bonus = False
     _learning_options: tuple[str, ...] | None = None  # the keywords that our `learn` reads
     _stored_keys = {"lr_scheduler": "lr_scheduler", "bonus": "_bonus"}
-    _passing_attributes = ("_units_hold_to", "agent_id")
+    _passing_attributes: ClassVar[tuple[str, ...]] = ("_units_hold_to", "agent_id")
     _units_hold_to = 0.0  # a buffer's length
 
     def __init_subclass__(cls, **others: Any) -> None:

@@ -12,6 +12,8 @@ from mylib.core.construction import note_call, recorded
 from mylib.core.errors import UsageError
 from mylib.core.overrides import stock
 from mylib.data import Batch, ReplayBuffer, to_numpy
+from mylib.data.batch import wrap
+from mylib.data.collect.actor import log_prob_under
 from mylib.data.turns import Turns
 from mylib.engine import EngineName
 from mylib.env.multiagent import PettingZooEnv
@@ -80,12 +82,22 @@ class MultiAgentPolicyManager(BasePolicy):
                 raise UsageError("a recurrent policy cannot be one of several agents")
             acts.append((rows, to_numpy(result.act)))
         order = np.concatenate([rows for rows, _ in acts]).argsort()
-        return Batch(act=np.concatenate([act for _, act in acts])[order], out=out, state=None)
+        return wrap(
+            {"act": np.concatenate([act for _, act in acts])[order], "out": out, "state": None}
+        )
 
     def exploration_noise(self, act: Any, batch: Batch) -> Any:
         for _, policy, rows in self._turns(batch):
             act[rows] = policy.exploration_noise(act[rows], batch[rows])
         return act
+
+    def log_prob_of(self, act: Any, result: Batch, batch: Batch, explored: bool) -> np.ndarray:
+        found = np.empty(len(act))
+        for agent, policy, rows in self._turns(batch):
+            found[rows] = log_prob_under(
+                policy, act[rows], result.out[str(agent)], batch[rows], explored
+            )
+        return found
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         """For each agent, what its policy's `process_fn` makes of its own transitions."""

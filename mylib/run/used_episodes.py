@@ -28,7 +28,7 @@ class UsedEpisodes(NamedTuple):
     @classmethod
     def of(cls, whole: ReplayBuffer, held_out: ReplayBuffer | None) -> "UsedEpisodes":
         episodes = find_episodes(whole.row_store)
-        untouched = held_out.row_store.stored() if held_out else []
+        untouched = held_out.row_store.stored() if held_out else np.empty(0, int)
         return cls(digests_of(whole), ~np.isin(episodes.rows[episodes.starts], untouched))
 
     def among(self, digests: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ def chain_mdp(length: int = 10, slip: float = 0.1, small_reward: float = 0.01) -
     return MDP(moves, rewards, start=states == 0)
 
 
-class MDPEnv(gym.Env[int, int]):
+class MDPEnv(gym.Env[Any, Any]):
     """Plays `mdp`. Its observations are the states' numbers."""
 
     def __init__(self, mdp: MDP) -> None:

@@ -269,7 +269,7 @@ class Trainer(Training):
             self.policy_update_fn({}, {"n/ep": 0, "n/st": self.gradient_step})
             return 1
         if self._unlearned_steps:  # a checkpoint was saved during the test that followed them
-            data, result = {}, {"n/ep": 0, "n/st": self._test_in_training()}
+            data, result = dict[str, Any](), {"n/ep": 0, "n/st": self._test_in_training()}
         else:
             data, result, stops = self.train_step()
             self._finished = self._finished or stops

@@ -254,7 +254,10 @@ def test_every_policy_knows_it_and_plays_alike_whether_or_not_it_is_recorded(nam
         collector.collect(n_step=4, random=True)
         collector.collect(n_step=12)
         stored.append(collector.buffer[:])
-    assert "act_log_prob" not in stored[0] and np.isfinite(stored[1].act_log_prob).all()
+    found = stored[1].act_log_prob
+    # IQL draws nothing, and the best of BCQ's proposals has no density that we could give.
+    known = {"iql": np.isposinf, "continuous-bcq": np.isnan}.get(name, np.isfinite)
+    assert "act_log_prob" not in stored[0] and (np.isfinite(found) | known(found)).all()
     # Recording takes the policy's own `forward`, which rounds otherwise than the compiled engine.
     np.testing.assert_allclose(stored[0].act, stored[1].act, rtol=0, atol=1e-5)
 

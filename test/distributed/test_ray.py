@@ -87,8 +87,7 @@ def test_envs_on_ray_give_the_rows_of_local_ones_and_name_their_faults(cluster):
         envs.seed(3)
         Collector(dqn(4), envs, buffer).collect(n_step=100, random=True)
     assert_same(buffers[0][:], buffers[1][:])
-    with pytest.raises(AttributeError):
-        envs.get_env_attr("missing")
+    assert envs.get_env_attr("missing", 0) == [None]
     with pytest.raises(WorkerError, match=r"(?s)env 1 raised.*invalid"):
         envs.step([0, 7])
     psutil.Process(envs.get_env_attr("pid", 0)[0]).kill()

@@ -32,8 +32,11 @@ def test_the_public_interface(make):
     envs.set_env_attr("name", 7, id=1)
     assert envs.reset(1)[0].tolist() == [[7, 0, 0]]
     assert envs.get_env_attr("options") == [{"level": 2}, None, {"level": 2}]
-    with pytest.raises(AttributeError):
-        envs.get_env_attr("nothing")
+    if type(envs) is DummyVectorEnv:
+        with pytest.raises(AttributeError):
+            envs.get_env_attr("nothing")
+    else:
+        assert envs.get_env_attr("nothing") == [None] * 3
     envs.seed(10)
     assert envs.get_env_attr("np_random_seed") == [10, 11, 12]
     envs.close()

@@ -57,7 +57,9 @@ def rank(runs: Sequence[Path], data: str | None, gamma: float | None, confidence
     buffers: dict[str, ReplayBuffer] = {}
     for kind, agent in zip(kinds, agents):
         buffers[kind] = buffers.get(kind) or load_for_agent(data, agent)
-    used = np.any([used_by(*one, buffers[kind]) for *one, kind in zip(runs, settings, kinds)], 0)
+    used = np.any(
+        [used_by(run, own, buffers[kind]) for run, own, kind in zip(runs, settings, kinds)], 0
+    )
     if (~used).sum() < 2 and used.any():
         raise UsageError(
             f"Of the {len(used):,} episodes in {data}, {used.sum():,} were used in training, and "

@@ -83,7 +83,7 @@ class Actor:
             act = policy.exploration_noise(owned(act) if with_log_prob else act, batch)
         act = _storable(act)
         self.first[ids] = False
-        log_prob = self._log_prob(act, result, batch, explore) if with_log_prob else None
+        log_prob = log_prob_under(policy, act, result, batch, explore) if with_log_prob else None
         return Choice(act, extras, log_prob)
 
     def draw(self, obs: Any, ids: np.ndarray, with_log_prob: bool = False) -> Choice:
@@ -107,18 +107,22 @@ class Actor:
         mapped, space = self.policy.map_action(owned(act)), self._spaces[ids.item(0)]
         return mapped if space is None else conform(mapped, space, len(ids))
 
-    def _log_prob(self, act: Any, result: Batch, batch: Batch, explored: bool) -> np.ndarray:
-        part = self.policy.acting_part()
-        choosers = ["__call__", "forward", *(["exploration_noise"] if explored else [])]
-        if not still_describes(part, "log_prob_of", choosers):
-            return np.full(len(act), np.nan)
-        return np.asarray(part.log_prob_of(act, result, batch, explored), float).reshape(len(act))
-
     def _remember(self, ids: np.ndarray, state: Any) -> None:
         if self.memory is None:
             blank = partial(tree.blank_like, rows=len(self.first))
             self.memory = Batch(value=tree.map_leaves(blank, state))
         self.memory[ids] = {"value": state}
+
+
+def log_prob_under(
+    policy: Playable, act: Any, result: Batch, batch: Batch, explored: bool
+) -> np.ndarray:
+    """Its `log_prob_of`, or NaN if that no longer describes how it chooses."""
+    part = policy.acting_part()
+    choosers = ["__call__", "forward", *(["exploration_noise"] if explored else [])]
+    if not still_describes(part, "log_prob_of", choosers):
+        return np.full(len(act), np.nan)
+    return np.asarray(part.log_prob_of(act, result, batch, explored), float).reshape(len(act))
 
 
 def _storable(act: Any) -> Any:

@@ -120,7 +120,7 @@ class Records:
         if not labelled:
             if stated := box_of(bounds, (len(columns),)):
                 return None, stated
-            low, high = np.float32([(one.low, one.high) for one in columns]).T
+            low, high = np.array([(one.low, one.high) for one in columns], np.float32).T
             return None, spaces.Box(low, high)
         if len(labelled) < len(columns):
             raise UsageError(

@@ -47,7 +47,9 @@ class Schema:
         if (plain := preprocessing.get(KEY)) is None:
             return None
         try:
-            roles = {k: tuple(v) if isinstance(v, list) else v for k, v in plain["roles"].items()}
+            roles: Any = {
+                k: tuple(v) if isinstance(v, list) else v for k, v in plain["roles"].items()
+            }
             return cls(Roles(**roles), dict(plain["labels"]), plain["choices"], plain["dtype"])
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise UsageError(f"the description of its table is damaged: {error!r:.200}") from None

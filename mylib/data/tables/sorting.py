@@ -21,7 +21,7 @@ def in_order(tables: Iterable[pa.Table], keys: list[str]) -> Iterator[pa.Table]:
     rows, and whatever comes before the next block's first row is complete.
     """
     order = [(key, "ascending") for key in keys]
-    runs = (run.sort_by(order) for run in _gathered(tables))
+    runs: Iterator[pa.Table] = (run.sort_by(order) for run in _gathered(tables))
     if (first := next(runs, None)) is None:
         return
     if (second := next(runs, None)) is None:
@@ -37,7 +37,7 @@ def in_order(tables: Iterable[pa.Table], keys: list[str]) -> Iterator[pa.Table]:
                     spill.write_batch(block)
                 heads.append(run.select(keys).take(np.cumsum([0, *map(len, blocks[:-1])])))
         starts, blocks = pa.concat_tables(heads), pa.ipc.open_file(file)
-        queue, left = pc.sort_indices(starts, order).to_pylist(), []
+        queue, left = pc.sort_indices(starts, order).to_pylist(), list[pa.Table]()
         for at in range(0, len(queue), _BLOCKS_IN_A_RUN):
             group, later = queue[at : at + _BLOCKS_IN_A_RUN], queue[at + _BLOCKS_IN_A_RUN :][:1]
             rows = pa.concat_tables([*left, pa.Table.from_batches(map(blocks.get_batch, group))])

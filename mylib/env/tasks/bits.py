@@ -9,7 +9,7 @@ from gymnasium import spaces
 from mylib.core.errors import UsageError
 
 
-class BitFlipEnv(gym.Env[dict[str, np.ndarray], int]):
+class BitFlipEnv(gym.Env[Any, Any]):
     """Each action flips one bit. A step pays -1 unless it reaches the goal, which ends the episode.
 
     It has gymnasium-robotics' goal interface, and is cut off after as many steps as it has bits.

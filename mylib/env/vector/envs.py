@@ -38,7 +38,7 @@ class BaseVectorEnv:
     def __init__(
         self,
         env_fns: Sequence[EnvFn],
-        worker_fn: Callable[[EnvFn, int], Worker],
+        worker_fn: Any,
         wait_num: int | None = None,
         timeout: float | None = None,
     ) -> None:

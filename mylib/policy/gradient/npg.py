@@ -47,9 +47,8 @@ class NPGPolicy(A2CPolicy):
         actor_step_size: float = 0.5,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            actor, critic, optim, dist_fn, **{"vf_coef": 1.0, "ent_coef": 0.0} | kwargs
-        )
+        kwargs = {"vf_coef": 1.0, "ent_coef": 0.0, **kwargs}
+        super().__init__(actor, critic, optim, dist_fn, **kwargs)
         if optim_critic_iters < 1 or not actor_step_size > 0:
             raise UsageError("optim_critic_iters and actor_step_size must be above 0")
         self._norm_adv, self._optim_critic_iters = advantage_normalization, optim_critic_iters

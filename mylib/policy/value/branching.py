@@ -39,9 +39,9 @@ class BranchingDQNPolicy(DQNPolicy):
         super().__init__(model, optim, *args, **kwargs)
         if self._advantage_learning or self._clip_loss_grad:
             raise UsageError("BranchingDQNPolicy has neither advantage learning nor a Huber loss")
-        self.num_branches, self.max_action_num = model.num_branches, model.action_per_branch
+        self.num_branches, self.max_action_num = self._sizes()
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         batch: Batch,
         state: Any = None,
@@ -58,7 +58,7 @@ class BranchingDQNPolicy(DQNPolicy):
 
     def get_action_map(self) -> ActionMap:
         if isinstance(self.action_space, spaces.Box):
-            return Levels.over(self.action_space, self.model.action_per_branch)
+            return Levels.over(self.action_space, self._sizes()[1])
         return super().get_action_map()
 
     def exploration_noise(self, act: Any, batch: Batch) -> Any:
@@ -84,16 +84,20 @@ class BranchingDQNPolicy(DQNPolicy):
         errors = t.returns - _at_choices(self(t.batch(), model="model").logits, t.act)
         return Loss(t.mean(errors.square().mean(1)), priority=errors.abs().sum(1))
 
+    def _sizes(self) -> tuple[int, int]:
+        model: Any = self.model
+        return model.num_branches, model.action_per_branch
+
     def _learning_form(self) -> Any:
         return None
 
     def _require_actions(self, space: spaces.Space[Any]) -> None:
-        shape, count = (self.model.num_branches,), self.model.action_per_branch
+        branches, count = self._sizes()
         is_choices = isinstance(space, spaces.MultiDiscrete) and (space.nvec == count).all()
         is_range = isinstance(self.action_space, spaces.Box) and self.action_space.is_bounded()
-        if not (is_choices or is_range) or (space.shape or ()) != shape:
+        if not (is_choices or is_range) or (space.shape or ()) != (branches,):
             raise UsageError(
-                f"BranchingDQNPolicy needs {shape[0]} part(s) of {count} choices each, or a "
+                f"BranchingDQNPolicy needs {branches} part(s) of {count} choices each, or a "
                 f"bounded Box of that shape as action_space=, but the actions are from {space}."
             )
 

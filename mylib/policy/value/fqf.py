@@ -54,7 +54,7 @@ class FQFPolicy(QRDQNPolicy):
         self.propose_model, self._fraction_optim = fraction_model, fraction_optim
         self._ent_coef = ent_coef
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         batch: Batch,
         state: Any = None,

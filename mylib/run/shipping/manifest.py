@@ -79,8 +79,8 @@ def write_manifest(
 ) -> None:
     """`source` is the collector that tests or, in a run with no env, the origin of the rows."""
     if isinstance(source, Origin):
-        task, done_before, steps = source.task, source.preprocessing, {}
-        steps |= {TABLE: done_before[TABLE]} if TABLE in done_before else {}
+        task, done_before = source.task, source.preprocessing
+        steps = {TABLE: done_before[TABLE]} if TABLE in done_before else {}
         observations, actions = source.observation_space, source.action_space
     else:
         backend, steps = backend_of(source.env), _steps_of(source)
