@@ -118,7 +118,7 @@ def label_key(label: Any) -> str:
     """What two spellings of one category have in common."""
     if isinstance(label, float | np.floating) and label % 1 == 0:
         label = int(label)
-    return " ".join(unicodedata.normalize("NFC", str(label)).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
 
 
 def _number(column: str, value: Any) -> float:

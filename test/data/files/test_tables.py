@@ -220,7 +220,7 @@ def test_whole_numbers_are_choices_if_they_lie_densely(values, is_discrete):
 
 
 def test_more_rows_than_are_held_at_once_come_out_in_order(monkeypatch, tmp_path):
-    monkeypatch.setattr(spreadsheets, "_BLOCK_BYTES", 512)
+    monkeypatch.setattr(spreadsheets, "_BLOCK_CHARACTERS", 512)
     monkeypatch.setattr(sorting, "_RUN_BYTES", 4096)
     monkeypatch.setattr(sorting, "_BLOCKS_IN_A_RUN", 4)
     count = np.arange(1000)
@@ -234,6 +234,12 @@ def test_more_rows_than_are_held_at_once_come_out_in_order(monkeypatch, tmp_path
     text = (tmp_path / "log.csv").read_text().replace("\n", "\n \n").replace(",900,-", ",,-")
     with pytest.raises(UsageError, match="row 1803, column 'x'"):
         read(text, **dict.fromkeys(ALL) | columns)
+
+
+def test_a_cell_may_run_over_several_lines_and_blocks(monkeypatch):
+    monkeypatch.setattr(spreadsheets, "_BLOCK_CHARACTERS", 16)
+    noted = CLEAN.replace("\n", ',"see\nbelow"\r\n')
+    assert content(read(noted)) == content(read(CLEAN))
 
 
 def test_the_command_says_how_it_read_the_table(capsys, tmp_path):
