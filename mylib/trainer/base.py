@@ -207,6 +207,8 @@ class Trainer(Training):
     def log_update_data(self, data: dict[str, Any], losses: dict[str, Any]) -> None:
         """Log an update's figures, as moving averages, which `data` gains too."""
         averages = {key: self._losses[key].add(value) for key, value in losses.items()}
+        # A delayed actor reports in only some updates, which may never be the ones that are logged.
+        averages |= {key: one.get() for key, one in self._losses.items() if key not in losses}
         data.update(averages)
         self.logger.log_update_data(averages, self.gradient_step)
         bonus = self.policy.exploration_bonus

@@ -18,6 +18,7 @@ from mylib.core import UsageError
 from mylib.data import Batch, Collector, ReplayBuffer
 from mylib.data.formats.groups import from_hdf5, to_hdf5
 from mylib.env.vector.handles import DummyEnvWorker, EnvWorker
+from mylib.logger import LazyLogger
 from mylib.net import common, continuous
 from mylib.policy import CQLPolicy, RandomPolicy
 from mylib.utils.stand_ins import CloudpickleWrapper, ShArray
@@ -189,3 +190,20 @@ def test_a_trainer_of_ones_own_needs_only_its_update():
     (made := Own("own", policy, 9, 2, player, step_per_epoch=8, step_per_collect=4)).run()
     assert (made.epoch, made.env_step, made.stat["steps"].get()) == (2, 12, 4)
     assert trainer.gather_info(0, player, None, 0, 0)["train_step"] == 12
+
+
+def test_a_figure_of_only_some_updates_is_logged_at_any_update():
+    logged = {}
+
+    class Noting(LazyLogger):
+        def log_update_data(self, figures, step):
+            logged[step] = figures
+
+    class Own(trainer.BaseTrainer):
+        def policy_update_fn(self, data, result):
+            self.gradient_step += 1
+            self.log_update_data({}, {"critic": 1.0} | {"actor": 2.0} if not logged else {})
+
+    player = zoo.collector_for("dqn", policy := zoo.dqn())
+    Own("own", policy, 1, 2, player, step_per_epoch=8, step_per_collect=4, logger=Noting()).run()
+    assert logged[2] == {"critic": 1.0, "actor": 2.0}
