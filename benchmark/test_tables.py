@@ -18,13 +18,14 @@ from mylib.data import ReplayBuffer
 from mylib.evaluation import Log, evaluate, importance_sampling
 
 PEAK = """
-import resource, sys
+import re, sys
 import psutil, pyarrow.compute
 from mylib.cli import main
 from mylib.data import ReplayBuffer
 before = psutil.Process().memory_info().rss
 exec(sys.argv[1])
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before)
+# getrusage would give the peak of the process that started this one, if that is higher.
+print(int(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1]) * 1024 - before)
 """
 
 

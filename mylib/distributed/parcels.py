@@ -16,7 +16,6 @@ class Outbox:
     """Stands in for a collector's buffer, and keeps its steps until `take`."""
 
     def __init__(self) -> None:
-        self.row_store = self  # which a collector asks only to truncate
         self._steps: list[tuple[np.ndarray, dict[str, Any], Any]] = []
         self._latest: Any = None  # the last step's next observations
 
@@ -38,7 +37,7 @@ class Outbox:
         steps, self._steps, self._latest = self._steps, [], None
         return pickle.dumps(steps, protocol=5)
 
-    def truncate(self, rings: np.ndarray) -> None:
+    def close_episodes(self, buffer_ids: np.ndarray) -> None:
         """A worker resets its envs only as it starts, and the learner closes their episodes."""
 
 

@@ -54,7 +54,7 @@ class Estimate:
         kurtosis = count * np.square(squares).sum() / squares.sum() ** 2 if largest else 3
         freedom = max(1, min(count - 1, 2 * count / max(kurtosis - 1, 1)))
         margin = float(stats.t.ppf((1 + confidence) / 2, freedom)) * self.standard_error
-        return self.value - margin - self.below, self.value + margin + self.above
+        return float(self.value - margin - self.below), float(self.value + margin + self.above)
 
     def widened(self, below: float, above: float) -> "Estimate":
         return replace(self, below=self.below + below, above=self.above + above)

@@ -202,7 +202,7 @@ def test_a_figure_of_only_some_updates_is_logged_at_any_update():
     class Own(trainer.BaseTrainer):
         def policy_update_fn(self, data, result):
             self.gradient_step += 1
-            self.log_update_data({}, {"critic": 1.0} | {"actor": 2.0} if not logged else {})
+            self.log_update_data({}, {"critic": 1.0} | ({} if logged else {"actor": 2.0}))
 
     player = zoo.collector_for("dqn", policy := zoo.dqn())
     Own("own", policy, 1, 2, player, step_per_epoch=8, step_per_collect=4, logger=Noting()).run()

@@ -13,6 +13,7 @@ from toys import ROOT, load_example, thorough
 
 from mylib.data import Collector, VectorReplayBuffer
 from mylib.env import DummyVectorEnv, make_atari_env
+from mylib.policy import PSRLPolicy
 from mylib.run import Run, load_agent
 
 pytestmark = pytest.mark.filterwarnings("ignore:An episode was cut off")
@@ -33,6 +34,8 @@ NEEDS = {
     "offline/atari_cql.py": dict(task="PongNoFrameskip-v4", hidden_sizes=(512,)),
     "offline/classic_offline.py": dict(task="CartPole-v1"),
     ("offline/classic_offline.py", "td3bc"): dict(task="Pendulum-v1"),
+    ("classic/classic_dqn.py", "bdq"): dict(task="Pendulum-v1"),
+    ("classic/classic_ppo.py", "gail"): dict(task="CartPole-v1"),
     "volume/volume_dqn.py": dict(channels=(8,), kernels=(4,), strides=(4,)),
 }
 FURTHER = [
@@ -56,6 +59,8 @@ def trains_an_agent(file):
 def every_example():
     for file in filter(trains_an_agent, sorted((ROOT / "examples").rglob("*.py"))):
         path = file.relative_to(ROOT / "examples").as_posix()
+        if path.startswith("multiagent"):  # a quiz has no turns; see test_self_play.py
+            continue
         for algo in get_args(get_type_hints(load_example(path).Settings).get("algo")) or [None]:
             own = NEEDS.get((path, algo), NEEDS.get(path, {})) | ({"algo": algo} if algo else {})
             # Starting an emulator is slow, and each of the other algorithms has another example.
@@ -130,6 +135,10 @@ def answered(like):
 @torch.no_grad()
 def scramble(policy):
     """So that actions depend on observations, and no copy of a network can pass for another."""
+    if isinstance(policy, PSRLPolicy):
+        rewards = 100 * torch.randn(policy.model.rew_mean.shape).numpy()
+        policy.model.observe(0, 1e3 * rewards, 1e3 * rewards**2, 1e3)
+        policy.model.solve_policy()
     for weight in policy.parameters():
         if weight.ndim < 2:
             weight.normal_(0, 1e-4)
@@ -171,6 +180,8 @@ def test_tested_watched_loaded_and_exported_agents_act_alike(
     values = vars(script).get("ALGOS", {}).get(own.get("algo"), {}) | TINY | own
     if "load_buffer_name" in names:
         values["load_buffer_name"] = log_of(values["task"])
+    if own.get("algo") == "gail":
+        values["expert"] = log_of(values["task"])
     settings = script.Settings(**{name: values[name] for name in names & values.keys()})
     if "RayCollector" in vars(script):  # who gathers the rows has no bearing on the agent
         monkeypatch.setattr(script, "connect", lambda *_: None)

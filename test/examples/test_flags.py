@@ -41,6 +41,9 @@ OWN = {
 # What a choice needs beside it.
 WITH = {
     "td3bc": dict(task="Pendulum-v1", load_buffer_name="Pendulum-v1.hdf5"),
+    "bdq": dict(task="Pendulum-v1"),
+    "gail": dict(expert="CartPole-v1.hdf5"),
+    ("classic_ppo", "vae"): dict(task="mylib/Maze-v0"),
     "symbolic": dict(warp=False, network="fitted"),
     "full": dict(warp=False, network="fitted"),
     "cpc": dict(warmup_steps=80, buffer_size=100),
@@ -94,7 +97,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 def record(cfg):
     """Make the file that an offline script reads."""
-    if file := vars(cfg).get("load_buffer_name"):
+    if file := vars(cfg).get("load_buffer_name") or vars(cfg).get("expert"):
         name = {"CartPole-v1": "classic_dqn", "Pendulum-v1": "classic_sac"}.get(cfg.task)
         name = name or "atari_qrdqn"
         load(name).main(tiny(name, epoch=0, eps_test=1.0, save_buffer_name=file, logdir="maker"))
@@ -129,7 +132,8 @@ def idle_settings(main, cfg, monkeypatch):
 
 @pytest.mark.parametrize(("name", "choice"), list(scenarios()))
 def test_a_setting_that_a_run_never_reads_has_its_flag_refused(name, choice, monkeypatch):
-    script, cfg = load(name), tiny(name, **WITH.get(next(iter(choice.values()), None), {}) | choice)
+    value = next(iter(choice.values()), None)
+    script, cfg = load(name), tiny(name, **WITH.get((name, value), WITH.get(value, {})) | choice)
     if name == "atari_apex":
         script.connect, script.RayCollector = lambda address: None, LocalWorkers
     record(cfg)
@@ -162,7 +166,7 @@ SHORT_SCHEDULES = dict(
 # fmt: on
 NEED_ANOTHER_ENV_OR_FILE = {
     *("task", "mask_key", "truncation_is_terminal", "resume_path", "load_buffer_name"),
-    *("action_units", "action_bounds"),
+    *("action_units", "action_bounds", "her"),
 }
 
 
@@ -232,11 +236,11 @@ def parse(command):
 @pytest.mark.parametrize(
     ("command", "need"),
     [
-        ("classic_dqn --num-atoms 51", "--algo c51, qrdqn or rainbow"),
-        ("classic_dqn --algo c51 --no-huber", "--algo dqn, qrdqn or iqn"),
+        ("classic_dqn --num-atoms 51", "--algo c51, qrdqn, fqf or rainbow"),
+        ("classic_dqn --algo c51 --no-huber", "--algo dqn, qrdqn, iqn or fqf"),
         ("classic_dqn --no-early-stop --stop_reward=3", "early stopping"),
         ("classic_dqn --lr-final 0", "--lr-decay-start before the last epoch's end"),
-        ("classic_ppo --algo a2c --eps-clip 0.1", "--algo ppo"),
+        ("classic_ppo --algo a2c --eps-clip 0.1", "--algo ppo or gail"),
         ("classic_ppo --wandb-project mine", "--logger wandb"),
         ("volume_dqn --no-prioritized --alpha 0.3", "--prioritized"),
         ("atari_qrdqn --preset reference --gains 1 1", "--network compact"),

@@ -128,7 +128,7 @@ def test_a_runs_pack_holds_its_policy_and_starts_another_run(tmp_path):
 @pytest.mark.parametrize(
     ("name", "flags", "message"),
     [
-        ("sac", "--task CartPole-v1", "needs a task with Box actions, not Discrete(2)"),
+        ("sac", "--task CartPole-v1 --algo td3", "needs a task with Box actions, not Discrete(2)"),
         ("sac", "--preset nature", "Choose from: reference."),
         ("atari", "--algo c51 --v-min 20", "v_min must be below v_max"),
         ("atari", "--tau 0.5 --target-update-freq 0", "needs a target network"),
