@@ -18,15 +18,13 @@ from mylib.net.initialize import init_actor_critic
 from mylib.net.memory import Memory
 from mylib.policy import A2CPolicy, PPOPolicy
 from mylib.run import (
-    BonusSettings,
-    Fraction,
     Needs,
     NonNegative,
     OnPolicySettings,
     Positive,
     Role,
+    RolloutBonusSettings,
     Run,
-    Training,
     needs,
     parse_settings,
 )
@@ -34,11 +32,10 @@ from mylib.trainer import OnpolicyTrainer
 
 ATARI = Needs("an Atari game", lambda cfg: games.is_atari(cfg.task))
 OTHER_GAME = Needs("a game that is not Atari's", lambda cfg: not games.is_atari(cfg.task))
-BONUS = Needs("a --bonus", lambda cfg: cfg.bonus != "none")
 
 
 @dataclass(frozen=True)
-class Settings(OnPolicySettings, BonusSettings):
+class Settings(OnPolicySettings, RolloutBonusSettings):
     """PPO on a game. Steps are the agent's, summed over envs; on Atari each is 4 frames."""
 
     task: str = "PongNoFrameskip-v4"  # an Atari id, or that of any game with discrete actions
@@ -61,10 +58,6 @@ class Settings(OnPolicySettings, BonusSettings):
     repeat_per_collect: Positive[int] = 4  # passes over it
     batch_size: Positive[int] = 128  # rows in each gradient step
     step_per_epoch: Positive[int] = 51_200  # steps between tests
-    # give the bonus a value head of its own, at this gamma
-    bonus_discount: Annotated[Fraction | None, BONUS] = None
-    # rollouts of random play that train only the bonus
-    bonus_warmup: Annotated[Training[NonNegative[int]], BONUS] = 0
 
 
 # fmt: off
@@ -150,7 +143,7 @@ def main(cfg: Settings) -> None:
         test_envs.seed(run.seeds("test", cfg.test_num))
 
         frames, actions = train_envs.observation_space[0], train_envs.action_space[0]
-        discount = None if cfg.bonus == "none" else cfg.bonus_discount
+        discount = cfg.second_discount()
         actor, critic = make_networks(cfg, test_envs, value_heads=1 if discount is None else 2)
         policy = cfg.make_policy(
             actor,
@@ -175,7 +168,7 @@ def main(cfg: Settings) -> None:
             save_best_fn=run.save_best,
             logger=run.logger,
             halt_fn=run.should_halt,
-            bonus_warmup=0 if cfg.bonus == "none" else cfg.bonus_warmup,
+            bonus_warmup=cfg.warmup_rollouts(),
             **cfg.trainer_options(train_envs.spec[0].reward_threshold),
         )
         run.train(trainer)

@@ -26,6 +26,7 @@ from mylib.run import (
     NonNegative,
     OnPolicySettings,
     Positive,
+    RolloutBonusSettings,
     Run,
     Search,
     Training,
@@ -37,7 +38,7 @@ from mylib.trainer import OnpolicyTrainer
 
 
 @dataclass(frozen=True)
-class Settings(OnPolicySettings, GymSettings):
+class Settings(OnPolicySettings, RolloutBonusSettings, GymSettings):
     """For discrete, multi-discrete or continuous actions. Steps are summed over envs."""
 
     task: str = "CartPole-v1"  # a gymnasium id, or module:Id for an env of your own
@@ -53,6 +54,9 @@ class Settings(OnPolicySettings, GymSettings):
     log_std: Training[float] = 0.0  # the log of continuous actions' deviation at first
     norm_obs: bool = True  # standardise observations by running statistics, but no class or mask
     scale_rewards: bool = True  # divide rewards by the deviation of their discounted sum
+    bonus_scale: NonNegative[float] | None = 0.05  # the bonus's weight
+    # how it is normalised before that; standard has a mean of 0, so lingering earns nothing
+    bonus_normalize: Literal["none", "std", "standard", "return"] | None = "standard"
     actor_step_size: Annotated[Training[Positive[float]], needs("algo", "npg")] = 0.5  # npg's
     max_kl: Annotated[Training[Positive[float]], needs("algo", "trpo")] = 0.01  # of trpo's steps
     # npg, trpo: steps of the critic for each one of the actor
@@ -81,6 +85,12 @@ HOPPER = dict(
     batch_size=128, lr=5e-4, lr_decay=True, vf_coef=0.25, log_std=-0.5, step_per_epoch=20_480,
     epoch=48, test_num=10, test_from_reward=1500.0, stop_reward=2500.0,
 )
+MAZE = dict(
+    training_num=32, step_per_collect=2048, batch_size=512, repeat_per_collect=4, lr=2e-3,
+    ent_coef=0.1, norm_obs=False, scale_rewards=False, greedy_test=False, bonus_discount=0.99,
+    bonus_width=64, bonus_lr=2e-3, vae_kl_weight=0.001, step_per_epoch=20_480, epoch=40,
+    test_num=20, stop_reward=0.95,
+)
 A2C = dict(
     optimizer="rmsprop", lr=7e-4, gamma=0.99, gae_lambda=1.0, step_per_collect=40, batch_size=40,
     repeat_per_collect=1, lr_decay=False, epoch=100,
@@ -102,6 +112,9 @@ RECIPES = {
     "Pendulum-v1": PENDULUM,
     ("Pendulum-v1", "gail"): dict(gamma=0.95),
     "Hopper-v5": HOPPER,
+    "mylib/Maze-v0": MAZE,
+    # Convolutions on so small a picture take far longer, and have nothing to generalise.
+    "mylib/PixelMaze-v0": dict(MAZE, wrappers=("FlattenObservation",), bonus_width=128, epoch=20),
 }
 PRESETS = {"reference": REFERENCE, "wide": WIDE}
 ALGOS = {"a2c": A2C, "npg": NATURAL, "trpo": NATURAL}
@@ -130,7 +143,7 @@ def make_networks(cfg: Settings, observations: Any, actions: Any) -> tuple[nn.Mo
         actor = Actor(trunks[0], int(choices), softmax_output=False, **head)
     else:
         raise UsageError(f"This needs Discrete, MultiDiscrete or Box actions, not {actions}.")
-    critic = Critic(trunks[1], **head)
+    critic = Critic(trunks[1], last_size=1 if cfg.second_discount() is None else 2, **head)
     init_actor_critic(actor, critic)
     return actor, critic
 
@@ -160,7 +173,7 @@ def own_options(cfg: Settings, observations: Any, actions: Any) -> dict[str, Any
 
 
 def main(cfg: Settings) -> None:
-    with Run(cfg, cfg.algo) as run:
+    with Run(cfg, cfg.algo if cfg.bonus == "none" else f"{cfg.algo}-{cfg.bonus}") as run:
         train_envs = DummyVectorEnv([cfg.make_env] * cfg.training_num)
         test_envs = DummyVectorEnv([cfg.make_env] * cfg.test_num)
         run.closes(train_envs, test_envs)
@@ -179,6 +192,8 @@ def main(cfg: Settings) -> None:
             observation_space=observations,
             action_space=actions,
             norm_obs=norm_obs,
+            bonus=cfg.make_bonus(observations, actions),
+            bonus_discount=cfg.second_discount(),
             **own_options(cfg, observations, actions),
         )
         run.start(policy, cfg.make_env)
@@ -196,6 +211,7 @@ def main(cfg: Settings) -> None:
             save_best_fn=run.save_best,
             logger=run.logger,
             halt_fn=run.should_halt,
+            bonus_warmup=cfg.warmup_rollouts(),
             **cfg.trainer_options(train_envs.spec[0].reward_threshold),
         )
         run.train(trainer)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from torch import nn
 
@@ -17,24 +17,19 @@ from mylib.net.initialize import init_actor_critic
 from mylib.net.memory import Memory
 from mylib.policy import A2CPolicy, PPOPolicy
 from mylib.run import (
-    BonusSettings,
-    Fraction,
     MiniGridSettings,
-    Needs,
     NonNegative,
     OnPolicySettings,
     Positive,
+    RolloutBonusSettings,
     Run,
-    Training,
     parse_settings,
 )
 from mylib.trainer import OnpolicyTrainer
 
-BONUS = Needs("a --bonus", lambda cfg: cfg.bonus != "none")
-
 
 @dataclass(frozen=True)
-class Settings(OnPolicySettings, BonusSettings, MiniGridSettings):
+class Settings(OnPolicySettings, RolloutBonusSettings, MiniGridSettings):
     """PPO on a MiniGrid or BabyAI task. Steps are summed over envs."""
 
     task: str = "MiniGrid-DoorKey-5x5-v0"  # a MiniGrid or BabyAI id
@@ -48,10 +43,6 @@ class Settings(OnPolicySettings, BonusSettings, MiniGridSettings):
     repeat_per_collect: Positive[int] = 4  # passes over a rollout
     batch_size: Positive[int] = 256  # rows in each gradient step
     stop_reward: float | None = 0.93  # stop at this test mean
-    # give the bonus a value head of its own, at this gamma
-    bonus_discount: Annotated[Fraction | None, BONUS] = None
-    # rollouts of random play that train only the bonus
-    bonus_warmup: Annotated[Training[NonNegative[int]], BONUS] = 0
 
 
 # fmt: off
@@ -106,7 +97,7 @@ def main(cfg: Settings) -> None:
         test_envs.seed(run.seeds("test", cfg.test_num))
 
         observations, actions = train_envs.observation_space[0], train_envs.action_space[0]
-        discount = None if cfg.bonus == "none" else cfg.bonus_discount
+        discount = cfg.second_discount()
         actor, critic = make_networks(cfg, test_envs, value_heads=1 if discount is None else 2)
         policy = cfg.make_policy(
             actor,
@@ -131,7 +122,7 @@ def main(cfg: Settings) -> None:
             save_best_fn=run.save_best,
             logger=run.logger,
             halt_fn=run.should_halt,
-            bonus_warmup=0 if cfg.bonus == "none" else cfg.bonus_warmup,
+            bonus_warmup=cfg.warmup_rollouts(),
             **cfg.trainer_options(threshold=None),
         )
         run.train(trainer)

@@ -24,6 +24,8 @@ for _id, _map in GRID_WORLDS.items():
     gym.register(_id, "mylib.env.grid.world:GridWorldEnv", kwargs={"layout": _map})
 gym.register("mylib/BitFlip-v0", "mylib.env.tasks.bits:BitFlipEnv")
 gym.register("mylib/Chain-v0", "mylib.tabular.chain:chain_env", max_episode_steps=50)
+for _id, _view in (("mylib/Maze-v0", "cell"), ("mylib/PixelMaze-v0", "pixels")):
+    gym.register(_id, "mylib.env.tasks.maze:MazeEnv", max_episode_steps=200, kwargs={"view": _view})
 gym.register("mylib/Volume-v0", "mylib.env.tasks.volume:VolumeEnv", max_episode_steps=30)
 gym.register("mylib/Labyrinth-v0", "mylib.env.tasks.labyrinth:LabyrinthEnv", max_episode_steps=1000)
 gym.register(

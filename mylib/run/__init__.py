@@ -6,7 +6,7 @@ from mylib.run.outputs.curve import check_picture_path
 from mylib.run.run import Run
 from mylib.run.settings.atari import AtariDQNSettings
 from mylib.run.settings.base import GymSettings, RunSettings
-from mylib.run.settings.bonuses import BonusSettings
+from mylib.run.settings.bonuses import BonusSettings, RolloutBonusSettings
 from mylib.run.settings.goals import HindsightSettings
 from mylib.run.settings.grids import MiniGridSettings
 from mylib.run.settings.offline import OfflineSettings
@@ -55,6 +55,7 @@ __all__ = [
     "Positive",
     "RecurrentSettings",
     "Role",
+    "RolloutBonusSettings",
     "Run",
     "RunSettings",
     "Search",

@@ -12,7 +12,8 @@ from mylib.run.settings.roles import Fraction, Needs, NonNegative, Positive, Tra
 
 _Type = TypeVar("_Type")
 _LEARNED = needs("bonus", "icm", "rnd", "vae", "e3b")
-_ForBonus = Annotated[Training[_Type], Needs("a --bonus", lambda s: s.bonus != "none")]
+_BONUS = Needs("a --bonus", lambda s: s.bonus != "none")
+_ForBonus = Annotated[Training[_Type], _BONUS]
 _ForItsUpdates = Annotated[Training[_Type], _LEARNED]
 
 
@@ -33,6 +34,8 @@ class BonusSettings(RunSettings):
     bonus_proportion: _ForItsUpdates[Positive[Fraction] | None] = None
     # where the vae's error is measured
     vae_mode: Annotated[Literal["pixel", "latent"], needs("bonus", "vae")] = "pixel"
+    # the weight of its codes' divergence; if states differ in few numbers, 1 leaves the codes empty
+    vae_kl_weight: Annotated[Training[NonNegative[float]], needs("bonus", "vae")] = 1.0
 
     def make_bonus(
         self, observations: spaces.Space[Any], actions: spaces.Space[Any], newest: int = 0
@@ -58,9 +61,25 @@ class BonusSettings(RunSettings):
             return RND(observations, **options, **_given(width=width), newest=newest)
         # An off-policy script updates hundreds of times for each rollout of an on-policy one.
         options["picture_interval"] = 1000 if isinstance(self, OffPolicySettings) else 10
-        return VAE(
-            observations, **options, **_given(latent_size=width), mode=self.vae_mode, newest=newest
-        )
+        options |= _given(latent_size=width, mode=self.vae_mode, kl_weight=self.vae_kl_weight)
+        return VAE(observations, **options, newest=newest)
+
+
+@dataclass(frozen=True)
+class RolloutBonusSettings(BonusSettings):
+    """For scripts that learn from rollouts."""
+
+    # give the bonus a value head of its own, at this gamma
+    bonus_discount: Annotated[Fraction | None, _BONUS] = None
+    # rollouts of random play that train only the bonus
+    bonus_warmup: _ForBonus[NonNegative[int]] = 0
+
+    def second_discount(self) -> float | None:
+        """That of the bonus's own value head, if there is a bonus and it has one."""
+        return None if self.bonus == "none" else self.bonus_discount
+
+    def warmup_rollouts(self) -> int:
+        return 0 if self.bonus == "none" else self.bonus_warmup
 
 
 def _given(**options: Any) -> dict[str, Any]:
