@@ -121,7 +121,7 @@ def test_ten_times_the_rows_take_ten_times_as_long_and_no_more_memory():
             "convert log.csv log.hdf5 --obs x,y,w --act a --reward r --episode e --time t --force"
         )
         costs.append(seconds_and_bytes(f"main({line.split()})"))
-    size = count * (8 + 4 + 4 + 8 + 3)
+    size = count * (8 + 4 + 4 + 8 + 3 + 8)  # the fields, and the index of final observations
     _, loading = seconds_and_bytes("ReplayBuffer.load_hdf5('log.hdf5')")
     _, saving = seconds_and_bytes("ReplayBuffer.load_hdf5('log.hdf5').save_hdf5('again.hdf5')")
     print(f"seconds and bytes: {costs}; loading {loading / size:.2f}, saving {saving / size:.2f}")

@@ -42,9 +42,9 @@ class Settings(DQNSettings):
 def make_game(**options: Any) -> PettingZooEnv:
     if not find_spec("pettingzoo"):
         raise UsageError("This needs PettingZoo: pip install 'mylib[multiagent]'")
-    from pettingzoo.classic import tictactoe_v3
+    import pettingzoo
 
-    return PettingZooEnv(tictactoe_v3.env(**options))
+    return PettingZooEnv(pettingzoo.make("aec", "classic/tictactoe-v3", **options))
 
 
 class AgainstRandom(gym.Env):

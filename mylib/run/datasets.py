@@ -37,22 +37,28 @@ class Dataset(NamedTuple):
     def split(cls, whole: ReplayBuffer, held_out: float) -> "Dataset":
         return cls(whole, *hold_out(whole, held_out)) if held_out else cls(whole, whole)
 
+    def without_time_limits(self) -> tuple[ReplayBuffer, ReplayBuffer | None]:
+        """The two parts, less the last rows of a table whose episodes seem cut at a fixed length.
 
-def without_time_limits(buffer: ReplayBuffer) -> ReplayBuffer:
-    """Leave out the last rows of a table whose episodes seem to have been cut at a fixed length.
+        Those are stored as true ends. To a policy that cannot see one coming, they would be noise
+        as large as the values themselves.
+        """
+        train, held_out = self.train, self.held_out
+        schema = Schema.within(train.origin.preprocessing)
+        lengths = find_episodes(train.row_store).lengths
+        if schema is None or schema.roles.terminated or np.ptp(lengths):
+            return train, held_out
+        if not ends_by_time_limit(Log.of(train, MOST_FITTED_ROWS, as_stored=True)):
+            return train, held_out
+        _note(
+            f"every episode ends after {lengths[0]} steps, with no sign of that in its rows, so "
+            "that is taken for a time limit"
+        )
+        return _without_last_rows(train), None if held_out is None else _without_last_rows(held_out)
 
-    They are stored as true ends. To a policy that cannot see one coming, those would be noise as
-    large as the values themselves.
-    """
-    schema, episodes = Schema.within(buffer.origin.preprocessing), find_episodes(buffer.row_store)
-    if schema is None or schema.roles.terminated or np.ptp(episodes.lengths):
-        return buffer
-    if not ends_by_time_limit(Log.of(buffer, MOST_FITTED_ROWS, as_stored=True)):
-        return buffer
-    _note(
-        f"every episode ends after {episodes.lengths[0]} steps, with no sign of that in its "
-        "rows, so that is taken for a time limit"
-    )
+
+def _without_last_rows(buffer: ReplayBuffer) -> ReplayBuffer:
+    episodes = find_episodes(buffer.row_store)
     return buffer.view(np.delete(episodes.rows, episodes.lengths.cumsum() - 1))
 
 

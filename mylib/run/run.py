@@ -15,7 +15,7 @@ from mylib.data import Collector, ReplayBuffer
 from mylib.evaluation import ValueEstimator
 from mylib.logger import BaseLogger, LazyLogger
 from mylib.policy import BasePolicy
-from mylib.run.datasets import Dataset, without_time_limits
+from mylib.run.datasets import Dataset
 from mylib.run.directory import RunDirectory, make_run_directory, result_of
 from mylib.run.exits import exiting, hand_back, is_called
 from mylib.run.finishing import Finishing
@@ -124,7 +124,7 @@ class Run:
         The second plays no part in that choice, so `mylib evaluate` can judge by it.
         """
         self._dataset = dataset = self._settings.read_dataset(env)
-        return without_time_limits(dataset.train), dataset.held_out
+        return dataset.without_time_limits()
 
     def start(self, policy: BasePolicy, env_fn: EnvFn) -> None:
         """Load `--resume-path` into `policy` and, unless watching, open the directory and logger.

@@ -13,6 +13,7 @@ from mylib.cli import main
 from mylib.data import Batch, ReplayBuffer
 from mylib.net.common import Net
 from mylib.policy import ImitationPolicy
+from mylib.run.datasets import Dataset
 from mylib.run.used_episodes import UsedEpisodes
 from mylib.trainer import OfflineTrainer
 
@@ -55,6 +56,12 @@ def test_a_table_gives_an_agent_that_speaks_its_terms_and_a_verdict(shop, capsys
     assert found["logged_value"] == pytest.approx((held_out @ 0.99 ** np.arange(30)).mean())
     assert "a model of its behaviour was fitted" in capsys.readouterr().out
     assert Path("verdict.png").stat().st_size
+
+
+def test_a_time_limit_is_kept_out_of_the_held_out_loss_as_out_of_training(shop):
+    train, held_out = Dataset.split(ReplayBuffer.load_hdf5("log.hdf5"), 0.2).without_time_limits()
+    assert (len(train[:]), len(held_out[:])) == (40 * 29, 10 * 29)
+    assert not train[:].terminated.any() and not held_out[:].terminated.any()
 
 
 def test_used_episodes_are_left_out_of_any_file_and_by_any_run(shop):

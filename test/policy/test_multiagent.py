@@ -1,9 +1,9 @@
 import numpy as np
+import pettingzoo
 import pytest
 import torch
 from gymnasium import spaces
 from pettingzoo import AECEnv
-from pettingzoo.classic import tictactoe_v3
 from toys import Table
 
 from mylib.core import UsageError
@@ -90,7 +90,9 @@ def test_a_game_goes_on_when_one_agent_is_out():
 def test_agents_of_several_kinds_play_legal_moves_and_learn():
     net, actor = Net(18, 9), Actor(Net(18), 9, softmax_output=False)
     dqn, critic = DQNPolicy(net, torch.optim.SGD(net.parameters())), Critic(Net(18))
-    envs = DummyVectorEnv([lambda: PettingZooEnv(tictactoe_v3.env())] * 2)
+    envs = DummyVectorEnv(
+        [lambda: PettingZooEnv(pettingzoo.make("aec", "classic/tictactoe-v3"))] * 2
+    )
     manager = MultiAgentPolicyManager([dqn, RandomPolicy()], envs.workers[0].env)
     dqn.set_eps(0.5)
     buffer = PrioritizedVectorReplayBuffer(200, 2, 1, 1)

@@ -1,0 +1,76 @@
+"""Rerun the sweeps in docs/results.md, and write their figures there: python benchmark/results.py
+
+A row whose command is `mylib sweep ...` gets its figures from the result.json of each seed. Runs
+that have finished are not repeated, so delete log/results to measure again.
+"""
+
+import argparse
+import json
+import re
+import shlex
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+PAGE, RUNS = ROOT / "docs/results.md", ROOT / "log/results"
+ROW = re.compile(r"^(\|[^|]*\| `mylib (sweep [^`]*)` \|).*$", re.MULTILINE)
+RECORDING = re.compile(r"^mylib (train .* --save-buffer-name (\S+))$", re.MULTILINE)
+
+
+def folder_of(command):
+    return RUNS / re.sub(r"\W+", "-", re.sub(r"sweep | --seeds \S+", "", command))
+
+
+def run(command, *flags):
+    words = [sys.executable, "-m", "mylib.cli", *shlex.split(command), *flags]
+    subprocess.run(words, cwd=RUNS, check=True)
+
+
+def number(value):
+    digits = 0 if abs(value) >= 100 else 1 if abs(value) >= 2 else 3
+    return f"{round(value, digits) + 0.0:,g}".replace("-", "−")
+
+
+def spread(values):
+    """The median and, unless they all agree, the range."""
+    low, middle, high = map(number, (min(values), statistics.median(values), max(values)))
+    return middle if low == high else f"{middle} ({low} to {high})"
+
+
+def rewritten(row):
+    files = sorted(folder_of(row[2]).rglob("result.json"))
+    results = [json.loads(file.read_text()) for file in files]
+    first, _, last = re.search(r"--seeds (\S+)", row[2])[1].partition("-")
+    finished = [one for one in results if one["ended_by"] in ("goal", "epochs")]
+    if len(finished) != int(last or first) - int(first) + 1:
+        print(f"Left as it was, with {len(finished)} finished runs: {row[2]}", file=sys.stderr)
+        return row[0]
+    steps = statistics.median(one["env_step"] for one in finished) / 1000
+    seconds = statistics.median(one["seconds"] for one in finished)
+    cells = [
+        "" if "--load-buffer-name" in row[2] else number(steps),
+        f"{seconds:.0f}",
+        spread([one["final_reward"] for one in finished]),
+    ]
+    return f"{row[1]} {' | '.join(cells)} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", metavar="TEXT", help="run only commands with this")
+    parser.add_argument("--no-run", action="store_true", help="only write the figures")
+    options, text = parser.parse_args(), PAGE.read_text("utf-8")
+    RUNS.mkdir(parents=True, exist_ok=True)
+    commands = [row[2] for row in ROW.finditer(text) if options.only in row[2]]
+    for command in [] if options.no_run else commands:
+        for recording, file in RECORDING.findall(text):
+            if file in command and not (RUNS / file).exists():
+                run(recording)
+        run(command, "--logdir", folder_of(command))
+    PAGE.write_text(ROW.sub(rewritten, text), "utf-8")
+
+
+if __name__ == "__main__":
+    main()
