@@ -22,18 +22,36 @@ plugins:
 nav:
   - Start:
       - index.md
+      - tutorials/first-agent.md
       - tutorials/own-env.md
-      - commands.md
-      - concepts.md
-      - examples.md
+      - tutorials/table.md
       - tianshou.md
-  - Methods:
-      - algorithms.md
-      - on-policy.md
-      - offline.md
+      - troubleshooting.md
+  - Guide:
+      - commands.md
+      - examples.md
+      - concepts.md
+      - spaces.md
+      - replay.md
+      - multi-agent.md
+  - Algorithms:
+      - algorithms/index.md
+      - algorithms/dqn.md
+      - algorithms/distributional.md
+      - algorithms/ddpg.md
+      - algorithms/sac.md
+      - algorithms/ppo.md
+      - algorithms/trpo.md
+      - algorithms/offline.md
+      - algorithms/imitation.md
+      - algorithms/psrl.md
       - exploration.md
       - lwm.md
       - tabular.md
+  - Offline data:
+      - offline.md
+      - tables.md
+      - evaluation.md
   - Envs:
       - atari.md
       - minigrid.md
@@ -62,6 +80,7 @@ nav:
       - reference/net.md
       - reference/exploration.md
       - reference/losses.md
+      - reference/evaluation.md
       - reference/trainer.md
       - reference/logger.md
       - reference/run.md

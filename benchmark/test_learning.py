@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from mylib import tabular
 from mylib.env import make_env, wrap_deepmind
 from mylib.run import load_agent
 
@@ -82,14 +83,88 @@ def test_pendulum(over_seeds, algo):
     assert result["final_reward"] >= -200 and result["env_step"] < 30_000
 
 
-def test_td3_bc_beats_imitation_on_mixed_play(rounds, train, tmp_path):
+def test_offline_methods_beat_imitation_on_mixed_play(rounds, train, tmp_path):
     file = tmp_path / "pendulum.hdf5"
     flags = ("--random-share", 0.5, "--buffer-size", 40_000, "--save-buffer-name", file)
     train("classic/classic_sac.py", *flags)
     command = ("offline/classic_offline.py", "--task", "Pendulum-v1", "--load-buffer-name", file)
-    cases = [("td3bc",), ("td3bc", "--alpha", 2.5), ("bc",)]
-    td3_bc, _, imitation = rounds(lambda flags: train(*command, "--algo", *flags), cases)
-    assert td3_bc["final_reward"] > imitation["final_reward"]
+    cases = ["bc", "iql", "cql", "bcq", "td3bc"]
+    imitation, *others = rounds(lambda algo: train(*command, "--algo", algo), cases)
+    assert all(other["final_reward"] > imitation["final_reward"] for other in others)
+
+
+def median_of(results, key="final_reward"):
+    return statistics.median(result[key] for result in results)
+
+
+@pytest.mark.parametrize(
+    ("command", "least", "steps"),
+    [
+        ("classic_dqn.py --algo fqf", 475, 100_000),
+        ("classic_sac.py --task CartPole-v1", 475, 100_000),
+        ("classic_ppo.py --algo trpo --task Pendulum-v1 --epoch 24", -250, 250_000),
+        ("classic_ppo.py --algo npg --task Pendulum-v1 --epoch 24", -250, 250_000),
+        *(
+            (f"classic_sac.py --algo {a} --epoch 4", -200, 10_000)
+            for a in ("redq", "tqc", "crossq")
+        ),
+        ("classic_dqn.py --algo bdq --task Pendulum-v1 --epoch 39", -250, 200_000),
+    ],
+)
+def test_the_further_algorithms(over_seeds, command, least, steps):
+    results = over_seeds(*f"classic/{command}".split())
+    assert median_of(results) >= least and median_of(results, "env_step") <= steps
+
+
+def test_gail_learns_from_twenty_episodes(over_seeds, train, tmp_path):
+    flags = ("--seed", 10, "--buffer-size", 4000, "--test-num", 20)
+    train("classic/classic_sac.py", *flags, "--save-buffer-name", file := tmp_path / "expert.hdf5")
+    flags = ("--algo", "gail", "--task", "Pendulum-v1", "--expert", file)
+    assert median_of(over_seeds("classic/classic_ppo.py", *flags)) >= -300
+
+
+def test_psrl_finds_the_optimal_policy(over_seeds):
+    best = tabular.value_iteration(tabular.chain_mdp(), gamma=0.98).policy.tolist()
+    for result in over_seeds("classic/classic_psrl.py"):
+        assert list(map(load_agent(result["directory"]).act, range(len(best)))) == best
+
+
+@pytest.mark.parametrize(
+    ("command", "least", "most"),
+    [
+        ("classic_dqn.py --task mylib/BitFlip-v0 --her", 0.9, 1),
+        ("classic_dqn.py --task mylib/BitFlip-v0", 0, 0.1),
+        ("classic_sac.py --task FetchReach-v4 --her", 0.9, 1),
+    ],
+)
+def test_hindsight_reaches_goals(over_seeds, command, least, most):
+    if "Fetch" in command:
+        pytest.importorskip("gymnasium_robotics")
+    results = over_seeds(*f"classic/{command}".split())
+    assert least <= median_of([one["final_info"] for one in results], "is_success") <= most
+
+
+def test_self_play_seldom_loses(over_seeds):
+    results = over_seeds("multiagent/tic_tac_toe.py")
+    assert median_of(results) > -0.01 and median_of(results, "seconds") < 300
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "Maze-v0",
+        "Maze-v0 --bonus rnd --bonus-width 128",
+        "Maze-v0 --bonus icm",
+        "Maze-v0 --bonus vae --bonus-width 32",
+        "Maze-v0 --bonus e3b --bonus-lr 5e-4",
+        "PixelMaze-v0",
+        "PixelMaze-v0 --bonus rnd",
+    ],
+)
+def test_the_maze_takes_a_bonus(over_seeds, flags):
+    command = f"classic/classic_ppo.py --task mylib/{flags}".split()
+    share = median_of(over_seeds(*command, seeds=range(5)))
+    assert share >= 0.7 if "--bonus" in flags else share <= 0.1
 
 
 @pytest.mark.parametrize("algo", ["dqn", "rainbow"])

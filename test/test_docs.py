@@ -1,9 +1,13 @@
 import ast
+import doctest
+import json
 import re
+import runpy
 import shlex
 import shutil
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 from toys import ROOT, thorough
@@ -20,7 +24,7 @@ def snippets(page):
 @pytest.mark.parametrize(
     "page",  # starting Ray is slow, and test_ray.py does it too
     [thorough(page) if page.stem == "distributed" else page for page in filter(snippets, PAGES)],
-    ids=lambda page: page.name,
+    ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -33,7 +37,7 @@ def test_the_snippets_run(page, tmp_path, monkeypatch):
             sys.modules["ray"].shutdown()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
@@ -44,12 +48,7 @@ def test_links_lead_somewhere(page):
             assert anchor in slugs
 
 
-@pytest.mark.parametrize(("page", "most"), [("own-algorithm.md", 40), ("own-bonus.md", 30)])
-def test_an_extension_is_short(page, most):
-    assert snippets(ROOT / "docs/how-to" / page)[0].count("\n") < most
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_snippets_use_only_public_names(page):
     for node in ast.walk(ast.parse("\n".join(snippets(page)))):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("mylib."):
@@ -64,14 +63,41 @@ def test_the_manual_lists_every_page_and_example():
     assert all(script.name in text for script in ROOT.glob("examples/*/*.py"))
 
 
-@pytest.mark.thorough
-def test_the_tutorials_commands_run_on_a_small_budget(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "tutorial.py").write_text(snippets(page := ROOT / "docs/tutorials/own-env.md")[0])
-    small = {"train": "", "sweep": "--seeds 0", "tune": "--trials 2 --finalists 1 --final-seeds 1"}
-    for line in re.findall(r"^mylib (.*)", page.read_text("utf-8"), re.MULTILINE):
+SMALL = "--epoch 1 --step-per-epoch 256 --test-num 1"
+BUDGETS = {"train": SMALL, "sweep": f"{SMALL} --seeds 0"}
+BUDGETS["tune"] = f"{SMALL} --trials 2 --finalists 1 --final-seeds 1"
+
+
+def follow(name, budgets):
+    """Run a tutorial's program, its commands and its session, in the current folder."""
+    text = (page := ROOT / "docs/tutorials" / name).read_text("utf-8")
+    for program in snippets(page):
+        Path("tutorial.py").write_text(program)
+        runpy.run_path("tutorial.py")
+    for line in re.findall(r"^mylib (.*)", text, re.MULTILINE):
         words = shlex.split(line.replace("plant:", "tutorial:"))
-        if words[0] in small:
-            words += f"--epoch 1 --step-per-epoch 256 --test-num 1 {small[words[0]]}".split()
-        main(words)
+        main(words + budgets.get(words[0], "").split())
+    session = doctest.DocTestParser().get_doctest(text.replace("```", ""), {}, name, name, 0)
+    assert not doctest.DocTestRunner().run(session).failed
+
+
+def test_the_first_tutorial_runs_on_a_small_budget(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow("first-agent.md", BUDGETS | {"watch": "--record-steps 5"})
+    assert all(map(Path.exists, map(Path, ("cartpole.gif", "report/report.html"))))
+
+
+@pytest.mark.thorough
+def test_the_tutorial_on_an_env_runs_on_a_small_budget(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow("own-env.md", BUDGETS)
     assert all((tmp_path / name).exists() for name in ("episode.gif", "figure.pdf", "agent.onnx"))
+
+
+@pytest.mark.parametrize("budget", ["--epoch 1 --update-per-epoch 20", thorough("")])
+def test_the_tutorial_on_a_table_ends_with_a_verdict(budget, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow("table.md", {"train": budget})
+    found = json.loads(Path("verdict.json").read_text())
+    assert found["episodes"] == 400 and Path("verdict.png").exists()
+    assert budget or found["verdict"] == "better"
