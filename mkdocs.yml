@@ -74,6 +74,7 @@ nav:
       - architecture.md
       - contributing.md
   - Reference:
+      - reference/arguments.md
       - reference/data.md
       - reference/env.md
       - reference/policy.md

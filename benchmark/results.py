@@ -5,13 +5,17 @@ that have finished are not repeated, so delete log/results to measure again.
 """
 
 import argparse
+import csv
 import json
 import re
 import shlex
 import statistics
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
+
+from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parent.parent
 PAGE, RUNS = ROOT / "docs/results.md", ROOT / "log/results"
@@ -57,6 +61,28 @@ def rewritten(row):
     return f"{row[1]} {' | '.join(cells)} |"
 
 
+def draw_maze(rows):
+    """A panel for each row, with each seed's tests."""
+    figure = Figure((8, 4.2), layout="constrained")
+    panels = figure.subplots(2, 4, sharex=True, sharey=True).flat
+    for row, axes in zip(rows, panels):
+        if not (files := sorted(folder_of(row[2]).rglob("episodes.csv"))):
+            return
+        for file in files:
+            tests = defaultdict(list)
+            for game in csv.DictReader(file.read_text("utf-8").splitlines()):
+                if game["kind"] == "test":
+                    tests[int(game["env_step"]) / 1000].append(float(game["return"]))
+            axes.plot(list(tests), list(map(statistics.mean, tests.values())), linewidth=1.2)
+        axes.set_title(row[1].split("|")[1].strip(), fontsize=10)
+        axes.tick_params(labelbottom=True)
+    for axes in figure.axes[len(rows) :]:
+        axes.remove()
+    figure.supxlabel("thousands of steps", fontsize=10)
+    figure.supylabel("share of test episodes that reach the goal", fontsize=10)
+    figure.savefig(PAGE.parent / "images/bonuses.png")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", metavar="TEXT", help="run only commands with this")
@@ -70,6 +96,7 @@ def main():
                 run(recording)
         run(command, "--logdir", folder_of(command))
     PAGE.write_text(ROW.sub(rewritten, text), "utf-8")
+    draw_maze([row for row in ROW.finditer(text) if "Maze-v0" in row[2]])
 
 
 if __name__ == "__main__":

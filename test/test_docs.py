@@ -1,5 +1,6 @@
 import ast
 import doctest
+import inspect
 import json
 import re
 import runpy
@@ -8,11 +9,15 @@ import shutil
 import sys
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
+import gymnasium as gym
 import pytest
+import torch
 from toys import ROOT, thorough
 
 from mylib.cli import main
+from mylib.net import continuous, discrete
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -61,6 +66,40 @@ def test_the_manual_lists_every_page_and_example():
     assert all(page.relative_to(ROOT / "docs").as_posix() in contents for page in PAGES[1:])
     text = "".join(page.read_text("utf-8") for page in PAGES)
     assert all(script.name in text for script in ROOT.glob("examples/*/*.py"))
+
+
+def referenced():
+    """Each class and function that the reference shows."""
+    text = "".join(page.read_text("utf-8") for page in (ROOT / "docs/reference").glob("*.md"))
+    for module in map(resolve_name, sorted(re.findall(r"^::: (\S+)", text, re.MULTILINE))):
+        found = (getattr(module, name) for name in getattr(module, "__all__", ()))
+        yield from (one for one in found if inspect.isclass(one) or inspect.isfunction(one))
+
+
+def test_the_references_examples_run():
+    names = {one.__name__: one for one in referenced()}
+    names |= dict(gym=gym, torch=torch, continuous=continuous, discrete=discrete)
+    runner = doctest.DocTestRunner()
+    for one in set(referenced()):
+        runner.run(doctest.DocTestParser().get_doctest(one.__doc__ or "", names, str(one), "", 0))
+    assert runner.tries > 30 and not runner.failures
+
+
+def test_the_reference_describes_every_argument():
+    common = (ROOT / "docs/reference/arguments.md").read_text("utf-8")
+    known, missing = {one.__name__: one for one in referenced()}, []
+    for one in referenced():
+        if one.__name__.endswith(("Settings", "Error", "Warning", "Role")):
+            continue  # a setting's comment is its flag's help
+        text = " ".join(kind.__doc__ or "" for kind in getattr(one, "__mro__", [one]))
+        for other in re.findall(r"(?:rguments|ptions)\s+are\s+those\s+of\s+`(\w+)`", text):
+            text += "".join(kind.__doc__ or "" for kind in getattr(known.get(other), "__mro__", ()))
+        for name, argument in inspect.signature(one).parameters.items():
+            is_starred = argument.kind in (argument.VAR_KEYWORD, argument.VAR_POSITIONAL)
+            described = rf"`{name}\b|^\s*(\w+, )*{name}(, \w+)*:"
+            if not is_starred and not re.search(described, text + common, re.MULTILINE):
+                missing.append(f"{one.__name__}({name})")
+    assert not missing, " ".join(missing)
 
 
 SMALL = "--epoch 1 --step-per-epoch 256 --test-num 1"

@@ -22,6 +22,14 @@ class Batch(tree.Node):
     `batch.obs` is `batch["obs"]`, and any other index applies to every leaf. Dicts become nested
     batches, numbers and lists become arrays, and a list of dicts is stacked. Arrays, tensors and
     other objects are held by reference unless `copy` is true.
+
+    Args:
+        batch_dict: a dict, a batch, or a list of those to stack. Keywords add further keys.
+
+    Examples:
+        >>> batch = Batch(obs={"speed": [1.0, 2.0]}, rew=[0, 1])
+        >>> batch[1:].obs.speed
+        array([2.])
     """
 
     # A key such as "items" hides the method of that name, so the code below uses `vars`.

@@ -24,7 +24,12 @@ def to_numpy(x: Any) -> Any:
 
 
 def to_torch(x: Any, dtype: torch.dtype | None = None, device: Any = "cpu") -> Any:
-    """A tensor, of the same dtype unless told. A dict or a `Batch` gives a new `Batch`."""
+    """A tensor, of the same dtype unless told. A dict or a `Batch` gives a new `Batch`.
+
+    Args:
+        x: an array, a tensor, a number, or a tree of those.
+        dtype: the result's, if it should differ.
+    """
     holder = Batch(tree.map_leaves(lambda leaf: leaf, Batch(value=x)))
     holder.to_torch(dtype, device)
     if not isinstance(holder.value, Batch | torch.Tensor):
@@ -33,5 +38,9 @@ def to_torch(x: Any, dtype: torch.dtype | None = None, device: Any = "cpu") -> A
 
 
 def to_torch_as(x: Any, y: torch.Tensor) -> Any:
-    """`to_torch` with the dtype and device of `y`."""
+    """`to_torch` with the dtype and device of `y`.
+
+    Args:
+        x: what to convert.
+    """
     return to_torch(x, y.dtype, y.device)

@@ -15,6 +15,8 @@ class Origin:
     """A `Collector` gives one to the empty buffer that it starts on. Files keep it.
 
     Args:
+        preprocessing: how observations were changed before they were stored, such as Atari's
+            settings.
         action_space: that of the stored actions: from -1 to 1, if the policy scaled them.
         env_action_space: that of the actions which the env was given.
         maybe_scaled: a policy may have scaled the actions, and the source did not say.

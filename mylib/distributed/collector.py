@@ -50,6 +50,7 @@ class RayCollector(BaseCollector):
     truncated. One that raises gives a `WorkerError`. It calls `connect`, if you have not.
 
     Args:
+        workers: the number of Ray actors that play.
         envs_fn: makes one worker's vector env, which is then seeded for it.
         buffer: with a ring for each env of each worker. If it has priorities, the workers find
             those of the new rows.

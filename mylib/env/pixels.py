@@ -17,6 +17,11 @@ class WarpFrames(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
     """Turns pictures [H, W, 3] of bytes into stacks [stack * channels, size, size], newest last.
 
     An episode's first stack is its first frame repeated. In a dict, it changes `image`.
+
+    Args:
+        size: pixels to a side of the result.
+        grey: keep one channel in place of three.
+        stack: the frames in an observation.
     """
 
     def __init__(

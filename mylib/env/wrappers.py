@@ -80,7 +80,11 @@ class VectorEnvNormObs(VectorEnvWrapper):
 
 
 class MaskFromInfo(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Moves an env's action mask from `info[key]` to where policies look: `{"obs", "mask"}`."""
+    """Moves an env's action mask from `info[key]` to where policies look: `{"obs", "mask"}`.
+
+    Args:
+        key: the entry of `info` that holds the mask.
+    """
 
     def __init__(self, env: gym.Env[Any, Any], key: str = "action_mask") -> None:
         gym.utils.RecordConstructorArgs.__init__(self, key=key)

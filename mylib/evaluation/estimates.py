@@ -12,6 +12,7 @@ class Estimate:
     """A value, and what it owes to chance and to the limits of its method.
 
     Attributes:
+        value: the point estimate.
         influence: what each episode added to its error, to first order. The squares of these sum
             to its variance, and those of two estimates from one log can be subtracted.
         least_variance: what the variance would be if all rows were equally noisy. It guards

@@ -26,6 +26,7 @@ class Log:
     own length if it was cut off, and otherwise the longest episode's.
 
     Attributes:
+        obs, rew: the observation and the reward of each step.
         act: choices [N], counted from 0, or quantities [N, D].
         log_prob: of each action under the logged policy, if that was recorded.
     """

@@ -40,6 +40,11 @@ class Evaluation:
     """Values are discounted returns from the log's first states, over at most `horizon` steps.
 
     Attributes:
+        confidence: the chance with which each interval is to cover the truth.
+        value_interval: for the policy's `value`.
+        logged_value, logged_interval: the mean return of the logged episodes.
+        difference: `value` less `logged_value`.
+        episodes: how many were judged by.
         verdict: "better" or "worse" only if `difference_interval` leaves out 0, and the log holds
             enough of what the policy does.
         reason: for the verdict, as a sentence.

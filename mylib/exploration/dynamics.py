@@ -74,6 +74,7 @@ class ICM(_InverseDynamics):
     Other arguments are those of `Bonus`, and `batch_size` and `update_proportion`.
 
     Args:
+        features: the length of a state's feature vector.
         forward_weight: that error's share of the loss. Guessing the action has the rest.
     """
 
@@ -116,6 +117,7 @@ class E3B(_InverseDynamics):
     Other arguments are those of `Bonus`, and `batch_size` and `update_proportion`.
 
     Args:
+        features: the length of a state's feature vector.
         ridge: the ellipse's size, along every axis, before any state.
     """
 

@@ -16,7 +16,12 @@ from mylib.core.state import Stateful
 
 
 def spread_eps(count: int, highest: float = 0.4, power: float = 7) -> np.ndarray:
-    """An ε for each env, from `highest` down to `highest ** (1 + power)` (Horgan et al. 2018)."""
+    """An ε for each env, from `highest` down to `highest ** (1 + power)` (Horgan et al. 2018).
+
+    Args:
+        count: the number of envs.
+        power: how far apart their ε are.
+    """
     return highest ** (1 + power * np.linspace(0, 1, count))
 
 
@@ -41,7 +46,11 @@ class BaseNoise(ABC):
 @stock
 @recorded
 class GaussianNoise(Stateful, BaseNoise):
-    """Independent normal numbers."""
+    """Independent normal numbers.
+
+    Args:
+        mu, sigma: their mean and standard deviation.
+    """
 
     _stored_keys = {"rng": "rng"}
 
@@ -73,6 +82,12 @@ class OUNoise(GaussianNoise):
     """An Ornstein-Uhlenbeck process, x ← x + theta dt (mu − x) + sigma √dt N(0, 1).
 
     It starts from `x0`, and from 0 when it is asked for another shape.
+
+    Args:
+        mu: the value that it drifts back to.
+        sigma: the size of its random steps.
+        theta: how fast it drifts back.
+        dt: the time that one step stands for.
     """
 
     _stored_keys = {"position": "_x"}

@@ -15,6 +15,7 @@ class TensorboardLogger(BaseLogger):
     """Writes one scalar per key through a `torch.utils.tensorboard.SummaryWriter`.
 
     Args:
+        writer: the `SummaryWriter`.
         save_interval: epochs between calls of the trainer's checkpoint hook.
         write_flush: flush after every write, and not only at checkpoints and at the end.
     """

@@ -19,6 +19,8 @@ class WandbLogger(TensorboardLogger):
     returns is uploaded as the artifact `run_<id>_checkpoint`. `WANDB_MODE=offline` needs no login.
 
     Args:
+        name: the run's name in wandb.
+        entity: the user or team that owns the project.
         project: by default `WANDB_PROJECT`, or "mylib".
         run_id: the run to resume.
         config: settings to show with the run, as a dict or an `argparse.Namespace`.

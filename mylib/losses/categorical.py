@@ -29,5 +29,9 @@ def project_onto_support(probs: Tensor, atoms: Tensor, support: Tensor) -> Tenso
 
 
 def categorical_cross_entropy(probs: Tensor, target: Tensor) -> Tensor:
-    """−Σ_i target_i log probs_i. Both are [B, N] -> [B]."""
+    """−Σ_i target_i log probs_i. Both are [B, N] -> [B].
+
+    Args:
+        probs, target: the predicted and the wanted probabilities.
+    """
     return -torch.sum(target.detach() * (probs + _TINY).log(), 1)

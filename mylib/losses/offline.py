@@ -5,7 +5,12 @@ from torch import Tensor
 
 
 def cql_gap(q: Tensor, act: Tensor) -> Tensor:
-    """Kumar et al. 2020: log Σ_a exp Q(s, a) − Q(s, act). q [B, A], act [B] -> [B]."""
+    """Kumar et al. 2020: log Σ_a exp Q(s, a) − Q(s, act). q [B, A], act [B] -> [B].
+
+    Args:
+        q: every action's value.
+        act: the data's actions.
+    """
     return torch.nn.functional.cross_entropy(q, act, reduction="none")
 
 
@@ -13,6 +18,8 @@ def crr_weight(advantage: Tensor, mode: str, beta: float, upper_bound: float) ->
     """Wang et al. 2020: how much to imitate each action. advantage [B] -> [B], with no gradient.
 
     Args:
+        advantage: of the data's actions.
+        beta: the temperature of the exponential.
         mode: "exp" for exp(advantage / beta) up to `upper_bound`, "binary" for whether the
             advantage is positive, or "all" for 1.
     """

@@ -10,6 +10,10 @@ def clipped_surrogate(
     """The loss [B], given the new over the old probability of each action, and its advantage.
 
     `dual_clip` (Ye et al. 2020) bounds what an action with a negative advantage can cost.
+
+    Args:
+        ratio, advantage: [B].
+        eps: the ratio is clipped to within this of 1.
     """
     gain = torch.minimum(ratio * advantage, ratio.clamp(1 - eps, 1 + eps) * advantage)
     if dual_clip:
@@ -18,6 +22,10 @@ def clipped_surrogate(
 
 
 def clipped_value_error(value: Tensor, old_value: Tensor, target: Tensor, eps: float) -> Tensor:
-    """The larger squared error of `value`, and of `value` kept within `eps` of `old_value`."""
+    """The larger squared error of `value`, and of `value` kept within `eps` of `old_value`.
+
+    Args:
+        target: the returns [B].
+    """
     near = old_value + (value - old_value).clamp(-eps, eps)
     return torch.maximum((value - target).square(), (near - target).square())

@@ -31,7 +31,11 @@ def quantile_huber(pred: Tensor, target: Tensor, tau: Tensor) -> tuple[Tensor, T
 
 
 def quantile_pinball(pred: Tensor, target: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
-    """`quantile_huber` with |u| in place of Huber(u). Its minimum is at the true quantiles."""
+    """`quantile_huber` with |u| in place of Huber(u). Its minimum is at the true quantiles.
+
+    Args:
+        pred, target, tau: as for `quantile_huber`.
+    """
     gap = target.detach()[:, None, :] - pred[:, :, None]  # [B, N, M]
     loss = gap * (tau.detach()[..., None] - (gap < 0).to(gap))
     return loss.sum(2).mean(1), gap.detach().abs().sum(2).mean(1)

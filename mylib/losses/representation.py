@@ -13,6 +13,9 @@ def whiten(features: Tensor, shrinkage: float = 1e-6) -> Tensor:
 
     `shrinkage` times the mean variance is added along every axis, so that identical rows, or fewer
     than D, can be whitened too. A fixed amount would reward features for shrinking below it.
+
+    Args:
+        features: a row for each sample.
     """
     has_float64 = widest_float(features.device) == torch.float64
     rows = (features if has_float64 else features.cpu()).double()
@@ -27,12 +30,21 @@ def whiten(features: Tensor, shrinkage: float = 1e-6) -> Tensor:
 
 
 def whitened_mse(first: Tensor, second: Tensor, shrinkage: float = 1e-6) -> Tensor:
-    """W-MSE (Ermolov and Sebe 2020). Pairs [B, D], all whitened together -> loss [B]."""
+    """W-MSE (Ermolov and Sebe 2020). Pairs [B, D], all whitened together -> loss [B].
+
+    Args:
+        first, second: the latents of two views of the same samples.
+        shrinkage: as for `whiten`.
+    """
     first, second = whiten(torch.cat([first, second]), shrinkage).chunk(2)
     return (first - second).square().mean(1)
 
 
 def contrastive(actual: Tensor, predicted: Tensor) -> Tensor:
-    """InfoNCE (van den Oord et al. 2018): each row [B, D] picks its own prediction -> loss [B]."""
+    """InfoNCE (van den Oord et al. 2018): each row [B, D] picks its own prediction -> loss [B].
+
+    Args:
+        actual, predicted: the true next latents, and their predictions.
+    """
     own = torch.arange(len(actual), device=actual.device)
     return nn.functional.cross_entropy(actual @ predicted.T, own, reduction="none")

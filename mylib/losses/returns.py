@@ -43,7 +43,12 @@ def gae(errors: np.ndarray, ends: np.ndarray, decay: float) -> np.ndarray:
 
 
 def bootstrapped(reward: np.ndarray, discount: np.ndarray, value: Tensor) -> Tensor:
-    """`reward + discount * value`, given the `nstep_terms` and values [B, ...]: targets [B, K]."""
+    """`reward + discount * value`, given the `nstep_terms` and values [B, ...]: targets [B, K].
+
+    Args:
+        reward, discount: the summed rewards [B], and the factor [B] of the value after them.
+        value: of the state after those rewards.
+    """
     value = value.reshape(len(discount), -1)
     paid, kept = (
         sent(term.reshape(len(value), -1), value.device, value.dtype) for term in (reward, discount)

@@ -7,12 +7,20 @@ _SLOPE = 1e-3
 
 
 def rescale(value: Tensor) -> Tensor:
-    """h(x) = sign(x) (√(|x| + 1) − 1) + 0.001 x, which tames large returns (Pohlen et al. 2018)."""
+    """h(x) = sign(x) (√(|x| + 1) − 1) + 0.001 x, which tames large returns (Pohlen et al. 2018).
+
+    Args:
+        value: x, of any shape.
+    """
     return value.sign() * ((value.abs() + 1).sqrt() - 1) + _SLOPE * value
 
 
 def unscale(value: Tensor) -> Tensor:
-    """The inverse of `rescale`, in a form that subtracts no nearly equal numbers in the root."""
+    """The inverse of `rescale`, in a form that subtracts no nearly equal numbers in the root.
+
+    Args:
+        value: a rescaled value, of any shape.
+    """
     term = value.abs() + 1 + _SLOPE
     root = 2 * term / ((1 + 4 * _SLOPE * term).sqrt() + 1)
     return value.sign() * (root.square() - 1)

@@ -139,7 +139,11 @@ class C51(QRDQN):
 @stock
 @recorded
 class Rainbow(DQN):
-    """`C51` with a dueling head of noisy layers. With one atom it gives values [B, A], as `DQN`."""
+    """`C51` with a dueling head of noisy layers. With one atom it gives values [B, A], as `DQN`.
+
+    Args:
+        is_dueling, is_noisy: set either to false to leave that part out.
+    """
 
     def __init__(
         self,
@@ -176,14 +180,24 @@ class Rainbow(DQN):
 
 
 def layer_init(layer: _Module, std: float = math.sqrt(2), bias_const: float = 0.0) -> _Module:
-    """Give a layer orthogonal weights and a constant bias."""
+    """Give a layer orthogonal weights and a constant bias.
+
+    Args:
+        layer: a linear or convolutional layer, which is returned.
+        std: the gain of the weights.
+        bias_const: the value of every bias.
+    """
     nn.init.orthogonal_(layer.get_parameter("weight"), std)
     nn.init.constant_(layer.get_parameter("bias"), bias_const)
     return layer
 
 
 def scale_obs(cls: type[_Module], denom: float = 255.0) -> type[_Module]:
-    """A subclass of a network that divides its input by `denom`."""
+    """A subclass of a network that divides its input by `denom`.
+
+    Args:
+        cls: the network's class.
+    """
 
     class Scaled(cls):  # type: ignore[valid-type,misc]
         def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:

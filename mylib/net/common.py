@@ -38,6 +38,9 @@ class MLP(nn.Module):
 
     `norm_args` and `act_args` are a tuple or a dict, or a list of them beside a list of layers.
     `device` is where inputs are put; move the weights with `.to`.
+
+    Args:
+        input_dim: the numbers in one input.
     """
 
     def __init__(
@@ -85,6 +88,12 @@ class Net(nn.Module):
         concat: the input is a state joined to an action, and the output is features. With an
             encoder, `continuous.Critic` does the encoding and the joining.
         dueling_param: keywords for two more MLPs, the advantage head and the value head.
+
+    Examples:
+        >>> net = Net(state_shape=4, action_shape=2, hidden_sizes=[64, 64])
+        >>> values, state = net(torch.zeros(5, 4))
+        >>> values.shape
+        torch.Size([5, 2])
     """
 
     def __init__(
@@ -159,6 +168,12 @@ class BranchingNet(nn.Module):
     """A shared MLP, a head for the state's value, and one of advantages for each branch.
 
     It gives values [B, num_branches, action_per_branch]. `state_shape` may be an encoder.
+
+    Args:
+        num_branches: the parts of an action.
+        action_per_branch: the choices for each part.
+        common_hidden_sizes, value_hidden_sizes, action_hidden_sizes: the hidden layers of the
+            shared MLP, of the value's head, and of each branch.
     """
 
     def __init__(
@@ -252,7 +267,11 @@ def miniblock(
     act_args: Any = None,
     linear_layer: Layer = nn.Linear,
 ) -> list[nn.Module]:
-    """One hidden layer of an `MLP`: a linear, then any norm, then any activation."""
+    """One hidden layer of an `MLP`: a linear, then any norm, then any activation.
+
+    Args:
+        input_size, output_size: of the linear layer.
+    """
     (norm,), (act,) = _per_layer(norm_layer, norm_args, 1), _per_layer(activation, act_args, 1)
     linear = linear_layer(input_size, output_size)
     return [linear, *([norm(output_size)] if norm else []), *([act()] if act else [])]

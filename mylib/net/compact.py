@@ -95,7 +95,11 @@ class CompactFeatures(nn.Module):
 @stock
 @recorded
 class CompactQRDQN(CompactFeatures):
-    """`CompactFeatures`, then a layer that gives [B, A, num_quantiles]."""
+    """`CompactFeatures`, then a layer that gives [B, A, num_quantiles].
+
+    Args:
+        dueling: add a state's value to each action's advantage.
+    """
 
     def __init__(
         self,

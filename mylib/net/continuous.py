@@ -106,7 +106,11 @@ class ActorProb(nn.Module):
 @stock
 @recorded
 class Critic(nn.Module):
-    """Gives the values [B, last_size] of states, or of states joined to actions, and no state."""
+    """Gives the values [B, last_size] of states, or of states joined to actions, and no state.
+
+    Args:
+        last_size: 1 for a value, or the number of quantiles.
+    """
 
     def __init__(
         self,
@@ -139,7 +143,11 @@ class Critic(nn.Module):
 @stock
 @recorded
 class RecurrentActorProb(nn.Module):
-    """`ActorProb` on an LSTM, for input [B, D] or [B, T, D]. Its state is that of `Recurrent`."""
+    """`ActorProb` on an LSTM, for input [B, D] or [B, T, D]. Its state is that of `Recurrent`.
+
+    Args:
+        unbounded, conditioned_sigma: as for `ActorProb`.
+    """
 
     def __init__(
         self,

@@ -15,6 +15,7 @@ class IntrinsicCuriosityModule(nn.Module):
     """Predicts the next state's features from an action, and the action from both states' features.
 
     Args:
+        feature_dim: the features of a state.
         feature_net: gives a bare tensor [B, feature_dim].
         action_dim: the number of discrete actions.
     """

@@ -66,7 +66,11 @@ class Actor(nn.Module):
 @stock
 @recorded
 class Critic(nn.Module):
-    """Gives [B, last_size] values, and no state."""
+    """Gives [B, last_size] values, and no state.
+
+    Args:
+        last_size: 1 for a state's value, or the number of actions for each one's.
+    """
 
     def __init__(
         self,

@@ -110,7 +110,11 @@ class NormalizedVector(Encoder):
 @stock
 @recorded
 class Standardize(Encoder):
-    """Another encoder's features less their mean, over their deviation. Both are saved."""
+    """Another encoder's features less their mean, over their deviation. Both are saved.
+
+    Args:
+        encoder: one from `make_encoder`.
+    """
 
     mean: Tensor
     std: Tensor

@@ -98,7 +98,12 @@ class FullQuantileFunction(ImplicitQuantileNetwork):
 @stock
 @recorded
 class FractionProposalNetwork(nn.Module):
-    """From features, the edges [B, N + 1] of N steps, their middles [B, N], and their entropy."""
+    """From features, the edges [B, N + 1] of N steps, their middles [B, N], and their entropy.
+
+    Args:
+        num_fractions: the steps, N.
+        embedding_dim: the features that it is given.
+    """
 
     def __init__(self, num_fractions: int, embedding_dim: int) -> None:
         super().__init__()
@@ -115,7 +120,11 @@ class FractionProposalNetwork(nn.Module):
 
 @recorded
 class CosineEmbeddingNetwork(nn.Module):
-    """From fractions [B, S] to features [B, S, embedding_dim]."""
+    """From fractions [B, S] to features [B, S, embedding_dim].
+
+    Args:
+        embedding_dim: the features of each fraction.
+    """
 
     def __init__(self, num_cosines: int, embedding_dim: int) -> None:
         super().__init__()

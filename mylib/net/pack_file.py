@@ -25,7 +25,11 @@ _NUMERIC = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248]|c8|c16)")
 
 
 def save_pack(weights: Mapping[str, Any], path: str | Path) -> None:
-    """Write tensors or arrays by name, such as a `state_dict()`. Missing folders are made."""
+    """Write tensors or arrays by name, such as a `state_dict()`. Missing folders are made.
+
+    Args:
+        weights: the arrays, by their names.
+    """
     import msgpack
 
     records = {name: _record(name, value) for name, value in weights.items()}

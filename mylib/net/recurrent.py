@@ -20,6 +20,7 @@ class RecurrentQ(nn.Module):
     """Features, the last action and the last reward go through a GRU to dueling heads.
 
     Args:
+        action_count: the number of discrete actions.
         preprocess_net: gives the features, as an encoder from `make_encoder` does.
         embedding_size: above 0, the three inputs first share a ReLU layer this wide.
     """

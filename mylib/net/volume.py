@@ -25,6 +25,7 @@ class VolumeDQN(nn.Module):
     """The network of Mnih et al. 2015 with 3-D convolutions, from [B, C, D, H, W] to [B, A].
 
     Args:
+        channels, kernels, strides: of each convolution, in order.
         shape: (C, D, H, W). With the default kernels and strides, no side may be under 36.
         device: where inputs are put; move the weights with `.to`.
         white: inputs are divided by this.

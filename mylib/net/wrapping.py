@@ -11,7 +11,11 @@ from mylib.data import Batch
 
 
 class DataParallelNet(nn.Module):
-    """`nn.DataParallel` that also takes arrays. Give the network `device=None`."""
+    """`nn.DataParallel` that also takes arrays. Give the network `device=None`.
+
+    Args:
+        net: the network to run on each GPU.
+    """
 
     def __init__(self, net: nn.Module) -> None:
         super().__init__()
@@ -28,6 +32,9 @@ def get_dict_state_decorator(
     """A decorator that has a network's class join these parts of a dict, and their joined size.
 
     `make_encoder` does the same, and its networks can be shipped.
+
+    Args:
+        keys: the entries to join, in order. `state_shape` has the shape of each.
     """
     sizes = {key: int(np.prod(state_shape[key])) for key in keys}
 

@@ -201,7 +201,12 @@ def task_folder(task: str) -> Path:
 
 
 def make_run_directory(logdir: str, task: str, algorithm: str, seed: int) -> Path:
-    """A new `<logdir>/<task>/<algorithm>/<seed>/<time>`, with a suffix if that one is taken."""
+    """A new `<logdir>/<task>/<algorithm>/<seed>/<time>`, with a suffix if that one is taken.
+
+    Args:
+        logdir: the folder that holds all runs.
+        algorithm: its name.
+    """
     parent = Path(logdir, task_folder(task), algorithm, str(seed))
     stamp = time.strftime("%y%m%d-%H%M%S")
     try:

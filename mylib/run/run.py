@@ -38,6 +38,10 @@ class Run:
     Use it in a `with` block. However the block ends, the run's outputs are written, and a user's
     mistake ends the process with its message in place of a traceback.
 
+    Args:
+        settings: the script's, as `parse_settings` gives them.
+        algorithm: its name, for the run's directory and for reports.
+
     Attributes:
         directory: where results go, from `start` on. None when watching.
         logger: for the trainer, from `start` on.

@@ -14,6 +14,8 @@ def chain_mdp(length: int = 10, slip: float = 0.1, small_reward: float = 0.01) -
     """Action 1 moves right, and pays 1 at the far end. Action 0 moves left, and pays at the start.
 
     Args:
+        length: the number of states.
+        small_reward: what moving left pays at the start.
         slip: the chance that a move to the right stays where it is.
     """
     if not (2 <= length <= 2000 and 0 <= slip <= 1):

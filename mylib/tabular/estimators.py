@@ -103,6 +103,11 @@ def learn_subspace(
 
     Iterate it: it yields the features and their metrics at the start, after every `interval` steps
     and at the end. With `lr_decay`, the learning rate falls linearly to 0.
+
+    Args:
+        estimator: how each step's gradient is estimated.
+        steps: the gradient steps.
+        adam: step with Adam in place of plain gradient descent.
     """
     (states, dimension), tasks = truth.vectors.shape, truth.tasks
     if not (steps >= 0 and lr >= 0 and interval >= 1):

@@ -38,6 +38,7 @@ class MDP:
     """Checks its tables, and keeps the transitions sparse, in float64.
 
     Args:
+        layout: the grid that the states lie on, if they are to be drawn.
         transitions: P[s, a, s'], or a SciPy sparse array [S * A, S] whose row is s * A + a.
         rewards: the expected reward [S, A].
         terminal: [S]. These states must lead to themselves, with no reward.

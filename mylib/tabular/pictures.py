@@ -35,6 +35,11 @@ def heat_map(
 
     Values under `low` are white, and those over `high` black. Where states share a cell it shows
     their mean, and the way that the policy leaves it when it is first reached.
+
+    Args:
+        cmap: the name of a matplotlib colour map.
+        title: the text above the map.
+        axes: where to draw, in place of a new figure.
     """
     from matplotlib import colormaps
 
@@ -67,6 +72,9 @@ def draw_features(
     """The first eight singular vectors, above the learned features after `truth.aligned`.
 
     They are heat maps if `mdp` has a grid, and otherwise lines over the states.
+
+    Args:
+        features: the learned ones [S, d].
     """
     pairs = np.stack([truth.vectors.T, truth.aligned(features).T], 1)[:_MOST_FEATURES]
     figure = _figure(3 * len(pairs) + 0.4, 5)
@@ -84,7 +92,12 @@ def draw_features(
 def draw_convergence(
     histories: Mapping[str, Sequence[Mapping[str, float]]], truth: PrincipalSubspace
 ) -> "Figure":
-    """A panel for each metric that `learn_subspace` yields, with a line for each named run."""
+    """A panel for each metric that `learn_subspace` yields, with a line for each named run.
+
+    Args:
+        histories: for each run's name, the metrics that it yielded.
+        truth: the subspace that they sought.
+    """
     names = [name for name in next(iter(histories.values()))[0] if name != "step"]
     columns = -(-len(names) // 2)
     figure = _figure(3.3 * columns, 5)

@@ -28,7 +28,11 @@ def sparse_random_mdp(
     deterministic: bool = False,
     seed: Seed = None,
 ) -> MDP:
-    """Each action leads to all states but the share `sparsity` or, if `deterministic`, to one."""
+    """Each action leads to all states but the share `sparsity` or, if `deterministic`, to one.
+
+    Args:
+        equal_weights: make an action's next states equally likely.
+    """
     if not 0 <= sparsity < 1:
         raise UsageError(f"sparsity must be from 0 to under 1, got {sparsity}.")
     count = 1 if deterministic else num_states - int(sparsity * num_states)

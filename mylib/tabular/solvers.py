@@ -15,10 +15,19 @@ _MOST_FACTORED = 5000  # states; beyond them, only a plane grid's factors stay s
 
 
 class Solution(NamedTuple):
-    values: np.ndarray  # [S]
-    action_values: np.ndarray  # [S, A]
-    policy: np.ndarray  # [S], a best action
-    iterations: int  # sweeps or evaluations, with the last
+    """What a solver found.
+
+    Attributes:
+        values: of the states [S].
+        action_values: [S, A].
+        policy: a best action for each state [S].
+        iterations: the sweeps or evaluations that it took, with the last.
+    """
+
+    values: np.ndarray
+    action_values: np.ndarray
+    policy: np.ndarray
+    iterations: int
 
 
 def value_iteration(mdp: MDP, gamma: float = 0.9, tol: float = 1e-3) -> Solution:
@@ -53,7 +62,11 @@ def policy_iteration(mdp: MDP, gamma: float = 0.99) -> Solution:
 
 
 def epsilon_greedy(action_values: np.ndarray, eps: float) -> np.ndarray:
-    """The chances [S, A] of taking a uniformly drawn action with chance `eps`, or else the best."""
+    """The chances [S, A] of taking a uniformly drawn action with chance `eps`, or else the best.
+
+    Args:
+        action_values: [S, A].
+    """
     if not 0 <= eps <= 1:
         raise UsageError(f"eps must be from 0 to 1, got {eps}.")
     actions = action_values.shape[1]

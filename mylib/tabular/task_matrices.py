@@ -26,7 +26,11 @@ def successor_representation(
 def random_reward_tasks(
     mdp: MDP, count: int = 50, gamma: float = 0.99, seed: Seed = None
 ) -> np.ndarray:
-    """The values of uniform play, under rewards that each task draws from U[−1, 1]."""
+    """The values of uniform play, under rewards that each task draws from U[−1, 1].
+
+    Args:
+        count: the number of tasks.
+    """
     _check_size(mdp.num_states, count)
     rng = np.random.default_rng(seed)
     rewards = [rng.uniform(-1, 1, mdp.rewards.shape).mean(1) for _ in range(count)]
@@ -36,7 +40,11 @@ def random_reward_tasks(
 def random_policy_tasks(
     mdp: MDP, count: int = 50, gamma: float = 0.99, seed: Seed = None
 ) -> np.ndarray:
-    """The values, under the MDP's own rewards, of policies that draw one action for each state."""
+    """The values, under the MDP's own rewards, of policies that draw one action for each state.
+
+    Args:
+        count: the number of tasks.
+    """
     _check_size(mdp.num_states, count)
     if not mdp.rewards.any():
         raise UsageError("This MDP has no rewards, so every policy's values are 0. Give it a goal.")
@@ -50,7 +58,11 @@ def synthetic_tasks(
     spectrum: Literal["drawn", "linear", "geometric"] = "drawn",
     seed: Seed = None,
 ) -> np.ndarray:
-    """N(0, 1) entries. `spectrum` may replace the singular values with a run from 1,000 to 1."""
+    """N(0, 1) entries. `spectrum` may replace the singular values with a run from 1,000 to 1.
+
+    Args:
+        count: the number of tasks.
+    """
     _check_size(num_states, count)
     if spectrum not in ("drawn", "linear", "geometric"):
         raise UsageError(f"spectrum is drawn, linear or geometric, not {spectrum!r}")

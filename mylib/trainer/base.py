@@ -47,6 +47,9 @@ class Trainer(Training):
 
     Each kind is a dataclass that lists its arguments in Tianshou's order. The loop reads those
     below, and a kind may leave out the ones that have a value here.
+
+    Args:
+        learning_type: any name for the kind of learning.
     """
 
     max_epoch: int

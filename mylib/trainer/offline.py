@@ -32,7 +32,7 @@ _HELD_OUT_ROWS = 4096
 class OfflineTrainer(Trainer):
     """Makes `update_per_epoch` updates from `buffer` in each epoch.
 
-    `env_step` counts the rows trained on. The hooks are those of `OffpolicyTrainer`.
+    `env_step` counts the rows trained on. Other arguments are those of `OffpolicyTrainer`.
 
     Args:
         held_out: rows that are not trained on, as from `hold_out`. After each epoch, the losses

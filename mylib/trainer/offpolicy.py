@@ -48,6 +48,17 @@ class OffpolicyTrainer(Trainer):
         checkpoints: where to save the whole of training, and to resume from.
         overlap: collect on a second thread, from weights one collect old, while this one learns.
             Runs still repeat from a seed, and hooks are called while neither thread is working.
+
+    Examples:
+        >>> net, envs = Net(4, 2, [16]), DummyVectorEnv([lambda: gym.make("CartPole-v1")])
+        >>> policy = DQNPolicy(net, torch.optim.Adam(net.parameters()))
+        >>> collector = Collector(policy, envs, ReplayBuffer(100), exploration_noise=True)
+        >>> trainer = OffpolicyTrainer(
+        ...     policy, collector, test_collector=None, max_epoch=2, step_per_epoch=20,
+        ...     step_per_collect=10, episode_per_test=0, batch_size=8, show_progress=False,
+        ... )
+        >>> trainer.run()["train_step"]
+        40
     """
 
     policy: BasePolicy

@@ -26,7 +26,11 @@ def gather_info(
     best_reward: float,
     best_reward_std: float,
 ) -> dict[str, Any]:
-    """A trainer's result, for a loop of your own that began at `start_time`, a `time.time()`."""
+    """A trainer's result, for a loop of your own that began at `start_time`, a `time.time()`.
+
+    Args:
+        best_reward, best_reward_std: the mean and standard deviation of the best test.
+    """
     best = Score(best_reward, best_reward_std)
     return _collected(train_collector, test_collector, best, time.time() - start_time, 0.0)
 

@@ -38,6 +38,12 @@ def test_episode(
     """Play `n_episode` whole games in eval mode. The result holds their raw scores.
 
     `gives_up` is that of `Collector.play_games`.
+
+    Args:
+        collector: plays the test envs.
+        test_fn: is called first, with `epoch` and `global_step`.
+        epoch, global_step: the epoch and the env step that the test is logged at.
+        reward_metric: turns several agents' returns [N, agents] into one for each episode.
     """
     collector.start_episodes()
     collector.reset_buffer()

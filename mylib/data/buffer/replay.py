@@ -39,6 +39,14 @@ class ReplayBuffer:
         ignore_obs_next: keep a next observation only where the following row does not repeat it.
         save_only_last_obs: the env stacks frames itself, so keep only the newest of each stack.
         sample_avail: sample only rows whose stack needs no padding.
+
+    Examples:
+        >>> buffer = ReplayBuffer(size=100)
+        >>> row = Batch(obs=0, act=1, rew=2.0, terminated=True, truncated=False, obs_next=1)
+        >>> _ = buffer.add(row)
+        >>> batch, indices = buffer.sample(batch_size=3)
+        >>> batch.rew
+        array([2., 2., 2.])
     """
 
     __module__ = "mylib.data"  # which pickles name
@@ -405,6 +413,13 @@ class VectorReplayBuffer(ReplayBuffer, loads="vector"):
     """`buffer_num` rings that share `total_size` rows, one ring for each env.
 
     Other options are those of `ReplayBuffer`.
+
+    Examples:
+        >>> buffer = VectorReplayBuffer(total_size=100, buffer_num=4)
+        >>> row = Batch(obs=0, act=1, rew=2.0, terminated=True, truncated=False, obs_next=1)
+        >>> _ = buffer.add(Batch([row, row]), buffer_ids=[0, 3])
+        >>> buffer.sample_indices(0)
+        array([ 0, 75])
     """
 
     __module__ = "mylib.data"

@@ -51,6 +51,13 @@ class Collector(BaseCollector):
         max_episode_steps: when collecting episodes, cut one off as truncated at this length.
         record_log_prob: store each action's log probability, exploration included, as
             `act_log_prob`. By default, only an `HDF5Writer` is given it.
+
+    Examples:
+        >>> envs = DummyVectorEnv([lambda: gym.make("CartPole-v1")] * 4)
+        >>> buffer = VectorReplayBuffer(total_size=1000, buffer_num=4)
+        >>> collector = Collector(RandomPolicy(envs.action_space[0]), envs, buffer)
+        >>> collector.collect(n_step=100)["n/st"], len(buffer)
+        (100, 100)
     """
 
     _steps_together = True

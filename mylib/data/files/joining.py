@@ -46,6 +46,8 @@ def convert(
     that a source left open is closed as truncated.
 
     Args:
+        sources: the files to read, in order.
+        destination: the HDF5 file to write.
         origin: the task that the rows came from, and its env's spaces, to check them against.
         action_units: as for `load_buffer`, and so is `action_bounds`.
     """

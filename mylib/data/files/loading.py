@@ -24,6 +24,7 @@ def load_buffer(
     A name that ends in `.pkl` is unpickled, which can run any code: load only your own.
 
     Args:
+        source: a file, or a Minari dataset's folder or local id.
         lazy: read an HDF5 file's rows as they are sampled. By default, if they would not fit.
         action_units: for a file that does not say, whether its continuous actions are in the env's
             own units ("env") or "scaled" to run from -1 to 1. The buffer's `origin` records it.

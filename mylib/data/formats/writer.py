@@ -35,6 +35,7 @@ class HDF5Writer:
     loads as a buffer that is just large enough.
 
     Args:
+        compression: as for `ReplayBuffer.save_hdf5`.
         buffer_num: the number of envs.
         options: those of `ReplayBuffer`, such as `stack_num`.
     """

@@ -97,7 +97,11 @@ class GridMap:
 
 
 def read_map(source: str | os.PathLike[str]) -> GridMap:
-    """A named map, such as `classic_fourrooms`, or else the one in a text file."""
+    """A named map, such as `classic_fourrooms`, or else the one in a text file.
+
+    Args:
+        source: the name or the path.
+    """
     if source in NAMED_MAPS:
         return parse_map(NAMED_MAPS[str(source)])
     try:
@@ -119,6 +123,10 @@ def parse_map(text: str, name: str = "The map") -> GridMap:
     """`*` or `#` is a wall, a space or `.` floor, `s` the start, `g` a goal and `%` lava.
 
     Letter case, indentation, trailing spaces and blank lines around the map make no difference.
+
+    Args:
+        text: the map, with a line for each row.
+        name: what error messages call it.
     """
     if len(text) > _MOST_BYTES:
         raise UsageError(f"{name} is over 4 MiB, which is the most for a map.")

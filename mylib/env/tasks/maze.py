@@ -1,4 +1,4 @@
-"""One fixed maze with a single reward at its far end, which chance alone never finds."""
+"""One fixed maze with a single reward at its far end, which chance alone seldom finds."""
 
 from typing import Any, Literal
 

@@ -228,7 +228,15 @@ class BaseVectorEnv:
 
 
 class DummyVectorEnv(BaseVectorEnv):
-    """Envs in this process, stepped in turn. The fastest choice when a step is cheap."""
+    """Envs in this process, stepped in turn. The fastest choice when a step is cheap.
+
+    Examples:
+        >>> envs = DummyVectorEnv([lambda: gym.make("CartPole-v1")] * 2)
+        >>> obs, info = envs.reset()
+        >>> obs, rew, terminated, truncated, info = envs.step([0, 1])
+        >>> obs.shape
+        (2, 4)
+    """
 
     def __init__(
         self, env_fns: Sequence[EnvFn], wait_num: int | None = None, timeout: float | None = None

@@ -8,7 +8,13 @@ from mylib.core.construction import recorded
 
 @recorded
 class EnsembleLinear(nn.Module):
-    """From [B, in] or [E, B, in] to [E, B, out], with each member's own weights."""
+    """From [B, in] or [E, B, in] to [E, B, out], with each member's own weights.
+
+    Args:
+        ensemble_size: the members, E.
+        in_feature, out_feature: the size of each member's input and output.
+        bias: whether the members have biases.
+    """
 
     def __init__(
         self, ensemble_size: int, in_feature: int, out_feature: int, bias: bool = True

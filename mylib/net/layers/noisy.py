@@ -14,6 +14,9 @@ class NoisyLinear(nn.Module):
     """In training mode its weights are mu + sigma * noise, and in eval mode mu alone.
 
     The noise stays the same until `sample` is called.
+
+    Args:
+        in_features, out_features: as for `nn.Linear`.
     """
 
     eps_p: Tensor

@@ -25,6 +25,7 @@ class REDQPolicy(EnsemblePolicy):
     of them all. Other arguments are those of `SACPolicy`.
 
     Args:
+        ensemble_size: the number of critics.
         critics: gives [ensemble_size, B, 1], as a `Critic` of `EnsembleLinear` layers does.
         subset_size: the critics in a target.
         actor_delay: updates for each one of the actor.

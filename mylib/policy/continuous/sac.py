@@ -27,6 +27,15 @@ class SACPolicy(SoftPolicy, TwinCriticPolicy):
         alpha: the temperature, by which entropy is weighed. To learn it, give a target entropy,
             a tensor that holds log alpha, and that tensor's optimiser.
         deterministic_eval: in eval mode, act with tanh(mu).
+
+    Examples:
+        >>> actor = continuous.ActorProb(Net(3, hidden_sizes=[64]), 1, unbounded=True)
+        >>> critics = [continuous.Critic(Net(3, 1, [64], concat=True)) for _ in range(2)]
+        >>> pairs = [(net, torch.optim.Adam(net.parameters())) for net in (actor, *critics)]
+        >>> torques = gym.spaces.Box(-2, 2, (1,))
+        >>> policy = SACPolicy(*pairs[0], *pairs[1], *pairs[2], alpha=0.2, action_space=torques)
+        >>> policy(Batch(obs=torch.zeros(5, 3), info={})).act.shape
+        torch.Size([5, 1])
     """
 
     def __init__(

@@ -35,6 +35,14 @@ class PPOPolicy(A2CPolicy):
         advantage_normalization: standardise the advantages of each minibatch.
         recompute_advantage: find them anew before each pass.
         target_kl: end an update once the divergence from the old policy is 1.5 times this.
+
+    Examples:
+        >>> actor = discrete.Actor(Net(4, hidden_sizes=[64]), 2, softmax_output=False)
+        >>> critic = discrete.Critic(Net(4, hidden_sizes=[64]))
+        >>> optim = torch.optim.Adam([*actor.parameters(), *critic.parameters()], lr=3e-4)
+        >>> policy = PPOPolicy(actor, critic, optim, action_space=gym.spaces.Discrete(2))
+        >>> len(policy(Batch(obs=torch.zeros(5, 4), info={})).act)
+        5
     """
 
     _learned_fields = ("returns", "adv", "v_s", "logp_old")

@@ -39,6 +39,13 @@ class DQNPolicy(ValuePolicy):
         advantage_learning: lower each target by this fraction of how far the action taken is
             valued below the best (Bellemare et al. 2016). That widens the gaps between actions,
             and leaves the best one and its value as they were.
+
+    Examples:
+        >>> net = Net(state_shape=4, action_shape=2, hidden_sizes=[64])
+        >>> optim = torch.optim.Adam(net.parameters(), lr=1e-3)
+        >>> policy = DQNPolicy(net, optim, estimation_step=3, target_update_freq=100)
+        >>> policy(Batch(obs=torch.zeros(5, 4), info={})).act.shape
+        (5,)
     """
 
     def __init__(

@@ -41,6 +41,7 @@ def parse_settings(
     would have no effect is refused, unless it only repeats the value in such a file.
 
     Args:
+        argv: the words to read in place of the command line's.
         recipes: for each task that has been tuned, the settings that differ from the defaults.
         presets: the same, by the name that `--preset` takes.
         algos: the same, by the name that `--algo` takes. They go on top of a recipe or preset,
@@ -79,6 +80,10 @@ def run_script(
     """For a script with no `Run`: give `main` any dataclass, read from the command line.
 
     A user's mistake ends the process with its message in place of a traceback.
+
+    Args:
+        cls: the dataclass.
+        argv: the words to read in place of the command line's.
     """
     argv = sys.argv[1:] if argv is None else list(argv)
     with exiting(OSError):

@@ -35,14 +35,22 @@ class Needs:
 
 @dataclass(frozen=True)
 class Search:
-    """The values that `mylib tune` tries by default, written as for its `--search`."""
+    """The values that `mylib tune` tries by default, written as for its `--search`.
+
+    Args:
+        values: a range or some choices, such as "log:1e-4:1e-2".
+    """
 
     values: str
 
 
 @dataclass(frozen=True)
 class Formerly:
-    """The value that runs had before this setting existed, if that is not its default."""
+    """The value that runs had before this setting existed, if that is not its default.
+
+    Args:
+        value: that value.
+    """
 
     value: Any
 

@@ -33,6 +33,10 @@ _ENV = np.zeros(1, int)  # the ids of the only one
 class Agent:
     """Plays one env as the run's tests did. `load_agent` makes one.
 
+    Args:
+        manifest: the content of agent.json.
+        deterministic, preprocess_fn: as for `load_agent`.
+
     Attributes:
         policy: in eval mode. Its `set_eps`, if it has one, changes the tests' ε.
         observation_space: of observations that have been preprocessed, but not normalised.
@@ -175,6 +179,7 @@ def load_agent(
     """The best policy of a run, with its preprocessing and normalisers. No code in it is run.
 
     Args:
+        run_dir: a run's directory, or one that `save_agent` wrote.
         policy: for a run with classes or functions of your own, a new policy like the run's,
             already on its device. The weights are loaded into it.
         deterministic: always take the likeliest action, as the exported program does, even if
