@@ -83,6 +83,20 @@ def draw_maze(rows):
     figure.savefig(PAGE.parent / "images/bonuses.png")
 
 
+def draw_ratios():
+    """The README's chart, from the training jobs in the first table of docs/performance.md."""
+    lines = (PAGE.parent / "performance.md").read_text("utf-8").splitlines()
+    rows = [line.split("|")[1:] for line in lines if line.startswith("| ")][1:7]
+    figure = Figure((6, 2.6), dpi=150, layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh([row[0].split(",")[0].strip() for row in rows], [float(r[4]) for r in rows])
+    axes.bar_label(bars, [f" {r[4].strip()} × {r[3].split(',')[0].strip()}" for r in rows])
+    axes.set(xlim=(0, 8.5), xlabel="speed, over the fastest other library's")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(PAGE.parent / "images/ratios.png")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", metavar="TEXT", help="run only commands with this")
@@ -97,6 +111,7 @@ def main():
         run(command, "--logdir", folder_of(command))
     PAGE.write_text(ROW.sub(rewritten, text), "utf-8")
     draw_maze([row for row in ROW.finditer(text) if "Maze-v0" in row[2]])
+    draw_ratios()
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from mylib.data.store.store import Added
 
 
 class ReplayBufferManager(VectorReplayBuffer):
-    """A `VectorReplayBuffer` whose rings are like these empty buffers. Read them as `buffers`."""
+    """A `VectorReplayBuffer` with sub-buffers like these empty ones. Read them as `buffers`."""
 
     def __init__(self, buffer_list: Sequence[ReplayBuffer]) -> None:
         super().__init__(**_layout(buffer_list))

@@ -96,7 +96,7 @@ class PrioritizedReplayBuffer(ReplayBuffer, loads="prioritized plain"):
 class PrioritizedVectorReplayBuffer(
     PrioritizedReplayBuffer, VectorReplayBuffer, loads="prioritized vector"
 ):
-    """`VectorReplayBuffer` with the priorities of `PrioritizedReplayBuffer`, over all its rings."""
+    """`VectorReplayBuffer` with the priorities of `PrioritizedReplayBuffer`, over all its rows."""
 
     __module__ = "mylib.data"
 

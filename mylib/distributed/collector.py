@@ -52,7 +52,7 @@ class RayCollector(BaseCollector):
     Args:
         workers: the number of Ray actors that play.
         envs_fn: makes one worker's vector env, which is then seeded for it.
-        buffer: with a ring for each env of each worker. If it has priorities, the workers find
+        buffer: with a sub-buffer for each worker's env. If it has priorities, the workers find
             those of the new rows.
         eps: each worker's ε, or None for the policy's. Assign to the attribute to change it.
         batch_steps: in each of a worker's batches, summed over its envs.
@@ -86,7 +86,7 @@ class RayCollector(BaseCollector):
                 "0 or more"
             )
         if buffer.buffer_num % workers:
-            raise UsageError(f"{workers} workers cannot share {buffer.buffer_num} rings equally")
+            raise UsageError(f"{workers} workers cannot share {buffer.buffer_num} sub-buffers")
         if eps is not None and (len(eps) != workers or not hasattr(policy, "set_eps")):
             raise UsageError(f"eps needs a policy with set_eps, and {workers} entries")
         self.policy, self.buffer, self.env_num, self.eps = policy, buffer, buffer.buffer_num, eps
@@ -244,7 +244,7 @@ class RayCollector(BaseCollector):
         env_num, origin = started
         if env_num != len(worker.rings):
             raise UsageError(
-                f"{len(self._workers)} workers with {env_num} envs need a ring for each env, but "
+                f"{len(self._workers)} workers with {env_num} envs need a sub-buffer per env, but "
                 f"the buffer has {self.env_num}: use buffer_num={len(self._workers) * env_num}"
             )
         worker.starting = None

@@ -258,7 +258,7 @@ def test_an_overridden_step_is_used():
 def test_construction():
     with pytest.warns(UserWarning, match="single env"):
         assert Collector(Fixed(), gym.make("CartPole-v1")).env_num == 1
-    with pytest.raises(ValueError, match="3 envs need a ring each"):
+    with pytest.raises(ValueError, match="3 envs need a sub-buffer each"):
         Collector(Fixed(), counters([1], [1], [1]), VectorReplayBuffer(9, 2))
     with pytest.raises(ValueError, match="wait_num"):
         Collector(Fixed(), DummyVectorEnv([Counter] * 2, wait_num=1))

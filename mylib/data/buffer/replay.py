@@ -107,7 +107,7 @@ class ReplayBuffer:
 
     @property
     def last_index(self) -> np.ndarray:
-        """The newest row of each ring."""
+        """The newest row of each sub-buffer."""
         return self.row_store.rings.newest()
 
     def __len__(self) -> int:
@@ -131,7 +131,7 @@ class ReplayBuffer:
         super().__setattr__(key, value)
 
     def add(self, batch: Any, buffer_ids: Any = None) -> Added:
-        """Store one transition or, given `buffer_ids`, one row of `batch` in each of those rings.
+        """Store one transition or, given `buffer_ids`, a row of `batch` for each of those envs.
 
         `batch` needs `obs`, `act`, `rew`, `terminated` and `truncated`. If it is malformed, the
         buffer is left as it was. A single transition whose `obs` is not the previous `obs_next`
@@ -266,7 +266,7 @@ class ReplayBuffer:
         self.row_store.clear(keep_statistics)
 
     def sample_indices(self, batch_size: int) -> np.ndarray:
-        """Randomly drawn rows. 0 gives all, oldest first and ring after ring; below 0, none.
+        """Randomly drawn rows. 0 gives all, oldest first and env after env; below 0, none.
 
         A row is left out once the earlier frames of its stack have been overwritten. One that is
         cut off before a next observation is known is never drawn.
@@ -286,7 +286,7 @@ class ReplayBuffer:
         """Windows of one env's consecutive rows, as [count, length, ...], and their indices.
 
         A window may span episodes, and `starts` marks their first rows. It begins at a multiple of
-        `stride` in its ring. If there are priorities, and not `uniform`, it has its first row's,
+        `stride` for its env. If there are priorities, and not `uniform`, it has its first row's,
         and a `weight` [count].
         """
         store = self.row_store
@@ -355,7 +355,7 @@ class ReplayBuffer:
         return indexing.neighbour(self.row_store.data, index, later=True)
 
     def unfinished_index(self) -> np.ndarray:
-        """The newest row of each ring whose episode is still open."""
+        """The newest row of each sub-buffer whose episode is still open."""
         return self.row_store.unfinished()
 
     def get_state(self) -> dict[str, Any]:
@@ -410,7 +410,7 @@ class ReplayBuffer:
 
 
 class VectorReplayBuffer(ReplayBuffer, loads="vector"):
-    """`buffer_num` rings that share `total_size` rows, one ring for each env.
+    """`buffer_num` sub-buffers that share `total_size` rows, one for each env.
 
     Other options are those of `ReplayBuffer`.
 
@@ -438,7 +438,7 @@ class VectorReplayBuffer(ReplayBuffer, loads="vector"):
         self._hold(Store(new_generator(), buffer_num, total_size, **dict(options)))
 
     def add(self, batch: Any, buffer_ids: Any = None) -> Added:
-        """Store one row of `batch` in each ring of `buffer_ids`, by default in every ring."""
+        """Store one row of `batch` for each env of `buffer_ids`, by default for every env."""
         return super().add(batch, np.arange(self.buffer_num) if buffer_ids is None else buffer_ids)
 
     def update(self, buffer: ReplayBuffer) -> np.ndarray:

@@ -43,7 +43,7 @@ class Collector(BaseCollector):
 
     Args:
         env: one of our vector envs, any gymnasium vector env, or a single env.
-        buffer: a buffer or an `HDF5Writer`, with a ring for each env. By default, only the
+        buffer: a buffer or an `HDF5Writer`, with a sub-buffer for each env. By default, only the
             latest step is kept.
         preprocess_fn: called with `obs, info, env_id` after a reset, and with `obs_next, rew,
             done, info, policy, env_id, act` after a step. The dict it returns replaces fields.
@@ -509,5 +509,5 @@ def _checked_buffer(buffer: Any, env_num: int) -> ReplayBuffer:
         remedy = f"{prefix}VectorReplayBuffer(total_size={buffer.maxsize}, {remedy})"
     kind = UsageError if isinstance(buffer, VectorReplayBuffer) else TypeError
     raise kind(
-        f"{env_num} envs need a ring each, but the buffer has {buffer.buffer_num}: use {remedy}"
+        f"{env_num} envs need a sub-buffer each, but there are {buffer.buffer_num}: use {remedy}"
     )

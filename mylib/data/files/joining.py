@@ -42,7 +42,7 @@ def convert(
 ) -> None:
     """Write the rows of anything that `load_buffer` reads to one file, a little at a time.
 
-    A single buffer keeps its rings and positions. Several become one stream, in which an episode
+    A single buffer keeps its envs and positions. Several become one stream, in which an episode
     that a source left open is closed as truncated.
 
     Args:

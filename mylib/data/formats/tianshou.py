@@ -81,7 +81,7 @@ def _vector_rings(entries: dict[str, Any], size: int) -> tuple[int, np.ndarray, 
     )
     capacity = size // len(length)
     if size % len(length) or not np.array_equal(starts, np.arange(len(length)) * capacity):
-        raise ValueError("its rings are not of equal size")
+        raise ValueError("its sub-buffers are not of equal size")
     return capacity, np.where(length > 0, (newest - starts + 1) % capacity, 0), length
 
 

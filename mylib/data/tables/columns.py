@@ -14,7 +14,7 @@ from mylib.data.tables.readings import DATES, NUMBERS, Reading
 from mylib.data.tables.schema import Label, label_key
 from mylib.data.tables.survey import MOST_LABELS, Cell, Survey
 
-_MISSING = re.compile(r"#.*|n/?a|n\.a\.|nan|null|none|missing|unknown|[-–?.]+|[-+]?inf(inity)?")
+_MISSING = re.compile(r"#.*|n/?a|n\.a|nan|null|none|missing|unknown|[-–?.]+|[-+]?inf(inity)?")
 _NUMBER_AND_UNIT = re.compile(r"\D{0,3}\d[\d.,]*\s*\D*")
 _MOST_DOSES = 32  # labels such as "10 mg"; more of them are measurements
 _MOST_NUMBERED = 100  # choices that whole numbers are taken for unasked

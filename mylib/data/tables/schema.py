@@ -118,7 +118,8 @@ def label_key(label: Any) -> str:
     """What two spellings of one category have in common."""
     if isinstance(label, float | np.floating) and label % 1 == 0:
         label = int(label)
-    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    return text.removesuffix(".") if text[-2:-1].isalpha() else text
 
 
 def _number(column: str, value: Any) -> float:

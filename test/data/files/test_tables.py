@@ -150,6 +150,8 @@ def test_what_could_be_read_in_two_ways_needs_a_flag():
 def test_two_spellings_of_a_category_are_one():
     with pytest.warns(AssumptionWarning, match="'Rain' is read as 'rain'"):
         assert content(read(CLEAN.replace("0.25,rain", "0.25,Rain"))) == content(read(CLEAN))
+    with pytest.warns(AssumptionWarning, match="'rain.' is read as 'rain'"):
+        assert content(read(CLEAN.replace("0.25,rain", "0.25,rain."))) == content(read(CLEAN))
 
 
 @pytest.mark.parametrize(
