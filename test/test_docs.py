@@ -133,7 +133,7 @@ def test_the_tutorial_on_an_env_runs_on_a_small_budget(tmp_path, monkeypatch):
     assert all((tmp_path / name).exists() for name in ("episode.gif", "figure.pdf", "agent.onnx"))
 
 
-@pytest.mark.parametrize("budget", ["--epoch 1 --update-per-epoch 20", thorough("")])
+@pytest.mark.parametrize("budget", ["--epoch 1 --update-per-epoch 20 --gamma 0.5", thorough("")])
 def test_the_tutorial_on_a_table_ends_with_a_verdict(budget, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     follow("table.md", {"train": budget})

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
 from gymnasium import spaces
-from scipy import sparse, stats
 from torch import Tensor, nn
 
 from mylib.evaluation.logs import Log
@@ -36,7 +36,9 @@ class Behaviour:
         self._numbers = states.numbers if log.is_discrete else None
         if self._numbers is not None:
             shape = self._numbers.max() + 1, log.act.max() + 2
-            self._counts = sparse.csr_array((np.ones(len(log)), (self._numbers, log.act)), shape)
+            self._counts = scipy.sparse.csr_array(
+                (np.ones(len(log)), (self._numbers, log.act)), shape
+            )
         elif log.is_discrete:
             self._net = _trained(
                 self._vectors, torch.from_numpy(log.act), log.act.max() + 1, _choice_loss
@@ -86,7 +88,7 @@ class Behaviour:
             sides = (
                 (side.ravel() - wanted) / (NEARNESS * widths) for side in (space.low, space.high)
             )
-            low, high = map(stats.norm.cdf, sides)
+            low, high = map(scipy.special.ndtr, sides)
             density /= (high - low).clip(1e-3).prod(1)
         return Comparison(density / np.exp(log.log_prob[rows]), 1.0 * (usual < rare))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
+import scipy
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Estimate:
         squares = np.square(self.influence / (largest or 1))
         kurtosis = count * np.square(squares).sum() / squares.sum() ** 2 if largest else 3
         freedom = max(1, min(count - 1, 2 * count / max(kurtosis - 1, 1)))
-        margin = float(stats.t.ppf((1 + confidence) / 2, freedom)) * self.standard_error
+        margin = float(scipy.special.stdtrit(freedom, (1 + confidence) / 2)) * self.standard_error
         return float(self.value - margin - self.below), float(self.value + margin + self.above)
 
     def widened(self, below: float, above: float) -> "Estimate":

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy import sparse
 
 from mylib.evaluation.logs import Log
 from mylib.evaluation.states import Scale, States
@@ -50,11 +50,11 @@ class Table(Features):
         row, option = np.nonzero(decisions.chances)
         cells = self._pairs.searchsorted(self._first[rows][row] + decisions.options[row, option])
         shape = len(rows), len(self._pairs)
-        return sparse.csr_array((decisions.chances[row, option], (row, cells)), shape)
+        return scipy.sparse.csr_array((decisions.chances[row, option], (row, cells)), shape)
 
     def inverse(self, gram: Any, ridge: float) -> Any:
         counts = gram.diagonal()
-        return sparse.diags_array((counts > 0) / np.maximum(counts, 1)).tocsr()
+        return scipy.sparse.diags_array((counts > 0) / np.maximum(counts, 1)).tocsr()
 
     def unseen(self, gram: Any) -> np.ndarray:
         return gram.diagonal() == 0

@@ -5,7 +5,7 @@ change is far smoother, so this makes other mistakes, and a verdict asks both.
 """
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from mylib.evaluation.features import Waves
 from mylib.evaluation.logs import Log
@@ -13,7 +13,8 @@ from mylib.evaluation.states import Scale, States
 from mylib.evaluation.targets import Decide, Decisions
 
 MOST_COLUMNS = 32  # beyond which neither neighbours nor random features say much
-_MOST_ROWS, _ROLLOUTS, _NEIGHBOURS = 30_000, 512, 8
+_MOST_ROWS, _NEIGHBOURS = 30_000, 8
+_LEAST_ROLLOUTS, _MOST_ROLLOUTS, _STEPS = 64, 512, 102_400  # long episodes get fewer rollouts
 _FREQUENCY, _RIDGE = 2.0, 0.01
 _APART = 3.0  # how many deviations two discrete actions lie from each other
 
@@ -32,7 +33,9 @@ class Simulator:
         features = self._waves.of(rows, Decisions.certain(log.act[rows]))
         self._reward = self._fit(features, log.rew[rows])
         self._reward_errors = log.rew[rows] - features @ self._reward
-        self._rewarded = KDTree(self._places(states.vectors[rows], log.act[rows], rng))
+        self._rewarded = scipy.spatial.KDTree(
+            self._places(states.vectors[rows], log.act[rows], rng)
+        )
 
         is_followed, cells = log.steps_left[rows] > 1, states.cells
         rows, features = rows[is_followed], features[is_followed]
@@ -41,7 +44,9 @@ class Simulator:
         changes = (self._following - cells[rows]).astype(float)
         self._change = self._fit(features[going], changes[going])
         self._change_errors = changes - features @ self._change
-        self._followed = KDTree(self._places(states.vectors[rows], log.act[rows], rng))
+        self._followed = scipy.spatial.KDTree(
+            self._places(states.vectors[rows], log.act[rows], rng)
+        )
         self._range, self._is_whole = (cells.min(0), cells.max(0)), (cells % 1 == 0).all(0)
 
     @staticmethod
@@ -51,11 +56,12 @@ class Simulator:
     def value(self, decide: Decide, gamma: float) -> float:
         """The mean return from the log's first states. Each call draws the same random numbers."""
         log, states, rng = self._log, self._states, np.random.default_rng(0)
-        count = len(log.starts)
-        first = np.tile(log.starts, -(-_ROLLOUTS // count))
-        first = first if count <= _ROLLOUTS else rng.choice(first, _ROLLOUTS, replace=False)
+        count, horizon = len(log.starts), log.horizon(gamma)
+        rollouts = min(max(_STEPS // horizon, _LEAST_ROLLOUTS), _MOST_ROLLOUTS)
+        first = np.tile(log.starts, -(-rollouts // count))
+        first = first if count <= rollouts else rng.choice(first, rollouts, replace=False)
         cells, left, total = states.cells[first], log.steps_left[first], 0.0
-        for step in range(log.horizon(gamma)):
+        for step in range(horizon):
             act = decide(states.observations(cells)).draw(rng)
             vectors = states.vectors_of(cells, np.full(len(left), step), left)
             features, places = (
@@ -88,6 +94,6 @@ class Simulator:
         return places + rng.normal(0, 1e-3, places.shape)
 
 
-def _near(rows: KDTree, places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _near(rows: "scipy.spatial.KDTree", places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     found = rows.query(places, np.arange(1, min(_NEIGHBOURS, rows.n) + 1), eps=0.5)[1]
     return found[np.arange(len(found)), rng.integers(found.shape[1], size=len(found))]

@@ -109,7 +109,8 @@ def test_slow_packages_load_only_on_use():
 import sys, mylib.env
 assert "torch" not in sys.modules
 import mylib.data, mylib.policy, mylib.trainer, mylib.utils, mylib.run
-loaded = {"wandb", "tensorboard", "matplotlib", "ale_py", "ray", "tyro", "scipy"} & set(sys.modules)
+slow = "wandb tensorboard matplotlib ale_py ray tyro pyarrow scipy.sparse scipy.special"
+loaded = set(slow.split()) & set(sys.modules)
 assert not loaded, loaded
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -200,7 +200,7 @@ def test_a_silent_worker_is_replaced_and_one_that_raises_is_named(cluster, tmp_p
     ("workers", "options", "message"),
     [
         (0, {}, "1 or more"),
-        (3, {}, "cannot share 4 rings"),
+        (3, {}, "cannot share 4 sub-buffers"),
         (2, {"eps": [0.1]}, "2 entries"),
         thorough(1, {}, "use buffer_num=2"),
     ],

@@ -93,16 +93,14 @@ def test_a_pickle_and_a_streamed_file_hold_the_same_recording(cartpole, tmp_path
 
 
 @pytest.mark.charts
-def test_without_a_task_it_reports_the_held_out_loss_and_saves_the_last_weights(cartpole, tmp_path):
+def test_without_a_task_it_reports_the_held_out_loss_and_an_estimated_value(cartpole, tmp_path):
     file = cartpole / "expert.hdf5"
-    run, result = train("classic", file, tmp_path / "a", *TINY.split())
+    run, result = train("classic", file, tmp_path / "a", *TINY.split(), "--gamma", 0.5)
     assert run.relative_to(tmp_path / "a").parts[:2] == ("expert", "cql")
     assert result["held_out_loss"] > 0 and result["final_reward"] is None
     with Image.open(run / "curve.png") as curve:
         assert curve.width > 500
-    shorter, _ = train("classic", file, tmp_path / "b", *TINY.split(), "--epoch", 1)
-    weights = [torch.load(one / "policy.pth")["model.model.model.0.bias"] for one in (run, shorter)]
-    assert not torch.equal(*weights)
+    assert result["estimated_value"] == pytest.approx(2, abs=0.01)  # 1 for each step, halving
     with pytest.raises(SystemExit, match="add --task"):
         main("classic", "--watch", "--resume-path", run)
     main("classic", "--watch", "--resume-path", run, "--task", "CartPole-v1")
@@ -214,7 +212,7 @@ def test_the_reference_preset_has_the_published_settings():
 
 
 def test_a_config_never_leads_to_a_pickle(cartpole, tmp_path):
-    run, _ = train("classic", cartpole / "expert.hdf5", tmp_path, *TINY.split())
+    run, _ = train("classic", cartpole / "expert.hdf5", tmp_path, *TINY.split(), "--gamma", 0)
     assert settings("classic", "--config", run).load_buffer_name.endswith("expert.hdf5")
     config = run / "config.json"
     config.write_text(config.read_text().replace("expert.hdf5", "expert.Pkl"))
