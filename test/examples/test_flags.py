@@ -157,7 +157,7 @@ CHANGED = dict(
     buffer_size=20, target_update_freq=3, lr_final=0.0, target_kl=1e-9, max_grad_norm=1e-3,
     eps_clip=1e-5, critic_lr=0.1, noise_clip=0.01, eps_decay_steps=1, eps_test=0.9, eps_train=0.1,
     eps_train_final=1.0, step_per_collect=4, n_step=2, wrappers=("TimeLimit(2)",),
-    memory_size=4, env_kwargs='{"max_episode_steps": 2}', max_test_steps=2,
+    memory_size=4, env_kwargs='{"max_episode_steps": 2}', max_test_steps=2, bonus="rnd",
 )
 SHORT_SCHEDULES = dict(
     step_per_epoch=48, eps_decay_steps=20, target_update_freq=5, lr=0.05, lr_final=0.01,
