@@ -51,7 +51,7 @@ def weighted_doubly_robust(
     Args:
         q, v: the model's values [N] of each logged action, and of each state under the policy.
     """
-    errors = log.rew - q + gamma * np.where(log.continues, np.roll(v, -1), 0)
+    errors = log.td_errors(q, v, gamma)
     starts = Estimate.of_mean(v[log.starts])
     value, influence = starts.value, starts.influence.copy()
     least = np.square(influence).sum()

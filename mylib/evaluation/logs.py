@@ -112,6 +112,12 @@ class Log:
     def returns(self, gamma: float) -> np.ndarray:
         return np.add.reduceat(self.rew * gamma**self.step, self.starts)
 
+    def td_errors(
+        self, q: np.ndarray, v: np.ndarray, gamma: float, rows: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
+        """r + γ V(s') − Q(s, a), given Q and V at `rows`, which hold whole episodes."""
+        return self.rew[rows] - q + gamma * np.where(self.continues[rows], np.roll(v, -1), 0)
+
     def discounted_length(self, gamma: float) -> float:
         return float((gamma**self.step).sum() / len(self.lengths))
 

@@ -32,6 +32,7 @@ class Simulator:
         self._scale = None if log.is_discrete else Scale(log.act)
         features = self._waves.of(rows, Decisions.certain(log.act[rows]))
         self._reward = self._fit(features, log.rew[rows])
+        self._reward_range = log.rew.min(), log.rew.max()
         self._reward_errors = log.rew[rows] - features @ self._reward
         self._rewarded = scipy.spatial.KDTree(
             self._places(states.vectors[rows], log.act[rows], rng)
@@ -71,7 +72,7 @@ class Simulator:
             rewards = (
                 features @ self._reward + self._reward_errors[_near(self._rewarded, places, rng)]
             )
-            total += gamma**step * rewards.clip(log.rew.min(), log.rew.max()).sum()
+            total += gamma**step * rewards.clip(*self._reward_range).sum()
             near = _near(self._followed, places, rng)
             moved = (cells + features @ self._change + self._change_errors[near]).clip(*self._range)
             moved = np.where(self._is_whole, moved.round(), moved)

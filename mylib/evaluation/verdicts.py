@@ -166,9 +166,13 @@ class Judge:
     def _behaviour(self) -> Behaviour:
         return Behaviour(self._log, self._states)
 
+    @cached_property
+    def _simulator(self) -> Simulator:
+        return Simulator(self._log, self._states)
+
     def _simulated(self, decide: Decide, modelled: Estimate) -> Estimate:
         """Its interval is that of fitted Q evaluation, stretched so that either may be right."""
-        value = Simulator(self._log, self._states).value(decide, self._gamma)
+        value = self._simulator.value(decide, self._gamma)
         gap = modelled.value - value
         below, above = max(modelled.below - gap, 0), max(modelled.above + gap, 0)
         return replace(modelled, value=value, below=below, above=above)
@@ -197,8 +201,7 @@ class Judge:
             fit = wave_regression(log, self._states, frequency)
             fitted, rows = FittedQ(fit, decisions, gamma), fit.rows
             # Features that are too coarse leave errors where the log acts as the policy would.
-            q, v = fitted.values_at(rows)
-            errors = log.rew[rows] - q + gamma * np.where(log.continues[rows], np.roll(v, -1), 0)
+            errors = log.td_errors(*fitted.values_at(rows), gamma, rows)
             bias = (
                 log.discounted_length(gamma) * (errors @ ratios[rows]) / (ratios[rows].sum() or 1)
             )

@@ -9,7 +9,7 @@ from mylib.core.construction import recorded
 from mylib.core.overrides import stock
 
 _LOG_STD_BOUNDS = (-4, 15)
-_CODE_BOUND = 0.5
+CODE_BOUND = 0.5
 
 
 @stock
@@ -77,5 +77,5 @@ class VAE(nn.Module):
         """Without a code, one is drawn near the middle."""
         if latent_z is None:
             drawn = torch.randn(*state.shape[:-1], self.latent_dim, device=state.device)
-            latent_z = drawn.clamp(-_CODE_BOUND, _CODE_BOUND)
+            latent_z = drawn.clamp(-CODE_BOUND, CODE_BOUND)
         return self.max_action * self.decoder(torch.cat([state, latent_z], -1)).tanh()

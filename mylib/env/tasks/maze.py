@@ -40,7 +40,7 @@ class MazeEnv(gym.Env[Any, Any]):
                 "a maze has a size from 2 to 50, and a view of cell, position or pixels"
             )
         self._size, self._view, self.render_mode = size, view, render_mode
-        self._picture, self._goal, self.distance = _carved(size, np.random.default_rng(layout_seed))
+        self._picture, self._goal = _carved(size, np.random.default_rng(layout_seed))
         self.action_space = spaces.Discrete(len(_MOVES))
         self.observation_space = {
             "cell": spaces.Discrete(size * size),
@@ -76,8 +76,8 @@ class MazeEnv(gym.Env[Any, Any]):
         return row * self._size + column if self._view == "cell" else self._with_agent()
 
 
-def _carved(size: int, rng: np.random.Generator) -> tuple[np.ndarray, tuple[int, int], int]:
-    """By a random depth-first search: the picture, its furthest cell, and the steps to that."""
+def _carved(size: int, rng: np.random.Generator) -> tuple[np.ndarray, tuple[int, int]]:
+    """By a random depth-first search: the picture, and its furthest cell."""
     picture = np.full((2 * size + 1, 2 * size + 1), _WALL, np.uint8)
     path, furthest = [(1, 1)], (0, (1, 1))
     while path:
@@ -90,4 +90,4 @@ def _carved(size: int, rng: np.random.Generator) -> tuple[np.ndarray, tuple[int,
         else:
             path.pop()
     picture[furthest[1]] = _GOAL
-    return picture, furthest[1], furthest[0]
+    return picture, furthest[1]

@@ -16,13 +16,12 @@ from mylib.core.torch_internals import device_of
 from mylib.data import Batch
 from mylib.data.transitions import Transitions
 from mylib.losses import gaussian_kl
+from mylib.net.proposals import CODE_BOUND
 from mylib.optim import Loss, Objective
 from mylib.policy.continuous.base import TwinCriticPolicy
 from mylib.policy.parts.critics import Critic, Critics
 from mylib.policy.parts.draws import Draws
 from mylib.policy.parts.target import Target, require_fractions, target_copy
-
-_CODE_BOUND = 0.5
 
 
 @stock
@@ -82,7 +81,7 @@ class BCQPolicy(TwinCriticPolicy):
         codes = torch.randn(
             forward_sampled_times, vae.latent_dim, generator=torch.Generator().manual_seed(0)
         )
-        self.register_buffer("_codes", codes.clamp(-_CODE_BOUND, _CODE_BOUND), persistent=False)
+        self.register_buffer("_codes", codes, persistent=False)
         self.state_encoder, self._draws = state_encoder, Draws()
 
     def forward(self, batch: Batch, state: Any = None, **_: Any) -> Batch:  # type: ignore[override]
@@ -129,7 +128,7 @@ class BCQPolicy(TwinCriticPolicy):
     def _proposals(self, obs: Tensor, codes: Tensor | None = None) -> Tensor:
         if codes is None:
             codes = self._draws.normal(self, obs.new_empty(len(obs), self.vae.latent_dim))
-        return self.vae.decode(obs, codes.clamp(-_CODE_BOUND, _CODE_BOUND))
+        return self.vae.decode(obs, codes.clamp(-CODE_BOUND, CODE_BOUND))
 
     def _on_states(self, loss_of: Callable[[Transitions], Loss], t: Transitions) -> Loss:
         return loss_of(t._replace(obs=self._states(t.obs)))
