@@ -13,7 +13,7 @@ import torch
 
 from mylib.data import tree
 
-_new, _set = object.__new__, object.__setattr__
+_set = object.__setattr__
 
 
 class Batch(tree.Node):
@@ -45,7 +45,9 @@ class Batch(tree.Node):
             if (node := tree.children(batch_dict)) is None:
                 raise TypeError("a Batch is made from a dict with string keys, or a list of them")
             kwargs = {**node, **kwargs}
-        vars(self).update({key: _parse(value) for key, value in kwargs.items()})
+        fields = self.__dict__
+        for key, value in kwargs.items():  # torch 2.11 cannot compile its `update`
+            fields[key] = _parse(value)
 
     def __getattr__(self, key: str) -> Any:
         raise AttributeError(f"Batch has no key {key!r}; it has {list(vars(self))}")
@@ -223,7 +225,7 @@ def wrap(value: Any) -> Any:
     """Nested dicts of finished leaves as a `Batch`, with nothing converted. A leaf stays a leaf."""
     if not isinstance(value, dict):
         return value
-    batch = _new(Batch)
+    batch = object.__new__(Batch)  # under any other name, torch 2.11 cannot compile this
     fields = batch.__dict__
     for key, child in value.items():
         fields[key] = wrap(child) if isinstance(child, dict) else child
@@ -232,7 +234,7 @@ def wrap(value: Any) -> Any:
 
 def adopt(fields: dict[str, Any]) -> Batch:
     """A `Batch` that takes over this very dict, whose values are finished leaves or batches."""
-    batch = _new(Batch)
+    batch = object.__new__(Batch)
     _set(batch, "__dict__", fields)
     return batch
 

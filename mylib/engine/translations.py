@@ -63,12 +63,11 @@ class Translations:
 
 def _require_a_chance(watch: Watch, policy: nn.Module) -> None:
     """Importing Numba takes half a second, which most policies that it cannot serve are spared."""
-    kinds = {type(one) for one in modules_in([policy])}
-    if kinds.isdisjoint(_KNOWN_PARTS):
-        raise Declined("its networks are not the library's own")
     if device_of(policy).type != "cpu":
         watch.reading(device_of, policy)
         raise Declined("it is not on the CPU")
+    if {type(one) for one in modules_in([policy])}.isdisjoint(_KNOWN_PARTS):
+        raise Declined("there are no kernels for its networks")
     if not has_numba():
         raise Declined("Numba is not installed")
 

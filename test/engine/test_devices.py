@@ -45,6 +45,12 @@ DRAWING = ["iqn", "sac", "td3bc"]  # when compiled, these draw other numbers
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+@pytest.fixture(autouse=True)
+def full_precision(monkeypatch):
+    """By default, a GPU's convolutions round their inputs to 10 bits."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
 def actor_critic(name, device):
     def trunk(**options):
         encoder = make_encoder(spaces.Box(0, 255, SHAPE, np.uint8))
@@ -180,7 +186,7 @@ def test_updates_on_a_gpu_equal_those_on_the_cpu(name, compiled):
     policy, buffer = parts(name, "cuda")
     if compiled:
         policy.compile_updates()
-    assert losses(policy, buffer) == pytest.approx(losses(*parts(name)), rel=2e-2)
+    assert losses(policy, buffer) == pytest.approx(losses(*parts(name)), rel=1e-3)
 
 
 def rollout_losses(name, device="cpu", **compile_options):
@@ -217,7 +223,7 @@ def test_ppo_compiles_to_a_whole_graph():
 @needs_gpu
 @pytest.mark.parametrize("name", ["plain", "memory", "rnd", "vae", "icm", "e3b"])
 def test_ppo_and_the_bonuses_on_a_gpu_equal_those_on_the_cpu(name):
-    assert rollout_losses(name, "cuda") == pytest.approx(rollout_losses(name), rel=2e-2, abs=1e-3)
+    assert rollout_losses(name, "cuda") == pytest.approx(rollout_losses(name), rel=1e-3, abs=1e-5)
 
 
 @needs_gpu
@@ -250,4 +256,4 @@ def test_a_windows_loss_and_gradient_stay_on_the_device():
 @needs_gpu
 def test_a_world_model_on_a_gpu_equals_one_on_the_cpu():
     on_gpu = losses(*recurrent_parts("cuda", True))
-    assert on_gpu == pytest.approx(losses(*recurrent_parts("cpu", True)), rel=5e-2, abs=1e-3)
+    assert on_gpu == pytest.approx(losses(*recurrent_parts("cpu", True)), rel=1e-2, abs=1e-4)
