@@ -18,13 +18,19 @@ from mylib.trainer import OffpolicyTrainer
 class Settings(AtariDQNSettings):
     """Q-learning on an Atari game. Steps are the agent's, summed over envs; each is 4 frames."""
 
-    algo: Literal["dqn", "c51", "iqn", "rainbow"] = "dqn"  # rainbow is c51 with its options on
-    dueling: bool = True  # learn the state's value and the actions' advantages apart
-    noisy_std: NonNegative[float] = 0.0  # above 0, the linear layers' weights start this noisy
+    # the algorithm; rainbow is c51 with noisy layers, a dueling head and prioritised replay
+    algo: Literal["dqn", "c51", "iqn", "rainbow"] = "dqn"
+    # use a dueling head, which learns the state's value and the advantages separately
+    dueling: bool = True
+    # the initial standard deviation of noisy layers; 0 uses plain layers
+    noisy_std: NonNegative[float] = 0.0
     huber: Annotated[bool, needs("algo", "dqn", "iqn")] = True  # use the Huber loss
-    num_atoms: Annotated[Positive[int], needs("algo", "c51", "rainbow")] = 51  # c51: per action
-    v_min: Annotated[float, needs("algo", "c51", "rainbow")] = -10.0  # c51: the lowest return
-    v_max: Annotated[float, needs("algo", "c51", "rainbow")] = 10.0  # c51: the highest
+    # c51: the number of atoms for each action
+    num_atoms: Annotated[Positive[int], needs("algo", "c51", "rainbow")] = 51
+    # c51: the lowest return that the atoms cover
+    v_min: Annotated[float, needs("algo", "c51", "rainbow")] = -10.0
+    # c51: the highest return that the atoms cover
+    v_max: Annotated[float, needs("algo", "c51", "rainbow")] = 10.0
 
 
 # fmt: off

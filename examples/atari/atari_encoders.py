@@ -26,12 +26,14 @@ class Settings(RunSettings):
     """Trains W-MSE, inverse dynamics and CPC, and draws an episode as each embeds it."""
 
     task: str = "MontezumaRevengeNoFrameskip-v4"  # a NoFrameskip-v4 or ALE/...-v5 id
-    network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
-    steps: Positive[int] = 32_000  # of random play to learn from
-    training_num: Positive[int] = 16  # envs that share them
-    updates: NonNegative[int] = 1500  # of each encoder; CPC's are larger, and it gets a quarter
+    # the convolutional network; nature is Mnih et al.'s, and is far slower
+    network: Literal["compact", "nature"] = "compact"
+    steps: Positive[int] = 32_000  # steps of random play to learn from
+    training_num: Positive[int] = 16  # envs that play those steps
+    # gradient steps for each encoder; CPC gets a quarter, as its batches are larger
+    updates: NonNegative[int] = 1500
     batch_size: Positive[int] = 128  # pairs of frames in an update
-    horizon: Positive[int] = 32  # the most steps between two frames whose distance is judged
+    horizon: Positive[int] = 32  # the most steps between two frames whose distance is scored
     max_test_steps: Positive[int] = 1000  # a test episode is cut off at this length
 
     def trains(self) -> bool:
@@ -93,7 +95,9 @@ def main(cfg: Settings) -> None:
         )
         run.closes(env, train_envs, test_envs)
         if cfg.watch or cfg.resume_path or cfg.record or cfg.render:
-            raise UsageError("This trains no agent, so there is none to watch, resume or record.")
+            raise UsageError(
+                "This script trains no agent, so there is none to watch, resume or record."
+            )
         policy, encoders = RandomPolicy(env.action_space), make_encoders(cfg, test_envs)
         whole_games = partial(wrap_deepmind, cfg.task, episode_life=False, clip_rewards=False)
         run.start(policy, partial(whole_games, frame_stack=1))

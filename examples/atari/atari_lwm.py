@@ -36,41 +36,48 @@ class Settings(RecurrentSettings):
     """Recurrent DQN on single frames. Steps are the agent's, summed over envs; each is 4 frames."""
 
     task: str = "FreewayNoFrameskip-v4"  # a NoFrameskip-v4 or ALE/...-v5 id
-    threads: Positive[int] | None = 1  # for torch; the compact networks gain little from more
-    wandb_project: str | None = "atari.benchmark"  # the project to log to
-    agent: Literal["lwm", "dqn"] = "lwm"  # dqn has no encoder and no world model
-    network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
-    # how the latents are learned
+    threads: Positive[int] | None = 1  # torch's threads; the compact networks gain little from more
+    wandb_project: str | None = "atari.benchmark"  # the wandb project to log to
+    # lwm adds a world model's bonus to recurrent DQN, and dqn has none
+    agent: Literal["lwm", "dqn"] = "lwm"
+    # the convolutional network; nature is Mnih et al.'s, and is far slower
+    network: Literal["compact", "nature"] = "compact"
+    # the loss by which the world model's encoder learns
     encoder: Annotated[Literal["wmse", "inverse", "cpc"], LWM] = "wmse"
-    # start it from an encoder.pth, or from a policy.pth's
+    # start the encoder from an encoder.pth, or from the one in a policy.pth
     encoder_path: Annotated[str | None, LWM, NO_WEIGHTS] = None
-    # pairs of frames in each of its updates
+    # pairs of frames in each update of the encoder
     encoder_batch_size: Annotated[Training[Positive[int]], LWM] = 128
-    # before the world model's own
+    # pre-training updates of the encoder
     encoder_updates: Annotated[Training[NonNegative[int]], LWM] = 500
-    # updates of the agent for each later one
+    # updates of the agent for each later update of the encoder
     encoder_interval: Annotated[Training[NonNegative[int]], LWM] = 16
     adam_eps: Positive[float] = 1e-5  # the epsilon of the Q-network's Adam
-    n_step: Positive[int] = 5  # steps of real reward in a target
-    burn_in: NonNegative[int] = 2  # steps at a window's start that only set the state
-    unroll: Positive[int] = 12  # steps after them that are learned from
-    window_stride: Positive[int] = 12  # rows between the places at which a window may start
-    batch_size: Positive[int] = 12  # windows per update
-    stored_state: bool = True  # start windows from the actor's state, and not from zeros
-    carry_state: bool = False  # keep both GRUs' states from one episode to the next
-    truncation_is_terminal: bool = False  # give no value to a state in which time ran out
-    alpha: NonNegative[float] = 0.9  # above 0, draw windows by their priorities to this power
+    n_step: Positive[int] = 5  # the number of steps in an n-step return
+    # steps at the start of a sequence that only warm up the hidden state
+    burn_in: NonNegative[int] = 2
+    unroll: Positive[int] = 12  # steps of a sequence, after the burn-in, that are learned from
+    window_stride: Positive[int] = 12  # steps between the places at which a sequence may start
+    batch_size: Positive[int] = 12  # sequences in each update
+    # start each sequence from the hidden state that the actor had, and not from zeros
+    stored_state: bool = True
+    carry_state: bool = False  # keep the hidden states from one episode to the next
+    # treat the time limit as a termination, and do not bootstrap from it
+    truncation_is_terminal: bool = False
+    # the exponent of prioritised replay; 0 samples sequences uniformly
+    alpha: NonNegative[float] = 0.9
     # the first env's epsilon; the last env's is its eighth power
     eps_train: Training[Fraction] = 0.4
-    eps_test: Fraction = 0.001  # chance of a random action in tests
-    momentum: Fraction = 0.98  # of the averages that standardise the world model's error
-    pretrain_updates: NonNegative[int] = 500  # of the world model, after the encoder's
-    pretrain_batch_size: Positive[int] = 16  # windows in each of them
-    pretrain_window: Positive[int] = 25  # rows in each of those
-    buffer_size: Positive[int] = 200_000  # transitions kept
+    eps_test: Fraction = 0.001  # epsilon, the chance of a random action, in tests
+    # the momentum of the running statistics that standardise the world model's error
+    momentum: Fraction = 0.98
+    pretrain_updates: NonNegative[int] = 500  # pre-training updates of the world model
+    pretrain_batch_size: Positive[int] = 16  # sequences in each pre-training update
+    pretrain_window: Positive[int] = 25  # steps in each pre-training sequence
+    buffer_size: Positive[int] = 200_000  # the replay buffer's size, in transitions
     warmup_steps: Positive[int] = 8000  # random steps before learning starts
     training_num: Positive[int] = 16  # envs to train on
-    step_per_collect: Positive[int] = 64  # steps for each update
+    step_per_collect: Positive[int] = 64  # env steps for each update
     step_per_epoch: Positive[int] = 128_000  # steps between tests
     overlap: Training[bool] = True  # collect on a second thread while learning
 

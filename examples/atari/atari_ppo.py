@@ -39,24 +39,26 @@ class Settings(OnPolicySettings, RolloutBonusSettings):
     """PPO on a game. Steps are the agent's, summed over envs; on Atari each is 4 frames."""
 
     task: str = "PongNoFrameskip-v4"  # an Atari id, or that of any game with discrete actions
-    wandb_project: str | None = "atari.benchmark"  # the project to log to
-    network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
-    # compact: on what is still, and on what moves
+    wandb_project: str | None = "atari.benchmark"  # the wandb project to log to
+    # the convolutional network; nature is Mnih et al.'s, and is far slower
+    network: Literal["compact", "nature"] = "compact"
+    # compact: the factors on the still and on the moving part of the frames
     gains: Annotated[tuple[float, float], needs("network", "compact")] = (0.2, 2.0)
     frames_stack: Positive[int] = 4  # frames in an observation
     frame_size: Positive[int] = 84  # pixels to a frame's side
-    # not Atari: the game's steps for each of ours
+    # not for Atari: the number of times that each action is repeated
     action_repeat: Annotated[Positive[int] | None, OTHER_GAME] = None
-    # not Atari: our steps in an episode, at most
+    # not for Atari: the most agent steps in an episode
     max_steps: Annotated[Positive[int], OTHER_GAME] = 1000
     lr: NonNegative[float] = 1e-3  # learning rate
-    ent_coef: NonNegative[float] = 0.01  # weight of the entropy
+    ent_coef: NonNegative[float] = 0.01  # the weight of the entropy bonus
     training_num: Positive[int] = 16  # envs to train on
-    # Atari: to emulate them, by default one per core; this changes only the speed
+    # Atari: the emulator's threads, by default one per core; they change only the speed
     env_threads: Annotated[Positive[int] | None, Role.INCIDENTAL, ATARI] = None
     step_per_collect: Positive[int] = 1024  # steps in a rollout
-    repeat_per_collect: Positive[int] = 4  # passes over it
-    batch_size: Positive[int] = 128  # rows in each gradient step
+    # passes over each rollout, which PPO's paper calls epochs
+    repeat_per_collect: Positive[int] = 4
+    batch_size: Positive[int] = 128  # transitions in each minibatch
     step_per_epoch: Positive[int] = 51_200  # steps between tests
 
 
@@ -116,7 +118,7 @@ def make_envs(cfg: Settings) -> tuple[Any, Any, Any]:
 def make_networks(cfg: Settings, envs: Any, value_heads: int) -> tuple[nn.Module, nn.Module]:
     frames, actions = envs.observation_space[0], envs.action_space[0]
     if not isinstance(actions, gym.spaces.Discrete):
-        raise UsageError(f"This needs a game with Discrete actions, not {actions}.")
+        raise UsageError(f"This script needs a game with Discrete actions, not {actions}.")
     linear = partial(NoisyLinear, noisy_std=cfg.noisy_std) if cfg.noisy_std else nn.Linear
     trunk: nn.Module
     if cfg.network == "nature":

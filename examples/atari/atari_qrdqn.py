@@ -16,8 +16,8 @@ from mylib.trainer import OffpolicyTrainer
 class Settings(AtariDQNSettings):
     """QR-DQN on an Atari game. Steps are the agent's, summed over envs; each is 4 frames."""
 
-    num_quantiles: Positive[int] = 32  # per action
-    # a row's priority is the error in its mean, and not the distance between the quantiles
+    num_quantiles: Positive[int] = 32  # the number of quantiles for each action
+    # prioritise by the TD error of the mean, and not by the distance between the quantiles
     td_priorities: Annotated[Training[bool], needs("prioritized")] = False
 
 

@@ -47,28 +47,33 @@ class Settings(DQNSettings, UnitSettings, HindsightSettings):
     """Q-learning on a gymnasium task with discrete actions. Steps are summed over envs."""
 
     task: str = "CartPole-v1"  # a gymnasium id, or module:Id for an env of your own
-    # rainbow is c51 with every option on; bdq is for actions of several parts, or continuous ones
+    # the algorithm; rainbow is c51 with every option on, and bdq is for multi-discrete or
+    # continuous actions
     algo: Literal["dqn", "c51", "qrdqn", "iqn", "fqf", "rainbow", "bdq"] = "dqn"
-    threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
+    threads: Positive[int] | None = 1  # torch's threads; a small network is fastest on one
     epoch: NonNegative[int] = 50  # the most epochs to train for
     test_num: Positive[int] = 20  # episodes in a test
     hidden_sizes: tuple[Positive[int], ...] = (128, 128)  # widths of the network's layers
-    # learn the state's value and the actions' advantages apart
+    # use a dueling head, which learns the state's value and the advantages separately
     dueling: Annotated[bool, UNBRANCHED] = True
-    # above 0, the layers' weights start this noisy
+    # the initial standard deviation of noisy layers; 0 uses plain layers
     noisy_std: Annotated[NonNegative[float], UNBRANCHED] = 0.0
-    # c51's atoms, or the quantiles of qrdqn and fqf
+    # the number of c51's atoms, or of qrdqn's and fqf's quantiles
     num_atoms: Annotated[Positive[int], needs("algo", "c51", "qrdqn", "fqf", "rainbow")] = 51
-    # iqn, fqf: per fraction; many make its values rough
+    # iqn, fqf: cosines in a fraction's embedding; too many make the values rough
     num_cosines: Annotated[Positive[int], needs("algo", "iqn", "fqf")] = 4
     # fqf: the learning rate of the network that proposes the fractions
     fraction_lr: Annotated[Training[NonNegative[float]], needs("algo", "fqf")] = 1e-5
-    # bdq: evenly spaced choices on each axis of a continuous action
+    # bdq: the number of evenly spaced choices on each axis of a continuous action
     action_per_branch: Annotated[Positive[int], needs("algo", "bdq")] = 9
-    v_min: Annotated[float, needs("algo", "c51", "rainbow")] = -100.0  # c51: the lowest return
-    v_max: Annotated[float, needs("algo", "c51", "rainbow")] = 100.0  # c51: the highest
-    huber: Annotated[bool, needs("algo", "dqn", "qrdqn", "iqn", "fqf")] = False  # Huber's loss
-    average_updates: NonNegative[int] = 25  # tests use the weights averaged over this many; or 0
+    # c51: the lowest return that the atoms cover
+    v_min: Annotated[float, needs("algo", "c51", "rainbow")] = -100.0
+    # c51: the highest return that the atoms cover
+    v_max: Annotated[float, needs("algo", "c51", "rainbow")] = 100.0
+    # use the Huber loss
+    huber: Annotated[bool, needs("algo", "dqn", "qrdqn", "iqn", "fqf")] = False
+    # test with the weights averaged over this many updates; 0 tests the latest weights
+    average_updates: NonNegative[int] = 25
     batch_size: Positive[int] = 128  # transitions per update
     # at the end, record --buffer-size steps to this file
     save_buffer_name: Output[str | None] = None
@@ -137,7 +142,8 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> DQNPolicy:
         return make_branching_policy(cfg, observations, actions)
     if not isinstance(actions, gym.spaces.Discrete):
         raise UsageError(
-            f"This needs a task with Discrete actions, not {actions}: see classic_sac.py, or bdq."
+            f"{cfg.algo} needs a task with Discrete actions, not {actions}. "
+            "Use --algo bdq, or classic_sac.py."
         )
     linear = partial(NoisyLinear, noisy_std=cfg.noisy_std) if cfg.noisy_std else torch.nn.Linear
     layers: dict = dict(device=cfg.device, linear_layer=linear)
@@ -194,7 +200,7 @@ def main(cfg: Settings) -> None:
 
         buffer_class = PrioritizedVectorReplayBuffer if cfg.prioritized else VectorReplayBuffer
         if cfg.her and cfg.prioritized:
-            raise UsageError("--her has no priorities: add --no-prioritized.")
+            raise UsageError("--her cannot use prioritised replay: add --no-prioritized.")
         buffer = (
             cfg.make_hindsight_buffer(HERVectorReplayBuffer, train_envs)
             if cfg.her

@@ -44,27 +44,31 @@ class Settings(OnPolicySettings, RolloutBonusSettings, GymSettings):
     task: str = "CartPole-v1"  # a gymnasium id, or module:Id for an env of your own
     # npg and trpo step along the natural gradient; gail is ppo that imitates an --expert
     algo: Literal["ppo", "a2c", "npg", "trpo", "gail"] = "ppo"  # type: ignore[assignment]
-    threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
+    threads: Positive[int] | None = 1  # torch's threads; a small network is fastest on one
     test_num: Positive[int] = 20  # episodes in a test
-    greedy_test: bool = True  # tests take the likeliest action
+    greedy_test: bool = True  # take the likeliest action in tests, and not a sampled one
     hidden_sizes: tuple[Positive[int], ...] = (64, 64)  # widths of each network's layers
-    activation: Literal["tanh", "relu"] = "tanh"  # after each of them
+    activation: Literal["tanh", "relu"] = "tanh"  # the activation of the hidden layers
     # steps in a rollout
     step_per_collect: Annotated[Positive[int], Search("256,512,1024,2048")] = 2048
-    log_std: Training[float] = 0.0  # the log of continuous actions' deviation at first
-    norm_obs: bool = True  # standardise observations by running statistics, but no class or mask
-    scale_rewards: bool = True  # divide rewards by the deviation of their discounted sum
-    bonus_scale: NonNegative[float] | None = 0.05  # the bonus's weight
-    # how it is normalised before that; standard has a mean of 0, so lingering earns nothing
+    log_std: Training[float] = 0.0  # the initial log standard deviation of continuous actions
+    # standardise observations by running statistics, except discrete parts and masks
+    norm_obs: bool = True
+    scale_rewards: bool = True  # divide rewards by the standard deviation of the discounted return
+    bonus_scale: NonNegative[float] | None = 0.05  # the weight of the bonus
+    # how the bonus is normalised; standard gives it a mean of 0, so lingering earns nothing
     bonus_normalize: Literal["none", "std", "standard", "return"] | None = "standard"
-    actor_step_size: Annotated[Training[Positive[float]], needs("algo", "npg")] = 0.5  # npg's
-    max_kl: Annotated[Training[Positive[float]], needs("algo", "trpo")] = 0.01  # of trpo's steps
-    # npg, trpo: steps of the critic for each one of the actor
+    # npg: the size of the actor's step
+    actor_step_size: Annotated[Training[Positive[float]], needs("algo", "npg")] = 0.5
+    # trpo: the largest KL divergence of a step
+    max_kl: Annotated[Training[Positive[float]], needs("algo", "trpo")] = 0.01
+    # npg, trpo: steps of the critic for each step of the actor
     optim_critic_iters: Annotated[Training[Positive[int]], needs("algo", "npg", "trpo")] = 20
-    expert: Annotated[Training[str], needs("algo", "gail")] = ""  # gail: a file of episodes
+    # gail: a buffer file of the expert's episodes
+    expert: Annotated[Training[str], needs("algo", "gail")] = ""
     # gail: the discriminator's learning rate
     disc_lr: Annotated[Training[NonNegative[float]], needs("algo", "gail")] = 1e-3
-    # gail: its steps for each rollout
+    # gail: the discriminator's updates for each rollout
     disc_update_num: Annotated[Training[Positive[int]], needs("algo", "gail")] = 4
 
 
@@ -142,7 +146,9 @@ def make_networks(cfg: Settings, observations: Any, actions: Any) -> tuple[nn.Mo
         choices = actions.n if isinstance(actions, gym.spaces.Discrete) else actions.nvec.sum()
         actor = Actor(trunks[0], int(choices), softmax_output=False, **head)
     else:
-        raise UsageError(f"This needs Discrete, MultiDiscrete or Box actions, not {actions}.")
+        raise UsageError(
+            f"This script needs Discrete, MultiDiscrete or Box actions, not {actions}."
+        )
     critic = Critic(trunks[1], last_size=1 if cfg.second_discount() is None else 2, **head)
     init_actor_critic(actor, critic)
     return actor, critic

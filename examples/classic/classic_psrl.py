@@ -30,14 +30,14 @@ class Settings(GymSettings):
     """Posterior sampling, which draws a whole MDP before each episode. It needs no network."""
 
     task: str = "mylib/Chain-v0"  # a gymnasium id whose observations and actions are Discrete
-    threads: Positive[int] | None = 1  # for torch
+    threads: Positive[int] | None = 1  # torch's threads
     epoch: NonNegative[int] = 5  # epochs to train for
     step_per_epoch: Training[Positive[int]] = 1000  # steps between tests
-    gamma: Fraction = 0.98  # discount per step
-    # imagined visits of each pair of a state and an action, spread over all next states
+    gamma: Fraction = 0.98  # the discount factor
+    # the prior's pseudo-count for each state and action, spread over all next states
     prior_visits: Annotated[Positive[float], Search("log:0.1:10")] = 1.0
-    rew_mean_prior: float = 0.0  # the reward that an untried action is expected to give
-    rew_std_prior: Positive[float] = 1.0  # how far that may be off
+    rew_mean_prior: float = 0.0  # the prior mean of each reward
+    rew_std_prior: Positive[float] = 1.0  # the prior standard deviation of each reward
 
 
 def main(cfg: Settings) -> None:

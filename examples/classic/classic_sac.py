@@ -54,41 +54,46 @@ class Settings(UnitSettings, HindsightSettings):
     """For continuous actions and, with sac, discrete ones too. Steps are summed over envs."""
 
     task: str = "Pendulum-v1"  # a gymnasium id, or module:Id for an env of your own
-    algo: Literal["sac", "td3", "ddpg", "redq", "tqc", "crossq"] = "sac"  # the method
-    threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
+    algo: Literal["sac", "td3", "ddpg", "redq", "tqc", "crossq"] = "sac"  # the algorithm
+    threads: Positive[int] | None = 1  # torch's threads; a small network is fastest on one
     hidden_sizes: tuple[Positive[int], ...] = (256, 256)  # widths of each network's layers
     lr: NonNegative[float] = 3e-4  # Adam's learning rate
-    n_step: Positive[int] = 1  # steps of real reward in a target
-    # the fraction of the way that an update moves the target networks
+    n_step: Positive[int] = 1  # the number of steps in an n-step return
+    # the Polyak coefficient: how far each update moves the target networks
     tau: Annotated[Training[Fraction], TARGETS, Search("log:0.002:0.05")] = 0.005
-    alpha: Annotated[Training[Positive[float]], SOFT] = 1.0  # the temperature, at first
-    # learn it, for an entropy of -1 on each action axis, or of half the most for discrete actions
+    alpha: Annotated[Training[Positive[float]], SOFT] = 1.0  # the initial entropy temperature
+    # learn the temperature; the target entropy is -1 for each action axis, or half the maximum for
+    # learn the temperature; the target entropy is -1 for each action axis, or half the maximum for
+    # discrete actions
     auto_alpha: Annotated[bool, SOFT] = True
-    ensemble_size: Annotated[Positive[int], needs("algo", "redq", "tqc")] = 2  # critics
-    num_quantiles: Annotated[Positive[int], needs("algo", "tqc")] = 25  # tqc: of each critic
-    # tqc: how many of each critic's highest a target drops
+    # the number of critics
+    ensemble_size: Annotated[Positive[int], needs("algo", "redq", "tqc")] = 2
+    # tqc: the number of quantiles in each critic
+    num_quantiles: Annotated[Positive[int], needs("algo", "tqc")] = 25
+    # tqc: how many of each critic's highest quantiles a target drops
     dropped_quantiles: Annotated[Training[NonNegative[int]], needs("algo", "tqc")] = 2
-    # the deviation of the noise in training, where actions run from -1 to 1
+    # the standard deviation of the action noise in training, on a scale from -1 to 1
     exploration_noise: Training[NonNegative[float]] = 0.1
-    # ou drifts, over about 7 steps
+    # the kind of action noise; ou is Ornstein-Uhlenbeck, correlated over about 7 steps
     noise: Annotated[Training[Literal["gaussian", "ou"]], NOISE] = "gaussian"
-    # td3: the deviation of the noise on a target's action
+    # td3: the standard deviation of the target policy's smoothing noise
     policy_noise: Annotated[Training[NonNegative[float]], TD3] = 0.2
-    noise_clip: Annotated[Training[NonNegative[float]], TD3] = 0.5  # td3: its bound
-    # updates for each one of the actor
+    # td3: the bound on that smoothing noise
+    noise_clip: Annotated[Training[NonNegative[float]], TD3] = 0.5
+    # updates of the critics for each update of the actor
     update_actor_freq: Annotated[
         Training[Positive[int]], needs("algo", "td3", "redq", "crossq")
     ] = 2
-    buffer_size: Positive[int] = 1_000_000  # transitions kept
+    buffer_size: Positive[int] = 1_000_000  # the replay buffer's size, in transitions
     warmup_steps: NonNegative[int] = 10_000  # random steps before learning starts
     batch_size: Positive[int] = 256  # transitions per update
     training_num: Positive[int] = 4  # envs to train on
     step_per_collect: Positive[int] = 4  # steps between rounds of updates
-    update_per_step: NonNegative[float] = 1.0  # updates for each step
+    update_per_step: NonNegative[float] = 1.0  # gradient updates for each env step
     step_per_epoch: Positive[int] = 10_000  # steps between tests
     # at the end, record --buffer-size steps to this file
     save_buffer_name: Output[str | None] = None
-    # the share of those steps that take random actions
+    # the share of a recording's steps that take random actions
     random_share: Annotated[Fraction, Role.INCIDENTAL, needs("save_buffer_name")] = 0.0
 
 
@@ -161,7 +166,9 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
         shared["alpha"] = temperature(cfg, math.log(count) / 2)
         return DiscreteSACPolicy(*parts, **shared)
     if not isinstance(actions, gym.spaces.Box):
-        raise UsageError(f"This needs a task with Box actions, not {actions}: see classic_dqn.py.")
+        raise UsageError(
+            f"This script needs a task with Box actions, not {actions}: see classic_dqn.py."
+        )
 
     sigma = cfg.exploration_noise
     noise = OUNoise(sigma=sigma, dt=1.0) if cfg.noise == "ou" else GaussianNoise(sigma=sigma)

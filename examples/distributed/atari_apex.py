@@ -32,23 +32,25 @@ WORKERS = Needs("several --workers", lambda cfg: cfg.workers > 1)
 class Settings(AtariDQNSettings):
     """Prioritised QR-DQN, fed by Ray's workers. Steps are summed over all of their envs."""
 
-    # HOST:PORT or auto, to join a cluster; else Ray starts here
+    # HOST:PORT or auto, to join a cluster; by default, Ray starts on this machine
     ray_address: Annotated[Training[str | None], Role.CALL] = None
-    workers: Training[Positive[int]] = 2  # which share --training-num envs
-    threads: Positive[int] | None = 1  # for the learner, which shares its cores with the workers
-    env_threads: Positive[int] = 1  # for each worker's emulators
+    # the number of workers, which share the --training-num envs
+    workers: Training[Positive[int]] = 2
+    threads: Positive[int] | None = 1  # the learner's threads; it shares its cores with the workers
+    env_threads: Positive[int] = 1  # the emulator's threads in each worker
     # the first worker's epsilon, once the shared one has fallen below it
     eps_highest: Training[Fraction] = 0.4
-    # the last worker's is that to the power of 1 + this
+    # the last worker's epsilon is --eps-highest to the power of 1 + this
     eps_power: Annotated[Training[NonNegative[float]], WORKERS] = 7.0
     eps_train_final: Fraction = 0.0  # the least epsilon of any worker
     # batches of --step-per-collect that a worker may play ahead
     queue_size: Training[Positive[int]] = 2
-    sync_steps: Training[NonNegative[int]] = 256  # between broadcasts of the weights
-    # batches that may overtake one; with 0, a seed repeats
+    sync_steps: Training[NonNegative[int]] = 256  # steps between broadcasts of the weights
+    # later batches that may overtake a slow worker's; with 0, a run repeats from its seed
     max_lag: Training[NonNegative[int] | None] = None
-    num_quantiles: Positive[int] = 32  # per action
-    prioritized: bool = True  # draw rows with large errors more often
+    num_quantiles: Positive[int] = 32  # the number of quantiles for each action
+    # use prioritised replay, which samples transitions with large errors more often
+    prioritized: bool = True
     overlap: bool = False  # must stay off, as the workers play while the learner learns
 
 

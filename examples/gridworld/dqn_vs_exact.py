@@ -40,20 +40,23 @@ class Settings(WorldSettings, RunSettings):
     # classic_fourrooms, dayan, mirrored_rooms, four_state, openroom, a file, or a MiniGrid id
     map: Annotated[str, tyro.conf.arg(aliases=["--task"])] = "classic_fourrooms"
     task: tyro.conf.Suppress[str] = ""
-    threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
-    hidden_sizes: tuple[Positive[int], ...] = (128,)  # with none, the network is a table
+    threads: Positive[int] | None = 1  # torch's threads; a small network is fastest on one
+    # widths of the hidden layers; with none, the network is a table
+    hidden_sizes: tuple[Positive[int], ...] = (128,)
     lr: Training[NonNegative[float]] = 3e-4  # Adam's learning rate
-    lr_decay: Training[bool] = True  # it falls linearly, to 0 after --epoch
-    gamma: Fraction = 0.9  # discount per step
+    lr_decay: Training[bool] = True  # lower the learning rates linearly, to 0 after --epoch
+    gamma: Fraction = 0.9  # the discount factor
     target_update_freq: NonNegative[int] = 50  # updates between copies to the target network
-    eps_train: Training[Fraction] = 1.0  # chance of a random action; every action's value is wanted
-    buffer_size: Training[Positive[int]] = 100_000  # transitions kept
+    # epsilon in training, which is high because every action's value is wanted
+    eps_train: Training[Fraction] = 1.0
+    buffer_size: Training[Positive[int]] = 100_000  # the replay buffer's size, in transitions
     batch_size: Training[Positive[int]] = 128  # transitions per update
     # envs to train on; an update follows each step of them all
     training_num: Training[Positive[int]] = 16
     step_per_epoch: Training[Positive[int]] = 16_000  # steps between tests
-    epoch: NonNegative[int] = 5  # to train for
-    early_stop: Annotated[bool, GOAL] = True  # there is no goal to stop at
+    epoch: NonNegative[int] = 5  # epochs to train for
+    # stop at the goal; --no-early-stop trains for every epoch, and tests after each
+    early_stop: Annotated[bool, GOAL] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task", self.map)  # which names the run

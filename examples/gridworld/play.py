@@ -23,7 +23,7 @@ class Settings(WorldSettings):
     """Plays one episode, and saves the picture after each step. Type keys, and then Enter."""
 
     random: bool = False  # take uniformly drawn actions
-    seed: NonNegative[int] = 0  # fixes the start, the slips and the random actions
+    seed: NonNegative[int] = 0  # the seed of the start, the slips and the random actions
     frames: str | None = None  # the folder for obs_1.png, obs_2.png, ...; by default a new one
     # a new folder for the frames is made under this
     logdir: Annotated[str, Needs("a run without --frames", lambda cfg: cfg.frames is None)] = "log"

@@ -33,38 +33,41 @@ class Settings(WorldSettings):
     # classic_fourrooms, another named map, a file, a MiniGrid id, random or sparse_random
     map: Annotated[str, WORLD] = "classic_fourrooms"
     start: Annotated[tuple[int, int] | None, EPISODES] = None  # not used, as no episode is played
-    max_steps: Annotated[int | None, EPISODES] = None  # not used either
+    max_steps: Annotated[int | None, EPISODES] = None  # not used, as no episode is played
     # column, row and reward, for each goal that does not pay 1
     custom_rewards: Annotated[tuple[float, ...], needs("tasks", "random-policies")] = ()
+    # how the gradient is estimated from sampled entries
     estimator: Literal["lissa", "oracle", "naive", "naive++", "minibatch", "explicit"] = "lissa"
-    # sr is the successor representation; synthetic uses no world
+    # the task matrix; sr is the successor representation, and synthetic needs no map
     tasks: Literal["sr", "normalized-sr", "random-rewards", "random-policies", "synthetic"] = "sr"
     # columns of the task matrix
     task_count: Annotated[Positive[int], COUNTED] = 50
-    gamma: Annotated[Fraction, WORLD] = 0.99  # discount per step
-    num_states: Annotated[Positive[int], DRAWN] = 10  # of a random MDP or a synthetic matrix
-    # of a random MDP
+    gamma: Annotated[Fraction, WORLD] = 0.99  # the discount factor
+    # the number of states in a random MDP or a synthetic matrix
+    num_states: Annotated[Positive[int], DRAWN] = 10
+    # the number of actions in a random MDP
     num_actions: Annotated[Positive[int], WORLD, needs("map", "random", "sparse_random")] = 2
     # sparse_random: the share of states that an action cannot lead to
     sparsity: Annotated[Fraction, WORLD, needs("map", "sparse_random")] = 0.75
-    # synthetic: its singular values
+    # synthetic: the shape of the singular values
     spectrum: Annotated[Literal["drawn", "linear", "geometric"], SYNTHETIC] = "drawn"
-    dimension: Positive[int] = 4  # d, the features to learn
+    dimension: Positive[int] = 4  # d, the number of features to learn
     main_rows: Positive[int] = 32  # M, the states that a step moves
     # N, the states in each estimate of a task's projection
     weight_rows: Annotated[Positive[int], SAMPLED] = 32
     # J, the states in each estimate of the inverse covariance
     inverse_rows: Annotated[Positive[int], SAMPLED] = 32
-    kappa: Annotated[Positive[float], needs("estimator", "lissa")] = 1.9  # LiSSA's step, under 2
+    # LiSSA's step size, which must be under 2
+    kappa: Annotated[Positive[float], needs("estimator", "lissa")] = 1.9
     l2: NonNegative[float] = 0.0  # weight decay on the drawn states
-    # added to the diagonal of what LiSSA inverts
+    # added to the diagonal of the matrix that LiSSA inverts
     penalty: Annotated[NonNegative[float], needs("estimator", "lissa")] = 0.0
-    lr: NonNegative[float] | None = None  # by default 0.1, and 0.01 for explicit
-    lr_decay: bool = True  # it falls linearly to 0
-    adam: bool = False  # in place of plain descent
-    steps: NonNegative[int] = 20_000  # of descent
+    lr: NonNegative[float] | None = None  # the learning rate; by default 0.1, and 0.01 for explicit
+    lr_decay: bool = True  # lower the learning rates linearly, to 0 after --epoch
+    adam: bool = False  # use Adam in place of plain gradient descent
+    steps: NonNegative[int] = 20_000  # steps of gradient descent
     interval: Positive[int] = 1000  # steps between measurements
-    seed: NonNegative[int] = 0  # fixes the whole run
+    seed: NonNegative[int] = 0  # the random seed
     logdir: str = "log"  # the run directory is made under this
 
     def uses_map(self) -> bool:

@@ -24,9 +24,9 @@ EPISODES = Needs("episodes, and this script plays none", lambda cfg: False)
 class Settings(WorldSettings):
     """A world's best values and actions. A map with no goal gets one on its last floor cell."""
 
-    solver: Literal["value", "policy"] = "value"  # which is iterated
-    gamma: Fraction = 0.9  # discount per step
-    # value iteration ends when no value changes by more
+    solver: Literal["value", "policy"] = "value"  # value iteration or policy iteration
+    gamma: Fraction = 0.9  # the discount factor
+    # value iteration ends when no value changes by more than this
     tol: Annotated[NonNegative[float], needs("solver", "value")] = 1e-10
     values_image_file: str | None = None  # draw the values and actions to this .png
     arrows: Annotated[bool, needs("values_image_file")] = True  # --no-arrows draws only the values

@@ -30,27 +30,29 @@ class Settings(DQNSettings, BonusSettings, MiniGridSettings):
     """Dueling double DQN on a MiniGrid or BabyAI task. Steps are summed over envs."""
 
     task: str = "MiniGrid-Empty-8x8-v0"  # a MiniGrid or BabyAI id
-    view: Literal["symbolic", "full", "partial-rgb", "full-rgb"] = "full-rgb"  # codes or pictures
-    warp: bool = True  # pictures: resize to 84 x 84
-    layout_seed: NonNegative[int] | None = 0  # keep to the layout that this seed gives
-    threads: Positive[int] | None = 1  # for torch; the compact network gains little from more
-    network: Literal["compact", "fitted"] = "compact"  # for warped frames; fitted takes any view
-    hidden_size: Positive[int] = 128  # of the layer before the values
+    # what the agent observes: the cells' codes or a picture, ahead of it or everywhere
+    view: Literal["symbolic", "full", "partial-rgb", "full-rgb"] = "full-rgb"
+    warp: bool = True  # resize pictures to 84 x 84
+    layout_seed: NonNegative[int] | None = 0  # use the layout that this seed gives in every episode
+    threads: Positive[int] | None = 1  # torch's threads; the compact network gains little from more
+    # the network; compact needs --warp, and fitted is built for any view
+    network: Literal["compact", "fitted"] = "compact"
+    hidden_size: Positive[int] = 128  # the width of the layer before the Q-values
     lr: NonNegative[float] = 5e-4  # Adam's learning rate
-    gamma: Fraction = 0.9  # discount per step
-    n_step: Positive[int] = 3  # steps of real reward in a target
+    gamma: Fraction = 0.9  # the discount factor
+    n_step: Positive[int] = 3  # the number of steps in an n-step return
     target_update_freq: NonNegative[int] = 50  # updates between copies to the target network
-    eps_train_final: Fraction = 0.1  # chance of a random action from --eps-decay-steps on
-    eps_decay_steps: NonNegative[int] = 20_000  # steps over which that chance falls
-    eps_test: Fraction = 0.01  # chance of a random action in tests
-    buffer_size: Positive[int] = 50_000  # transitions kept
+    eps_train_final: Fraction = 0.1  # epsilon from --eps-decay-steps on
+    eps_decay_steps: NonNegative[int] = 20_000  # steps over which epsilon falls
+    eps_test: Fraction = 0.01  # epsilon, the chance of a random action, in tests
+    buffer_size: Positive[int] = 50_000  # the replay buffer's size, in transitions
     warmup_steps: NonNegative[int] = 4000  # random steps before learning starts
     training_num: Positive[int] = 8  # envs to train on
     step_per_collect: Positive[int] = 8  # steps between rounds of updates
-    update_per_step: NonNegative[float] = 0.125  # updates for each step
+    update_per_step: NonNegative[float] = 0.125  # gradient updates for each env step
     step_per_epoch: Positive[int] = 4000  # steps between tests
-    stop_reward: float | None = 0.93  # stop at this test mean
-    bonus_scale: NonNegative[float] | None = 0.005  # the bonus's weight
+    stop_reward: float | None = 0.93  # stop once a test's mean return reaches this
+    bonus_scale: NonNegative[float] | None = 0.005  # the weight of the bonus
 
 
 # The convolutions, stack, discount and one-step targets of Mnih et al. 2015.

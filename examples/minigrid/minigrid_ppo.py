@@ -33,16 +33,19 @@ class Settings(OnPolicySettings, RolloutBonusSettings, MiniGridSettings):
     """PPO on a MiniGrid or BabyAI task. Steps are summed over envs."""
 
     task: str = "MiniGrid-DoorKey-5x5-v0"  # a MiniGrid or BabyAI id
-    threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
+    threads: Positive[int] | None = 1  # torch's threads; a small network is fastest on one
     test_num: Positive[int] = 50  # episodes in a test
-    network: Literal["fitted", "compact"] = "fitted"  # to the view; compact is for warped frames
-    hidden_size: Positive[int] = 128  # of the shared layer; each head has one half as wide
+    # the network; fitted is built for any view, and compact needs --warp
+    network: Literal["fitted", "compact"] = "fitted"
+    # the width of the shared layer; each head has a layer of half that width
+    hidden_size: Positive[int] = 128
     lr: NonNegative[float] = 1e-3  # learning rate
-    ent_coef: NonNegative[float] = 0.01  # weight of the entropy
+    ent_coef: NonNegative[float] = 0.01  # the weight of the entropy bonus
     training_num: Positive[int] = 16  # envs to train on
-    repeat_per_collect: Positive[int] = 4  # passes over a rollout
-    batch_size: Positive[int] = 256  # rows in each gradient step
-    stop_reward: float | None = 0.93  # stop at this test mean
+    # passes over each rollout, which PPO's paper calls epochs
+    repeat_per_collect: Positive[int] = 4
+    batch_size: Positive[int] = 256  # transitions in each minibatch
+    stop_reward: float | None = 0.93  # stop once a test's mean return reaches this
 
 
 # fmt: off

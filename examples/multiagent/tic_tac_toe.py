@@ -25,23 +25,24 @@ class Settings(DQNSettings):
     """One DQN plays both sides. A test's score is minus the share of games lost to random play."""
 
     task: Literal["tic-tac-toe"] = "tic-tac-toe"  # the game
-    threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
+    threads: Positive[int] | None = 1  # torch's threads; a small network is fastest on one
     hidden_sizes: tuple[Positive[int], ...] = (128, 128)  # widths of the network's layers
-    gamma: Fraction = 0.95  # discount per turn of one's own
-    n_step: Positive[int] = 1  # turns of real reward in a target
+    gamma: Fraction = 0.95  # the discount factor for each of one's own turns
+    n_step: Positive[int] = 1  # the number of one's own turns in an n-step return
     batch_size: Positive[int] = 256  # transitions per update
-    average_updates: NonNegative[int] = 100  # tests use the weights averaged over this many; or 0
-    eps_train_final: Fraction = 0.3  # chance of a random move from --eps-decay-steps on
+    # test with the weights averaged over this many updates; 0 tests the latest weights
+    average_updates: NonNegative[int] = 100
+    eps_train_final: Fraction = 0.3  # epsilon from --eps-decay-steps on
     epoch: NonNegative[int] = 30  # the most epochs to train for
     test_num: Positive[int] = 1000  # games in a test
-    stop_reward: float | None = -0.002  # stop at this test mean
+    stop_reward: float | None = -0.002  # stop once a test's mean return reaches this
     # with --watch, play this side yourself; X moves first
     play: Annotated[Literal["X", "O"] | None, Role.CALL, needs("watch")] = None
 
 
 def make_game(**options: Any) -> PettingZooEnv:
     if not find_spec("pettingzoo"):
-        raise UsageError("This needs PettingZoo: pip install 'mylib[multiagent]'")
+        raise UsageError("This script needs PettingZoo: pip install 'mylib[multiagent]'")
     import pettingzoo
 
     return PettingZooEnv(pettingzoo.make("aec", "classic/tictactoe-v3", **options))

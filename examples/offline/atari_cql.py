@@ -43,35 +43,39 @@ SWITCH = Needs("the value 0 or 1", lambda cfg: cfg.scale_obs in (0, 1))
 class Settings(OfflineSettings):
     """CQL or imitation from a file of Atari frames. It trains for every epoch."""
 
-    load_buffer_name: str = "expert_DQN_PongNoFrameskip-v4.hdf5"  # .hdf5, .h5 or your own .pkl
-    wandb_project: str | None = "offline_atari.benchmark"  # the project to log to
-    algo: Literal["cql", "bc"] = "cql"  # bc imitates the recorded actions
-    network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
-    # compact: on what is still, and on what moves
+    # the buffer to learn from: an HDF5 file, or a .pkl of your own
+    load_buffer_name: str = "expert_DQN_PongNoFrameskip-v4.hdf5"
+    wandb_project: str | None = "offline_atari.benchmark"  # the wandb project to log to
+    algo: Literal["cql", "bc"] = "cql"  # the algorithm; bc is behaviour cloning
+    # the convolutional network; nature is Mnih et al.'s, and is far slower
+    network: Literal["compact", "nature"] = "compact"
+    # compact: the factors on the still and on the moving part of the frames
     gains: Annotated[tuple[float, float], needs("network", "compact"), Formerly((1.0, 1.0))] = (
         0.05,
         3.0,
     )
-    num_quantiles: Annotated[Positive[int], CQL] = 32  # per action
-    # of CQL's term; scale it with --num-quantiles
+    num_quantiles: Annotated[Positive[int], CQL] = 32  # the number of quantiles for each action
+    # cql, crr: the weight of the conservative term; continuous actions use a 50th of it
     min_q_weight: Annotated[Training[NonNegative[float]], CQL] = 15.0
     frames_stack: Annotated[Positive[int], TASK] = 4  # frames in an observation, as in the file
     # 1 if the file's pixels run from 0 to 1
     scale_obs: Annotated[int, TASK, SWITCH] = 0
     lr: Training[NonNegative[float]] = 1e-3  # Adam's learning rate
-    weight_decay: Training[NonNegative[float]] = 0.3  # AdamW's, as a share of the learning rate
-    adam_eps: Training[Positive[float]] = 1e-4  # added to Adam's denominator
-    gamma: Annotated[Training[Fraction], CQL] = 0.98  # discount per step
-    n_step: Annotated[Training[Positive[int]], CQL] = 8  # steps of real reward in a target
+    weight_decay: Training[NonNegative[float]] = 0.3  # AdamW's weight decay
+    adam_eps: Training[Positive[float]] = 1e-4  # Adam's epsilon
+    gamma: Annotated[Training[Fraction], CQL] = 0.98  # the discount factor
+    n_step: Annotated[Training[Positive[int]], CQL] = 8  # the number of steps in an n-step return
     double: Annotated[Training[bool], CQL, TARGET] = False  # use a double-Q target
     # updates between copies to the target network
     target_update_freq: Annotated[NonNegative[int], CQL] = 100
-    # tests use the weights averaged over this many; or 0
+    # test with the weights averaged over this many updates; 0 tests the latest weights
     average_updates: Annotated[NonNegative[int], CQL] = 300
-    eps_test: Annotated[Fraction, CQL] = 0.001  # CQL's chance of a random action in tests
+    # cql: epsilon, the chance of a random action, in tests
+    eps_test: Annotated[Fraction, CQL] = 0.001
     batch_size: Training[Positive[int]] = 64  # transitions per update
     epoch: NonNegative[int] = 4  # epochs to train for
-    early_stop: Annotated[bool, GOAL] = True  # there is no goal to stop at
+    # stop at the goal; --no-early-stop trains for every epoch, and tests after each
+    early_stop: Annotated[bool, GOAL] = True
     update_per_epoch: Training[Positive[int]] = 3000  # updates between tests
     test_num: Positive[int] = 30  # games in a test; ten can miss a start that a policy loses from
     overlap: Training[Incidental[bool]] = True  # draw batches on a second core while learning

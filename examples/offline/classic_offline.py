@@ -55,43 +55,44 @@ _PULLS = Needs("--algo td3bc without --alpha", lambda s: s.algo == "td3bc" and s
 class Settings(OfflineSettings, UnitSettings, GymSettings):
     """An offline method on a file of transitions. Tests take the greedy action."""
 
-    # bc imitates; crr is only for discrete actions, and td3bc for continuous ones
+    # the algorithm; bc is behaviour cloning, crr needs discrete actions, and td3bc continuous ones
     algo: Literal["cql", "iql", "bcq", "crr", "bc", "td3bc"] = "cql"
-    threads: Positive[int] | None = 1  # for torch; a small network is fastest on one
+    threads: Positive[int] | None = 1  # torch's threads; a small network is fastest on one
     epoch: NonNegative[int] = 20  # the most epochs to train for
     test_num: Positive[int] = 20  # episodes in a test
     hidden_sizes: tuple[Positive[int], ...] = (128, 128)  # widths of each network's layers
     # Adam's learning rate
     lr: Annotated[Training[NonNegative[float]], Search("log:1e-4:3e-3")] = 1e-3
-    # divide rewards by their usual size
+    # divide rewards by their typical magnitude
     scale_rewards: Annotated[bool, _NOT_IMITATING] = True
-    gamma: Annotated[Training[Fraction], _DISCOUNTS] = 0.99  # discount per step
-    # steps of real reward in a target
+    gamma: Annotated[Training[Fraction], _DISCOUNTS] = 0.99  # the discount factor
+    # the number of steps in an n-step return
     n_step: Annotated[Training[Positive[int]], needs("algo", "cql", "iql", "bcq", "td3bc")] = 1
     # cql, bcq, crr: with discrete actions, updates between copies to the target networks
     target_update_freq: Annotated[Training[Positive[int]], needs("algo", "cql", "bcq", "crr")] = 100
-    num_quantiles: Annotated[Positive[int], needs("algo", "cql")] = 32  # cql: per action
-    # cql, crr: the weight of CQL's term; continuous actions, which have no quantiles, take a 50th
+    # cql: the number of quantiles for each action
+    num_quantiles: Annotated[Positive[int], needs("algo", "cql")] = 32
+    # cql, crr: the weight of the conservative term; continuous actions use a 50th of it
     min_q_weight: Annotated[
         Training[NonNegative[float]], needs("algo", "cql", "crr"), Search("log:0.1:30")
     ] = 10.0
-    # bcq: the least likelihood beside the likeliest's
+    # bcq: the least probability of an allowed action, relative to the likeliest's
     unlikely_action_threshold: Annotated[Fraction, needs("algo", "bcq"), Search("0.05:0.7")] = 0.3
-    # crr: the temperature of the advantages; iql: its inverse
+    # crr: the temperature of the advantage weights; iql: the inverse temperature
     beta: Annotated[Training[Positive[float]], needs("algo", "crr", "iql"), Search("log:1:10")] = (
         1.0
     )
-    # iql: 0.5 values the data's own policy, and nearer 1 the best of its actions
+    # iql: the expectile of the value; 0.5 values the data's own policy, and 1 its best actions
     expectile: Annotated[Training[Fraction], needs("algo", "iql"), Search("0.6:0.95")] = 0.8
-    # td3bc: how far the values pull an action from the data's, where its range is 2
+    # td3bc: how far the values may pull an action from the data's, on a scale from -1 to 1
     pull: Annotated[Training[NonNegative[float]], _PULLS, Search("log:0.1:2")] = 0.7
-    # td3bc: in place of that, the paper's weight of the values beside imitation, which is 2.5
+    # td3bc: use the paper's rule with this alpha (2.5 there), in place of --pull
     alpha: Annotated[Training[NonNegative[float] | None], needs("algo", "td3bc")] = None
-    # iql, or with continuous actions: how far an update moves the target networks
+    # iql, or with continuous actions: the Polyak coefficient of the target networks
     tau: Annotated[Training[Fraction], needs("algo", "iql", "td3bc", "cql", "bcq")] = 0.02
     batch_size: Training[Positive[int]] = 128  # transitions per update
     update_per_epoch: Training[Positive[int]] = 500  # updates between tests
-    # stop at this test mean; by default, the env's threshold
+    # stop once a test's mean return reaches this; by default, the env's threshold
     stop_reward: Annotated[Goal, needs("task")] = None
 
 

@@ -21,27 +21,30 @@ class Settings(DQNSettings, GymSettings):
 
     task: str = "mylib/Volume-v0"  # a gymnasium id, or module:Id for an env of your own
     test_num: Positive[int] = 20  # episodes in a test
-    channels: tuple[Positive[int], ...] = (32, 64, 64)  # of each convolution
-    kernels: tuple[Positive[int], ...] = (8, 4, 3)  # their sizes
-    strides: tuple[Positive[int], ...] = (4, 2, 1)  # and their strides
-    pooling: Literal["none", "moments"] = "none"  # moments keeps only where each channel is active
-    hidden_sizes: tuple[Positive[int], ...] = (512,)  # widths of the layers that follow
+    channels: tuple[Positive[int], ...] = (32, 64, 64)  # the output channels of each convolution
+    kernels: tuple[Positive[int], ...] = (8, 4, 3)  # the kernel size of each convolution
+    strides: tuple[Positive[int], ...] = (4, 2, 1)  # the stride of each convolution
+    # what follows the convolutions; moments keeps only where each channel is active
+    pooling: Literal["none", "moments"] = "none"
+    hidden_sizes: tuple[Positive[int], ...] = (512,)  # widths of the layers after the convolutions
     white: Positive[float] = 255.0  # voxels are divided by this
     lr: NonNegative[float] = 2.5e-4  # Adam's learning rate
-    n_step: Positive[int] = 3  # steps of real reward in a target
-    huber: bool = True  # use the Huber form of the loss
+    n_step: Positive[int] = 3  # the number of steps in an n-step return
+    huber: bool = True  # use the Huber loss
     target_update_freq: NonNegative[int] = 500  # updates between copies to the target network
-    eps_train_final: Fraction = 0.1  # chance of a random action from --eps-decay-steps on
-    eps_decay_steps: NonNegative[int] = 100_000  # steps over which that chance falls
-    buffer_size: Positive[int] = 20_000  # transitions kept, at 47 kB each for 36 × 36 × 36 bytes
-    prioritized: bool = True  # draw rows with large errors, such as rare rewards, more often
+    eps_train_final: Fraction = 0.1  # epsilon from --eps-decay-steps on
+    eps_decay_steps: NonNegative[int] = 100_000  # steps over which epsilon falls
+    # the replay buffer's size, in transitions of 47 kB for 36 × 36 × 36 bytes
+    buffer_size: Positive[int] = 20_000
+    # use prioritised replay, which samples transitions with large errors more often
+    prioritized: bool = True
     alpha: NonNegative[float] = 0.6  # the exponent of the priorities
     beta: Fraction = 0.4  # the exponent of the importance weights
     warmup_steps: NonNegative[int] = 4000  # random steps before learning starts
     batch_size: Positive[int] = 32  # transitions per update
     training_num: Positive[int] = 16  # envs to train on
     step_per_collect: Positive[int] = 32  # steps between rounds of updates
-    update_per_step: NonNegative[float] = 0.125  # updates for each step
+    update_per_step: NonNegative[float] = 0.125  # gradient updates for each env step
     step_per_epoch: Positive[int] = 8000  # steps between tests, and between checkpoints
     overlap: bool = True  # collect on a second core while learning
 
@@ -72,7 +75,7 @@ def main(cfg: Settings) -> None:
 
         observations, actions = train_envs.observation_space[0], train_envs.action_space[0]
         if not isinstance(actions, gym.spaces.Discrete):
-            raise UsageError(f"This needs a task with Discrete actions, not {actions}.")
+            raise UsageError(f"This script needs a task with Discrete actions, not {actions}.")
         volumes = observations["obs"] if cfg.mask_key else observations
         net = VolumeDQN(
             volumes.shape or (),

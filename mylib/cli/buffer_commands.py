@@ -29,7 +29,9 @@ def add_to(commands: Any) -> None:
     inspect.add_argument("--plot", metavar="FILE.png", help="draw returns, actions and sizes")
     inspect.add_argument("--film", metavar="FILE.gif", help="save a video of one episode")
     inspect.add_argument("--episode", type=int, help="the episode in the video (default: 0)")
-    inspect.add_argument("--film-steps", type=int, help="the longest video (default: 5000)")
+    inspect.add_argument(
+        "--film-steps", type=int, help="the most steps in the video (default: 5000)"
+    )
 
     convert = commands.add_parser("convert", help="turn tables or buffers into one HDF5 file")
     convert.set_defaults(command=_convert)
@@ -41,7 +43,7 @@ def add_to(commands: Any) -> None:
     convert.add_argument(
         "--action-units",
         choices=("env", "scaled"),
-        help="of a file that does not say: the env's own, or scaled to run from -1 to 1",
+        help="the units of a file's actions, if it does not say: the env's own, or from -1 to 1",
     )
     convert.add_argument(
         "--action-bounds",

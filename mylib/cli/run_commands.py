@@ -12,7 +12,9 @@ def add_to(commands: Any) -> None:
     report.set_defaults(command=_report)
     report.add_argument("folders", metavar="LOGDIR", nargs="+", help="a run, or a folder of runs")
     report.add_argument("--out", metavar="FOLDER", default="report", help="where to write")
-    report.add_argument("--at-step", type=int, help="compare here, and leave out shorter runs")
+    report.add_argument(
+        "--at-step", type=int, help="compare at this step, and leave out shorter runs"
+    )
     report.add_argument(
         "--baseline", help="the group to compare with: a tag, an algorithm, or as lr=3e-4,gamma=0.9"
     )
@@ -24,7 +26,9 @@ def add_to(commands: Any) -> None:
     report.add_argument(
         "--figure", metavar="FILE", help="also draw the curves to a .pdf, .svg or .png"
     )
-    report.add_argument("--figure-size", metavar="WxH", help="of that figure, in inches, as 5.5x3")
+    report.add_argument(
+        "--figure-size", metavar="WxH", help="the figure's size in inches, as 5.5x3"
+    )
 
     evaluate = commands.add_parser("evaluate", help="judge from a log whether runs would beat it")
     evaluate.set_defaults(command=_evaluate)
@@ -34,7 +38,10 @@ def add_to(commands: Any) -> None:
     )
     evaluate.add_argument("--gamma", type=float, help="the discount; by default, the run's")
     evaluate.add_argument(
-        "--confidence", type=float, default=0.9, help="of the intervals (default: 0.9)"
+        "--confidence",
+        type=float,
+        default=0.9,
+        help="the intervals' confidence level (default: 0.9)",
     )
     evaluate.add_argument("--json", metavar="FILE", help="also write every figure to this file")
     evaluate.add_argument(

@@ -16,19 +16,27 @@ def add_to(commands: Any) -> None:
     new = commands.add_parser("new", help="copy an algorithm's script, to edit it")
     new.set_defaults(command=_new)
     new.add_argument("algorithm", metavar="ALGO", help="a name from `mylib train --list`")
-    new.add_argument("file", metavar="FILE.py", nargs="?", help="(default: train_ALGO.py)")
+    new.add_argument(
+        "file", metavar="FILE.py", nargs="?", help="the file to write (default: train_ALGO.py)"
+    )
     new.add_argument("--task", help="the task that the script is for")
 
     sweep = _with_script(commands, "sweep", "train with several seeds and settings", _sweep)
-    sweep.add_argument("--seeds", nargs="+", default=["0-4"], help="as 0-4 or 0,3 (default: 0-4)")
+    sweep.add_argument(
+        "--seeds", nargs="+", default=["0-4"], help="the seeds, as 0-4 or 0,3 (default: 0-4)"
+    )
     _add_list(sweep, "--grid", "values to try in every combination, as lr=3e-4,1e-3")
     _add_places(sweep, "log")
 
     tune = _with_script(commands, "tune", "search for good settings", _tune)
     tune.add_argument("--trials", type=int, default=30, help="settings to try (default: 30)")
     _add_list(tune, "--search", "add or replace a range: lr=log:1e-4:1e-2, tau=0:1 or n_step=1,5")
-    tune.add_argument("--finalists", type=int, default=3, help="trials to rerun (default: 3)")
-    tune.add_argument("--final-seeds", type=int, default=3, help="for each of those (default: 3)")
+    tune.add_argument(
+        "--finalists", type=int, default=3, help="the best trials to rerun (default: 3)"
+    )
+    tune.add_argument(
+        "--final-seeds", type=int, default=3, help="seeds for each finalist (default: 3)"
+    )
     _add_places(tune, "search")
 
 
@@ -55,7 +63,7 @@ def _add_list(parser: argparse.ArgumentParser, flag: str, text: str) -> None:
 
 def _add_places(parser: argparse.ArgumentParser, logdir: str) -> None:
     parser.add_argument(
-        "--logdir", type=Path, default=logdir, help=f"for the runs (default: {logdir})"
+        "--logdir", type=Path, default=logdir, help=f"the folder for the runs (default: {logdir})"
     )
     parser.add_argument("--jobs", type=int, help="runs at once (default: as the cores allow)")
     parser.add_argument("--ray-address", metavar="HOST:PORT", help="run on this Ray cluster")

@@ -59,7 +59,7 @@ class CachedReplayBuffer(ReplayBuffer):
     ) -> None:
         if type(main_buffer) is not ReplayBuffer or min(cached_buffer_num, max_episode_length) < 1:
             raise UsageError(
-                "it takes a plain ReplayBuffer, and at least 1 cache of at least 1 row"
+                "CachedReplayBuffer takes a plain ReplayBuffer, and caches of 1 or more rows"
             )
         self._hold(main_buffer.row_store)
         self.cached_buffer_num = cached_buffer_num

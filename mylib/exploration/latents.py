@@ -158,7 +158,7 @@ class CPCEncoder(LatentEncoder):
 
 def action_count(space: spaces.Space[Any]) -> int:
     if not isinstance(space, spaces.Discrete):
-        raise UsageError(f"This needs a task with Discrete actions, not {space}.")
+        raise UsageError(f"Latent World Models need a task with Discrete actions, not {space}.")
     return int(space.n)
 
 

@@ -122,4 +122,4 @@ def _require_shape(name: str, table: Any, shape: tuple[int, ...]) -> None:
 
 def _require_chances(name: str, rows: Any) -> None:
     if rows.min() < 0 or not np.allclose(rows.sum(1), 1, 0, _ROUNDING):
-        raise UsageError(f"each row of {name} must be chances that sum to 1")
+        raise UsageError(f"each row of {name} must be probabilities that sum to 1")

@@ -99,7 +99,9 @@ def _search(task: str, seed: int, max_states: int) -> tuple[dict[_State, int], M
     with closing(make_env(task)) as wrapped:
         env: Any = wrapped.unwrapped
         if hasattr(env, "gen_mission"):
-            raise UsageError(f"{task} keeps a mission's progress out of sight, so it has no table.")
+            raise UsageError(
+                f"{task} hides a mission's progress from the state, so it cannot be tabulated."
+            )
         env.reset(seed=seed)
         env.gen_obs = dict  # nothing looks, and it is most of a step's time
         board, marks, rest = _Board(env), marks_of(env), _the_rest(env)
@@ -114,7 +116,9 @@ def _search(task: str, seed: int, max_states: int) -> tuple[dict[_State, int], M
                     states.append(found)
                 steps.append((after, _timeless(reward)))
             if _the_rest(env) != rest:
-                raise UsageError(f"{task} has random or hidden dynamics, so it has no table.")
+                raise UsageError(
+                    f"{task} has random or hidden dynamics, so it cannot be tabulated."
+                )
             if len(states) >= max_states:
                 raise UsageError(
                     f"{task} has over {max_states:,} states. Raise max_states, or use another."

@@ -63,7 +63,7 @@ def rank(runs: Sequence[Path], data: str | None, gamma: float | None, confidence
     if (~used).sum() < 2 and used.any():
         raise UsageError(
             f"Of the {len(used):,} episodes in {data}, {used.sum():,} were used in training, and "
-            "estimates from those would flatter. Train without --task and with a larger "
+            "estimates from those would be too optimistic. Train without --task and with a larger "
             "--held-out, or give --data a file of other episodes."
         )
     judges = {kind: Judge(without(buffer, used), gamma) for kind, buffer in buffers.items()}

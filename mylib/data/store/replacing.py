@@ -20,7 +20,7 @@ def replace_rows(store: Store, batch: Batch) -> None:
     stored, count = store.stored(), len(Batch(given))
     if not len(stored):
         if count > store.rings.capacity:
-            raise UsageError(f"{count:,} rows do not fit a ring of {store.rings.capacity:,}")
+            raise UsageError(f"{count:,} rows do not fit a sub-buffer of {store.rings.capacity:,}")
         store.extend([Batch(given)])
         return
     if count not in (len(stored), store.data.size):
@@ -31,7 +31,9 @@ def replace_rows(store: Store, batch: Batch) -> None:
     if store.data.is_compact and (
         store.data.stack_num > 1 or not _keeps_obs(store, given, is_as_read)
     ):
-        raise UsageError("this buffer shares observations between rows: use from_data to make anew")
+        raise UsageError(
+            "this buffer shares observations between rows: make a new one with from_data"
+        )
     given = {
         key: x for key, x in given.items() if key != "obs_next" or not store.data.ignore_obs_next
     }

@@ -116,7 +116,7 @@ def read_map(source: str | os.PathLike[str]) -> GridMap:
             f"one of {', '.join(NAMED_MAPS)}."
         ) from None
     except UnicodeDecodeError:
-        raise UsageError(f"{source} is not UTF-8 text. Save it as that.") from None
+        raise UsageError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def parse_map(text: str, name: str = "The map") -> GridMap:

@@ -51,14 +51,16 @@ def make_minigrid_env(
         if value not in get_args(kind):
             raise UsageError(f"The {name} is one of {get_args(kind)}, not {value!r}.")
     if (warp and "rgb" not in view) or (frame_stack != 1 and not warp):
-        raise UsageError("A stack of frames needs the warp, and the warp needs an RGB view.")
+        raise UsageError("Stacked frames need warp=True (--warp), which needs an RGB view.")
     if not (0 <= sticky < 1 and 1 <= tile_size <= _MOST_TILE_SIZE):
         raise UsageError(
             f"sticky must be from 0 to under 1, and tile_size from 1 to {_MOST_TILE_SIZE}; "
             f"got {sticky} and {tile_size}."
         )
     if not (grey or warp):
-        raise UsageError("grey=False needs the warp; without it, pictures are never made grey.")
+        raise UsageError(
+            "grey=False needs warp=True (--warp). Without it, pictures are never made grey."
+        )
     if tile_size != _TILE_SIZE and "rgb" not in view:
         raise UsageError(f"tile_size needs an RGB view, as the {view} view has no pixels.")
     if max_steps is not None:

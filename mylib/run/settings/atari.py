@@ -25,34 +25,37 @@ class AtariDQNSettings(DQNSettings, BonusSettings):
     """A recipe for any game. Steps are the agent's, summed over envs; each is 4 frames."""
 
     task: str = "PongNoFrameskip-v4"  # a NoFrameskip-v4 or ALE/...-v5 id
-    wandb_project: str | None = "atari.benchmark"  # the project to log to
-    network: Literal["compact", "nature"] = "compact"  # nature is Mnih et al.'s, and far slower
-    # compact: on what is still, and on what moves
+    wandb_project: str | None = "atari.benchmark"  # the wandb project to log to
+    # the convolutional network; nature is Mnih et al.'s, and is far slower
+    network: Literal["compact", "nature"] = "compact"
+    # compact: the factors on the still and on the moving part of the frames
     gains: Annotated[tuple[float, float], needs("network", "compact")] = (0.2, 2.0)
     frames_stack: Positive[int] = 4  # frames in an observation
     # 1 gives pixels from 0 to 1, which take four times the memory
     scale_obs: Annotated[int, Needs("the value 0 or 1", lambda s: s.scale_obs in (0, 1))] = 0
-    lr_final: NonNegative[float] | None = 1e-4  # the learning rate at the end, if it is to fall
-    adam_eps: Training[Positive[float]] = 1e-4  # added to Adam's denominator
+    lr_final: NonNegative[float] | None = 1e-4  # the final learning rate; by default it is constant
+    adam_eps: Training[Positive[float]] = 1e-4  # Adam's epsilon
     double: bool = False  # use a double-Q target
     huber: bool = True  # use the Huber loss
-    average_updates: NonNegative[int] = 100  # above 0, tests use weights averaged over this many
-    eps_train_final: Fraction = 0.01  # chance of a random action from --eps-decay-steps on
-    eps_decay_steps: NonNegative[int] = 100_000  # steps over which that chance falls
-    eps_test: Fraction = 0.005  # chance of a random action in tests
-    buffer_size: Positive[int] = 300_000  # transitions kept, at 7 kB each
-    beta: Fraction = 0.4  # the exponent of the importance weights at first
+    # test with the weights averaged over this many updates; 0 tests the latest weights
+    average_updates: NonNegative[int] = 100
+    eps_train_final: Fraction = 0.01  # epsilon from --eps-decay-steps on
+    eps_decay_steps: NonNegative[int] = 100_000  # steps over which epsilon falls
+    eps_test: Fraction = 0.005  # epsilon, the chance of a random action, in tests
+    buffer_size: Positive[int] = 300_000  # the replay buffer's size, in transitions of 7 kB each
+    beta: Fraction = 0.4  # the initial exponent of the importance weights
     beta_steps: NonNegative[int] | None = 1_000_000  # steps over which --beta rises to 1
     warmup_steps: NonNegative[int] = 3200  # random steps before learning starts
     training_num: Positive[int] = 16  # envs to train on
-    # to emulate them, by default one per core; this changes only the speed
+    # the emulator's threads, by default one per core; they change only the speed
     env_threads: Incidental[Positive[int] | None] = None
     step_per_collect: Positive[int] = 64  # steps between rounds of updates
-    update_per_step: NonNegative[float] = 0.0625  # updates for each step
+    update_per_step: NonNegative[float] = 0.0625  # gradient updates for each env step
     step_per_epoch: Positive[int] = 50_000  # steps between tests
     overlap: bool = True  # collect on a second core while learning
-    stop_reward: float | None = None  # stop at this test mean; by default 20 for Pong
-    bonus_scale: NonNegative[float] | None = 0.01  # the bonus's weight
+    # stop once a test's mean return reaches this; by default, 20 for Pong
+    stop_reward: float | None = None
+    bonus_scale: NonNegative[float] | None = 0.01  # the weight of the bonus
     # at the end, record --buffer-size steps to this file
     save_buffer_name: Output[str | None] = None
 

@@ -60,19 +60,20 @@ class RunSettings:
     """Subclass this with a script's own settings, and read them with `parse_settings`."""
 
     task: str = ""  # the env's id
-    seed: _Seed = 0  # fixes the whole run, on the same machine and versions
+    seed: _Seed = 0  # the random seed, which fixes the whole run on the same machine and versions
     # a name for this variant, by which reports group and label it
     tag: Annotated[str | None, _LOGS] = None
     # a named set of settings, used in place of the task's recipe
     preset: Incidental[str | None] = None
     config: Annotated[str | None, Role.CALL] = None  # a run's config.json, whose settings to repeat
-    # cpu, cuda or cuda:N
+    # the device to train on: cpu, cuda or cuda:N
     device: Annotated[str, Role.CALL] = field(default_factory=_default_device)
     # plain runs the policy's own methods for every update; auto picks faster code where it can
     engine: Training[Incidental[Literal["auto", "plain"]]] = "auto"
     # run updates through torch.compile, and its CUDA graphs on a GPU
     compile: Training[Incidental[bool]] = False
-    threads: Incidental[Positive[int] | None] = None  # for torch; by default, one per usable core
+    # torch's threads; by default, one for each usable core
+    threads: Incidental[Positive[int] | None] = None
     logdir: Annotated[str, Role.OUTPUT, _NO_RUN_DIR] = "log"  # the run directory is made under this
     # the run directory itself; a run that is already there resumes
     run_dir: Annotated[str | None, Role.CALL] = None
@@ -80,26 +81,26 @@ class RunSettings:
     checkpoint_seconds: Training[Incidental[NonNegative[float] | Literal["auto"] | None]] = "auto"
     # stop if the disk has no room for the buffer, in place of saving checkpoints without it
     always_save_buffer: Training[Incidental[bool]] = False
-    # above 0, keep the weights after every so many epochs
+    # keep the weights after every so many epochs; 0 keeps none
     snapshot_epochs: Training[Incidental[NonNegative[int]]] = 0
-    # wandb also writes TensorBoard's files
+    # where to log; wandb also writes TensorBoard's files
     logger: Annotated[Literal["tensorboard", "wandb"], Role.OUTPUT, _LOGS] = "tensorboard"
-    # the project to log to
+    # the wandb project to log to
     wandb_project: Annotated[str | None, Role.INCIDENTAL, _LOGS, _WANDB] = None
     resume_id: Annotated[str | None, Role.OUTPUT, _LOGS, _WANDB] = None  # the wandb run to log to
     resume_path: str | None = None  # weights to start from, with the settings saved beside them
     epoch: Training[Incidental[NonNegative[int]]] = 100  # the most epochs to train for
-    # --no-early-stop trains for every epoch, and tests after each
+    # stop at the goal; --no-early-stop trains for every epoch, and tests after each
     early_stop: Training[Incidental[bool]] = True
-    # end in time to have written everything by then
+    # stop in time to have written everything by then
     max_minutes: Annotated[Positive[float] | None, Role.TIME_LIMIT, _LOGS] = None
     test_num: Positive[int] = 10  # episodes in a test
     max_test_steps: Positive[int] = 27_000  # a test episode is cut off at this length
     watch: Output[bool] = False  # play the policy in --resume-path, and do not train
-    # above 0, play in a window with this many seconds per step
+    # play in a window, with this many seconds per step; 0 opens none
     render: Annotated[NonNegative[float], Role.CALL, _EVALUATES] = 0.0
     record: Output[str | None] = None  # record a video of one episode to this .gif
-    # the most steps in that video
+    # the most steps in a recorded video
     record_steps: Annotated[Positive[int], Role.INCIDENTAL, needs("record")] = 2000
 
     given = frozenset[str]()  # not a setting: the names of those that flags have set
@@ -157,7 +158,7 @@ class GymSettings(RunSettings):
 
     # keywords for the env, as JSON: '{"is_slippery": false}'
     env_kwargs: Annotated[str, needs("task")] = "{}"
-    # where the env's info has a mask of legal actions, if it does
+    # the key under which the env's info has a mask of legal actions
     mask_key: Annotated[str | None, needs("task")] = None
     # gymnasium wrappers, innermost first: FlattenObservation 'module:Own(size=4)'
     wrappers: Annotated[tuple[str, ...], needs("task")] = ()

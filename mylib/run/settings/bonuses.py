@@ -21,20 +21,24 @@ _ForItsUpdates = Annotated[Training[_Type], _LEARNED]
 class BonusSettings(RunSettings):
     """A setting that is left as None takes the chosen bonus's own default."""
 
-    bonus: Literal["none", "count", "icm", "rnd", "vae", "e3b"] = "none"  # a reward for novelty
-    bonus_scale: _ForBonus[NonNegative[float] | None] = None  # its weight
-    # how it is normalised before that
+    # an exploration bonus, which rewards novelty
+    bonus: Literal["none", "count", "icm", "rnd", "vae", "e3b"] = "none"
+    bonus_scale: _ForBonus[NonNegative[float] | None] = None  # the weight of the bonus
+    # how the bonus is normalised; standard gives it a mean of 0, so lingering earns nothing
     bonus_normalize: _ForBonus[Literal["none", "std", "standard", "return"] | None] = None
-    # how repeats in an episode count
+    # how the bonus shrinks for observations that the episode has already visited
     bonus_episodic: _ForBonus[Literal["none", "gate", "sqrt"] | None] = None
-    bonus_lr: _ForItsUpdates[NonNegative[float] | None] = None  # its networks' learning rate
-    bonus_width: Annotated[Positive[int] | None, _LEARNED] = None  # the number of their features
-    bonus_batch_size: _ForItsUpdates[Positive[int] | None] = None  # rows in each gradient step
-    # the share of rows that they learn from
+    # the learning rate of the bonus's networks
+    bonus_lr: _ForItsUpdates[NonNegative[float] | None] = None
+    # the number of features in the bonus's networks
+    bonus_width: Annotated[Positive[int] | None, _LEARNED] = None
+    # transitions in each of the bonus's minibatches
+    bonus_batch_size: _ForItsUpdates[Positive[int] | None] = None
+    # the share of transitions that the bonus's networks learn from
     bonus_proportion: _ForItsUpdates[Positive[Fraction] | None] = None
-    # where the vae's error is measured
+    # whether the VAE's error is measured in pixels or in its latent space
     vae_mode: Annotated[Literal["pixel", "latent"], needs("bonus", "vae")] = "pixel"
-    # the weight of its codes' divergence; if states differ in few numbers, 1 leaves the codes empty
+    # the weight of the VAE's KL term; lower it if states differ in only a few numbers
     vae_kl_weight: Annotated[Training[NonNegative[float]], needs("bonus", "vae")] = 1.0
 
     def make_bonus(
@@ -69,7 +73,7 @@ class BonusSettings(RunSettings):
 class RolloutBonusSettings(BonusSettings):
     """For scripts that learn from rollouts."""
 
-    # give the bonus a value head of its own, at this gamma
+    # give the bonus a value head of its own, with this discount factor
     bonus_discount: Annotated[Fraction | None, _BONUS] = None
     # rollouts of random play that train only the bonus
     bonus_warmup: _ForBonus[NonNegative[int]] = 0

@@ -21,8 +21,9 @@ _USUAL_HORIZON = 50
 class HindsightSettings(OffPolicySettings, GymSettings):
     """For envs with gymnasium-robotics' goal interface."""
 
-    her: Training[bool] = False  # replay episodes as if they had aimed at what they achieved
-    # one in this many episodes keeps its own goal
+    # use hindsight experience replay, which relabels episodes with goals that they achieved
+    her: Training[bool] = False
+    # with --her, one in this many episodes keeps its own goal
     future_k: Annotated[Training[float], _AT_LEAST_1, needs("her")] = 5.0
 
     def make_hindsight_buffer(

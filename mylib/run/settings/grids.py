@@ -19,13 +19,15 @@ from mylib.run.settings.roles import Fraction, NonNegative, Output, Positive, ne
 class MiniGridSettings(RunSettings):
     """The options of `make_minigrid_env`, and the map of visited cells."""
 
-    view: View = "symbolic"  # the cells' codes or pictures, before the agent or everywhere
-    # pictures: pixels to a cell's side
+    # what the agent observes: the cells' codes or a picture, ahead of it or everywhere
+    view: View = "symbolic"
+    # the number of pixels on a cell's side, in pictures
     tile_size: Annotated[Positive[int], needs("view", "partial-rgb", "full-rgb")] = 8
-    warp: bool = False  # pictures: resize to 84 x 84
+    warp: bool = False  # resize pictures to 84 x 84
     grey: Annotated[bool, needs("warp")] = True  # drop the colour of resized pictures
     frames_stack: Positive[int] = 1  # resized pictures in an observation
-    layout_seed: NonNegative[int] | None = None  # keep to the layout that this seed gives
+    # use the layout that this seed gives in every episode
+    layout_seed: NonNegative[int] | None = None
     absolute_actions: bool = False  # move right, down, left or up, with no need to turn
     sticky: Fraction = 0.0  # chance that the last action is repeated in place of the chosen one
     max_steps: Positive[int] | None = None  # the step limit, if not the task's own

@@ -24,7 +24,7 @@ class OfflineSettings(RunSettings):
     lazy: Training[Incidental[bool]] = False  # sample from the file even if it would fit in memory
     # without a task, the share of episodes to keep from training, for mylib evaluate to judge by
     held_out: Annotated[Fraction, _NO_TASK] = 0.2
-    # of a file that does not say: the env's own, or scaled to run from -1 to 1
+    # the units of a file's actions, if it does not say: the env's own, or scaled from -1 to 1
     action_units: Training[Literal["env", "scaled"] | None] = None
     # without a task, the env's bounds: LOW HIGH, or every low and then every high
     action_bounds: Annotated[tuple[float, ...], _NO_TASK] = ()

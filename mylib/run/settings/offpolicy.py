@@ -46,23 +46,27 @@ class OffPolicySettings(RunSettings):
 
     # Adam's learning rate
     lr: Annotated[Training[NonNegative[float]], Search("log:1e-4:3e-3")] = 1e-3
-    gamma: Annotated[Training[Fraction], DISCOUNTS] = 0.99  # discount per step
-    # steps of real reward in a target
+    gamma: Annotated[Training[Fraction], DISCOUNTS] = 0.99  # the discount factor
+    # the number of steps in an n-step return
     n_step: Annotated[Training[Positive[int]], Search("1,3,5,10")] = 5
-    buffer_size: Annotated[Positive[int], _FILLS_A_BUFFER] = 100_000  # transitions kept
+    # the replay buffer's size, in transitions
+    buffer_size: Annotated[Positive[int], _FILLS_A_BUFFER] = 100_000
     warmup_steps: Training[NonNegative[int]] = 1000  # random steps before learning starts
     # transitions per update
     batch_size: Annotated[Training[Positive[int]], Search("64,128,256")] = 64
     training_num: Training[Positive[int]] = 10  # envs to train on
     step_per_collect: Training[Positive[int]] = 10  # steps between rounds of updates
-    update_per_step: Training[NonNegative[float]] = 0.1  # updates for each step
+    update_per_step: Training[NonNegative[float]] = 0.1  # gradient updates for each env step
     step_per_epoch: Training[Positive[int]] = 5000  # steps between tests
     overlap: Training[bool] = False  # collect on a second core while learning
-    stop_reward: Goal = None  # stop at this test mean; by default, the env's threshold
-    test_from_reward: Goal = None  # skip tests until training episodes average this
+    # stop once a test's mean return reaches this; by default, the env's threshold
+    stop_reward: Goal = None
+    # skip tests until the training episodes' mean return reaches this
+    test_from_reward: Goal = None
     # the most that a game's positive rewards add up to; a test then stops once the goal is lost
     max_gain: Annotated[Stopping[Positive[float] | None], Role.GOAL] = None
-    confirm_episodes: Stopping[NonNegative[int]] = 0  # added to a test that would stop the run
+    # further episodes that confirm a test which would stop the run
+    confirm_episodes: Stopping[NonNegative[int]] = 0
 
     def warm_up(self, run: StartedRun, collector: BaseCollector) -> None:
         """Play `warmup_steps` at random, unless the run resumes from a checkpoint."""
@@ -95,29 +99,32 @@ class DQNSettings(OffPolicySettings):
     huber: Training[bool] = False  # use the Huber loss
     # updates between copies to the target network
     target_update_freq: Annotated[NonNegative[int], Search("log:25:1000")] = 100
-    tau: Training[Fraction] = 1.0  # the fraction of the way that a copy moves it
-    average_updates: NonNegative[int] = 0  # above 0, tests use the weights averaged over this many
+    # the Polyak coefficient of each copy to the target network; 1 is a hard update
+    tau: Training[Fraction] = 1.0
+    # test with the weights averaged over this many updates; 0 tests the latest weights
+    average_updates: NonNegative[int] = 0
     # lower each target by this fraction of its action's gap to the best
     advantage_learning: Training[Fraction] = 0.0
-    # chance of a random action at first
+    # the initial epsilon, which is the chance of a random action
     eps_train: Annotated[Fraction, TRAINING, _EPS_HAS_TIME] = 1.0
-    # chance of a random action from --eps-decay-steps on
+    # epsilon from --eps-decay-steps on
     eps_train_final: Annotated[Training[Fraction], Search("log:0.01:0.2")] = 0.05
-    # steps over which that chance falls
+    # steps over which epsilon falls
     eps_decay_steps: Annotated[NonNegative[int], TRAINING, _EPS_MOVES] = 10_000
-    eps_test: Fraction = 0.0  # chance of a random action in tests
-    # the learning rate at the end, if it is to fall
+    eps_test: Fraction = 0.0  # epsilon, the chance of a random action, in tests
+    # the final learning rate; by default it is constant
     lr_final: Annotated[NonNegative[float] | None, TRAINING, _LR_HAS_TIME] = None
     # the step at which the learning rate starts to fall
     lr_decay_start: Annotated[NonNegative[int], TRAINING, _LR_FALLS] = 200_000
     # the step at which it reaches --lr-final
     lr_decay_end: Annotated[NonNegative[int], TRAINING, _LR_FALLS] = 1_000_000
-    prioritized: Training[bool] = False  # draw rows with large errors more often
+    # use prioritised replay, which samples transitions with large errors more often
+    prioritized: Training[bool] = False
     # the exponent of the priorities
     alpha: Annotated[NonNegative[float], TRAINING, _PRIORITIZED] = 0.5
     # the exponent of the importance weights
     beta: Annotated[Fraction, TRAINING, _PRIORITIZED] = 0.5
-    # steps over which --beta rises to 1, if it is to
+    # steps over which --beta rises to 1; by default it is constant
     beta_steps: Annotated[NonNegative[int] | None, TRAINING, _PRIORITIZED] = None
 
     def policy_options(self) -> dict[str, Any]:
@@ -136,7 +143,7 @@ class DQNSettings(OffPolicySettings):
     def make_buffer(
         self, buffer_class: type[ReplayBuffer] | None = None, **options: Any
     ) -> ReplayBuffer:
-        """With a ring for each training env. `options` are those of `ReplayBuffer`.
+        """With a sub-buffer for each training env. `options` are those of `ReplayBuffer`.
 
         `buffer_class` is the vector buffer that `prioritized` asks for, or your own subclass of it.
         """

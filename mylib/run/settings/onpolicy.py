@@ -30,43 +30,51 @@ _ForPPO = Annotated[Training[_Type], needs("algo", "ppo", "gail")]
 class OnPolicySettings(RunSettings):
     """Steps are summed over envs. The defaults are Stable-Baselines3's, but for the eight envs."""
 
-    algo: Literal["ppo", "a2c"] = "ppo"  # a2c has no clipping, and so makes one pass
-    optimizer: Training[Literal["adam", "rmsprop"]] = "adam"  # each with an epsilon of 1e-5
+    # the algorithm; a2c has no clipping, and so makes one pass over a rollout
+    algo: Literal["ppo", "a2c"] = "ppo"
+    optimizer: Training[Literal["adam", "rmsprop"]] = "adam"  # the optimiser, whose epsilon is 1e-5
     lr: Annotated[Training[NonNegative[float]], Search("log:1e-4:3e-3")] = 3e-4  # learning rate
-    # for weights that only the critic has, if another
+    # a separate learning rate for the weights that only the critic has
     critic_lr: Training[NonNegative[float] | None] = None
-    lr_decay: Training[bool] = False  # the learning rates fall linearly, to 0 after --epoch
-    gamma: Annotated[Training[Fraction], DISCOUNTS] = 0.99  # discount per step
-    # from 0, to trust the critic, to 1, to trust the rewards
+    lr_decay: Training[bool] = False  # lower the learning rates linearly, to 0 after --epoch
+    gamma: Annotated[Training[Fraction], DISCOUNTS] = 0.99  # the discount factor
+    # GAE's lambda, from 0, which trusts the critic, to 1, which trusts the rewards
     gae_lambda: Annotated[Training[Fraction], Search("0.8,0.9,0.95,1")] = 0.95
-    vf_coef: Training[NonNegative[float]] = 0.5  # weight of the critic's squared error
-    # weight of the entropy
+    vf_coef: Training[NonNegative[float]] = 0.5  # the weight of the value loss
+    # the weight of the entropy bonus
     ent_coef: Annotated[Training[NonNegative[float]], Search("log:1e-4:3e-2")] = 0.0
-    max_grad_norm: Training[Positive[float] | None] = 0.5  # the longest gradient
-    # apply that to the actor and the critic each by itself
+    max_grad_norm: Training[Positive[float] | None] = 0.5  # the norm to which gradients are clipped
+    # clip the actor's and the critic's gradients separately
     clip_apart: Annotated[Training[bool], needs("max_grad_norm")] = False
-    # ppo: how far an action's probability may move
+    # ppo: the clipping range of the probability ratio
     eps_clip: Annotated[_ForPPO[NonNegative[float]], Search("0.1:0.3")] = 0.2
-    clip_decay: _ForPPO[bool] = False  # ppo: --eps-clip falls linearly, to 0 after --epoch
-    value_clip: _ForPPO[bool] = False  # ppo: hold the critic within it too
+    clip_decay: _ForPPO[bool] = False  # ppo: lower --eps-clip linearly, to 0 after --epoch
+    value_clip: _ForPPO[bool] = False  # ppo: also clip the change in the value, by --eps-clip
     norm_adv: _ForPPO[bool] = True  # ppo: standardise each minibatch's advantages
-    # ppo: end an update at 1.5 times this divergence
+    # ppo: end an update once the KL divergence is 1.5 times this
     target_kl: _ForPPO[Positive[float] | None] = None
-    scale_rewards: bool = False  # divide rewards by the deviation of their discounted sum
-    truncation_is_terminal: Training[bool] = False  # give no value to a state in which time ran out
-    memory_size: NonNegative[int] = 0  # above 0, actor and critic share an LSTM this wide
-    # the most steps to train it through
+    scale_rewards: bool = False  # divide rewards by the standard deviation of the discounted return
+    # treat the time limit as a termination, and do not bootstrap from it
+    truncation_is_terminal: Training[bool] = False
+    # the width of an LSTM that the actor and the critic share; 0 uses none
+    memory_size: NonNegative[int] = 0
+    # the most steps that the LSTM is trained through
     sequence_length: Annotated[Training[Positive[int] | None], needs("memory_size")] = None
-    noisy_std: NonNegative[float] = 0.0  # above 0, the hidden layers' weights start this noisy
-    greedy_test: bool = False  # tests take the likeliest action
+    # the initial standard deviation of noisy hidden layers; 0 uses plain layers
+    noisy_std: NonNegative[float] = 0.0
+    greedy_test: bool = False  # take the likeliest action in tests, and not a sampled one
     training_num: Training[Positive[int]] = 8  # envs to train on
     step_per_collect: Training[Positive[int]] = 2048  # steps in a rollout
-    repeat_per_collect: Training[Positive[int]] = 10  # passes over it
-    batch_size: Training[Positive[int]] = 64  # rows in each gradient step
+    # passes over each rollout, which PPO's paper calls epochs
+    repeat_per_collect: Training[Positive[int]] = 10
+    batch_size: Training[Positive[int]] = 64  # transitions in each minibatch
     step_per_epoch: Training[Positive[int]] = 10_240  # steps between tests
-    stop_reward: Goal = None  # stop at this test mean; by default, the env's threshold
-    stop_count: Stopping[Positive[int]] = 1  # tests that must have reached it
-    test_from_reward: Goal = None  # skip tests until training episodes average this
+    # stop once a test's mean return reaches this; by default, the env's threshold
+    stop_reward: Goal = None
+    # the number of tests that must have reached --stop-reward
+    stop_count: Stopping[Positive[int]] = 1
+    # skip tests until the training episodes' mean return reaches this
+    test_from_reward: Goal = None
 
     def make_policy(
         self,

@@ -16,9 +16,10 @@ RAW_UNITS = dict(norm_obs=False, scale_rewards=False)
 class UnitSettings(RunSettings):
     """Both are measured in the buffer, and saved with the weights."""
 
-    # standardise vector observations, but no picture, class or mask
+    # standardise observations by running statistics, except images, discrete parts and masks
     norm_obs: Annotated[bool, Formerly(False)] = True
-    scale_rewards: Annotated[bool, Formerly(False)] = True  # divide rewards by their usual size
+    # divide rewards by their typical magnitude
+    scale_rewards: Annotated[bool, Formerly(False)] = True
 
     def make_encoder(self, observations: Any) -> Encoder:
         """`make_encoder`, with `norm_obs`."""

@@ -27,12 +27,14 @@ class WorldSettings:
     goal: Annotated[tuple[int, int] | None, _ON_A_MAP] = None
     start: Annotated[tuple[int, int] | None, _ON_A_MAP] = None  # the start's column and row
     stochasticity: Annotated[Fraction, _ON_A_MAP] = 0.0  # the chance that a move slips
-    episodic: Annotated[bool, _ON_A_MAP] = True  # a goal ends the episode
+    episodic: Annotated[bool, _ON_A_MAP] = True  # end the episode at a goal
     # column, row and reward, for each goal that does not pay 1
     custom_rewards: Annotated[tuple[float, ...], _ON_A_MAP] = ()
-    max_steps: Positive[int] | None = None  # in an episode; by default 100, or a MiniGrid task's
-    layout_seed: Annotated[NonNegative[int], _ON_A_MAP, _STOCK] = 0  # of a MiniGrid task's layout
-    # the most that a MiniGrid task is searched for
+    # the most steps in an episode; by default 100, or a MiniGrid task's own limit
+    max_steps: Positive[int] | None = None
+    # the seed of a MiniGrid task's layout
+    layout_seed: Annotated[NonNegative[int], _ON_A_MAP, _STOCK] = 0
+    # the most states that are searched for in a MiniGrid task
     max_states: Annotated[Positive[int], _ON_A_MAP, _STOCK] = 50_000
 
     def uses_map(self) -> bool:
