@@ -3,8 +3,10 @@
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle, islice
 from typing import Annotated, Any, Literal
 
+from mylib.core import UsageError
 from mylib.data import Collector, PrioritizedVectorReplayBuffer, VectorReplayBuffer
 from mylib.env import DummyVectorEnv, make_env
 from mylib.net.encoders import make_encoder
@@ -32,16 +34,24 @@ IN_TERMINAL = Needs("--watch without --render", lambda cfg: cfg.watch and not cf
 class Settings(RecurrentSettings):
     """Recurrent DQN in the partially observable labyrinth. Steps are summed over envs."""
 
-    task: str = "mylib/Labyrinth-v0"  # or one of your own that takes a size and shows flags
-    size: Positive[int] = 3  # cells to a side
-    agent: Literal["lwm", "dqn", "random"] = "lwm"  # dqn has no world model, and random no network
-    threads: Positive[int] | None = 1  # for torch; a small network gains little from more
+    # the env's id; one of your own must take a size and observe binary flags
+    task: str = "mylib/Labyrinth-v0"
+    size: Positive[int] = 3  # the number of cells on each side
+    # also train on every smaller size from this one, which size 5 needs; tests keep to --size
+    least_size: Training[Positive[int] | None] = None
+    # lwm adds a world model's bonus to recurrent DQN, dqn has none, and random acts at random
+    agent: Literal["lwm", "dqn", "random"] = "lwm"
+    threads: Positive[int] | None = 1  # torch's threads; a small network gains little from more
     test_num: Positive[int] = 128  # episodes in a test
-    hidden_size: Annotated[Positive[int], NETWORK] = 128  # of the Q-network's GRU and heads
-    carry_state: Annotated[bool, NETWORK] = True  # keep the GRUs' states between episodes
-    eps_test: Annotated[Fraction, NETWORK] = 0.01  # chance of a random action in tests
-    max_minutes: Annotated[Positive[float] | None, NETWORK] = None  # the longest that a run takes
-    eps_train: Training[Fraction] = 0.01  # chance of a random action in training
+    # the width of the Q-network's GRU and heads
+    hidden_size: Annotated[Positive[int], NETWORK] = 128
+    # keep the hidden states from one episode to the next
+    carry_state: Annotated[bool, NETWORK] = True
+    # epsilon, the chance of a random action, in tests
+    eps_test: Annotated[Fraction, NETWORK] = 0.01
+    # stop in time to have written everything by then
+    max_minutes: Annotated[Positive[float] | None, NETWORK] = None
+    eps_train: Training[Fraction] = 0.01  # epsilon, the chance of a random action, in training
     # episodes that --watch first plays in the terminal
     shown_episodes: Annotated[NonNegative[int], Role.INCIDENTAL, IN_TERMINAL] = 3
 
@@ -52,18 +62,28 @@ class Settings(RecurrentSettings):
         return self.agent == "lwm"
 
 
-# Longer returns and more random actions get the agent out of loops far sooner.
+# Longer returns and more random actions get the agent out of loops far sooner. Without stored
+# states, it would never train on a hidden state from late in an episode.
 # fmt: off
 LABYRINTH = dict(
     hidden_size=64, world_size=64, lr=2e-3, world_lr=2e-3, gamma=0.97, n_step=5, eps_train=0.05,
-    burn_in=8, unroll=24, batch_size=24, carry_state=False, bonus_scale=0.5, buffer_size=30_000,
-    pretrain_updates=300, pretrain_batch_size=32, pretrain_window=32, training_num=32,
-    step_per_epoch=20_000, epoch=10,
+    burn_in=8, unroll=24, stored_state=True, carry_state=False, truncation_is_terminal=False,
+    bonus_scale=0.5, average_updates=300, warmup_steps=10_240, pretrain_updates=300,
+    pretrain_batch_size=32, pretrain_window=32, training_num=64, step_per_collect=64,
+    step_per_epoch=40_000, epoch=10,
 )
 # fmt: on
 # Ermolov and Sebe's settings: 1,000,000 steps with the warm-up.
 REFERENCE = dict(epoch=99)
 RECIPES = {"mylib/Labyrinth-v0": LABYRINTH}
+
+
+def training_sizes(cfg: Settings) -> list[int]:
+    """The size of each training env, from the largest down, in turn."""
+    least = cfg.least_size or cfg.size
+    if not 0 <= cfg.size - least < cfg.training_num:
+        raise UsageError("--least-size must be at most --size, and each size needs an env.")
+    return list(islice(cycle(range(cfg.size, least - 1, -1)), cfg.training_num))
 
 
 def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
@@ -80,7 +100,7 @@ def make_policy(cfg: Settings, observations: Any, actions: Any) -> BasePolicy:
 def main(cfg: Settings) -> None:
     with Run(cfg, f"{cfg.agent}-size{cfg.size}") as run:
         env_fn = partial(make_env, cfg.task, size=cfg.size)
-        train_envs = DummyVectorEnv([env_fn] * cfg.training_num)
+        train_envs = DummyVectorEnv([partial(env_fn, size=size) for size in training_sizes(cfg)])
         test_envs = DummyVectorEnv([env_fn] * cfg.test_num)
         run.closes(train_envs, test_envs)
         train_envs.seed(run.seeds("train", cfg.training_num))

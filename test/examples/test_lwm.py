@@ -82,6 +82,13 @@ def test_the_encoders_are_drawn_scored_and_can_start_an_agent(tmp_path):
     assert all(weight.equal(whole[f"_bonus.encoder.{key}"]) for key, weight in alone.items())
 
 
+def test_the_training_envs_share_the_sizes():
+    script = SCRIPTS["labyrinth"]
+    mixed = script.Settings(size=5, least_size=3, training_num=5)
+    assert script.training_sizes(mixed) == [5, 4, 3, 5, 4]
+    assert script.training_sizes(script.Settings(size=4, training_num=2)) == [4, 4]
+
+
 def test_the_correlation_with_time_by_hand():
     correlation = SCRIPTS["encoders"].time_correlation
     assert correlation([np.arange(9.0)[:, None]], 4) == pytest.approx(1)
@@ -92,6 +99,8 @@ def test_the_correlation_with_time_by_hand():
     ("name", "flags", "message"),
     [
         ("labyrinth", "--size 1", "size is from 2 to 100"),
+        ("labyrinth", "--least-size 4", "must be at most --size"),
+        ("labyrinth", "--size 5 --least-size 3", "each size needs an env"),
         ("labyrinth", "--unroll 40", "no window of 46 rows"),
         ("atari", "--encoder-path none.pth", "no weights file none.pth"),
         ("encoders", "--record a.gif", "trains no agent"),

@@ -21,44 +21,52 @@ _PRETRAINS = Needs("--pretrain-updates above 0", lambda s: s.pretrain_updates)
 class RecurrentSettings(RunSettings):
     """Steps are summed over envs. The defaults are Ermolov and Sebe's for their labyrinth."""
 
-    compile: Annotated[bool, Role.CALL, _NOT_COMPILED] = False  # not for recurrent DQN
-    hidden_size: Positive[int] = 128  # of the Q-network's GRU and heads
-    lr: Training[NonNegative[float]] = 5e-4  # its learning rate
-    adam_eps: Training[Positive[float]] = 1e-3  # and Adam's epsilon
-    gamma: Training[Fraction] = 0.99  # discount per step
-    n_step: Training[Positive[int]] = 1  # steps of real reward in a target
-    tau: Training[Fraction] = 0.05  # how far each update moves the target network
-    burn_in: Training[NonNegative[int]] = 16  # steps at a window's start that only set the state
-    unroll: Training[Positive[int]] = 32  # steps after them that are learned from
-    # rows between the places at which a window may start
+    compile: Annotated[bool, Role.CALL, _NOT_COMPILED] = False  # not supported for recurrent DQN
+    hidden_size: Positive[int] = 128  # the width of the Q-network's GRU and heads
+    lr: Training[NonNegative[float]] = 5e-4  # the Q-network's learning rate
+    adam_eps: Training[Positive[float]] = 1e-3  # the epsilon of the Q-network's Adam
+    gamma: Training[Fraction] = 0.99  # the discount factor
+    n_step: Training[Positive[int]] = 1  # the number of steps in an n-step return
+    # the Polyak coefficient: how far each update moves the target network
+    tau: Training[Fraction] = 0.05
+    # steps at the start of a sequence that only warm up the hidden state
+    burn_in: Training[NonNegative[int]] = 16
+    # steps of a sequence, after the burn-in, that are learned from
+    unroll: Training[Positive[int]] = 32
+    # steps between the places at which a sequence may start
     window_stride: Training[Positive[int]] = 1
-    batch_size: Training[Positive[int]] = 32  # windows per update
-    stored_state: Training[bool] = False  # start windows from the actor's state, and not from zeros
-    carry_state: bool = True  # keep both GRUs' states from one episode to the next
-    truncation_is_terminal: Training[bool] = True  # give no value to a state in which time ran out
-    # above 0, draw windows by their priorities to this power
+    batch_size: Training[Positive[int]] = 32  # sequences in each update
+    # start each sequence from the hidden state that the actor had, and not from zeros
+    stored_state: Training[bool] = False
+    # test with the weights averaged over this many updates; 0 tests the latest weights
+    average_updates: NonNegative[int] = 0
+    carry_state: bool = True  # keep the hidden states from one episode to the next
+    # treat the time limit as a termination, and do not bootstrap from it
+    truncation_is_terminal: Training[bool] = True
+    # the exponent of prioritised replay; 0 samples sequences uniformly
     alpha: Training[NonNegative[float]] = 0.0
-    # the power of the weights that undo that bias
+    # the exponent of the importance weights
     beta: Annotated[Training[NonNegative[float]], Needs("--alpha above 0", lambda s: s.alpha)] = 0.6
-    eps_test: Fraction = 0.01  # chance of a random action in tests
-    world_size: Annotated[Positive[int], _WORLD_MODEL] = 128  # of the world model's GRU
-    world_lr: Annotated[Training[NonNegative[float]], _WORLD_MODEL] = 5e-4  # its learning rate
-    # of the averages that standardise its error
+    eps_test: Fraction = 0.01  # epsilon, the chance of a random action, in tests
+    world_size: Annotated[Positive[int], _WORLD_MODEL] = 128  # the width of the world model's GRU
+    # the world model's learning rate
+    world_lr: Annotated[Training[NonNegative[float]], _WORLD_MODEL] = 5e-4
+    # the momentum of the running statistics that standardise the world model's error
     momentum: Annotated[Training[Fraction], _WORLD_MODEL] = 0.99
-    # the weight of that bonus
+    # the weight of the world model's bonus
     bonus_scale: Annotated[Training[NonNegative[float]], _WORLD_MODEL] = 1.0
-    # of the world model, after the warm-up
+    # pre-training updates of the world model
     pretrain_updates: Annotated[Training[NonNegative[int]], _WORLD_MODEL] = 1000
-    # windows in each of them
+    # sequences in each pre-training update
     pretrain_batch_size: Annotated[Training[Positive[int]], _WORLD_MODEL, _PRETRAINS] = 64
-    # rows in each of those
+    # steps in each pre-training sequence
     pretrain_window: Annotated[Training[Positive[int]], _WORLD_MODEL, _PRETRAINS] = 100
-    buffer_size: Training[Positive[int]] = 100_000  # transitions kept
+    buffer_size: Training[Positive[int]] = 100_000  # the replay buffer's size, in transitions
     warmup_steps: Training[Positive[int]] = 10_000  # random steps before learning starts
     training_num: Training[Positive[int]] = 8  # envs to train on
-    step_per_collect: Training[Positive[int]] = 32  # steps for each update
+    step_per_collect: Training[Positive[int]] = 32  # env steps for each update
     step_per_epoch: Training[Positive[int]] = 10_000  # steps between tests
-    stop_reward: Goal = None  # stop at this test mean
+    stop_reward: Goal = None  # stop once a test's mean return reaches this
 
     def has_world_model(self) -> bool:
         """Whether the world model's settings have an effect."""
@@ -96,6 +104,7 @@ class RecurrentSettings(RunSettings):
             window_stride=self.window_stride,
             stored_state=self.stored_state,
             carry_state=self.carry_state,
+            average_updates=self.average_updates,
             truncation_is_terminal=self.truncation_is_terminal,
             bonus=bonus,
         )
