@@ -76,12 +76,13 @@ REFERENCE = dict(
 ICM = dict(
     bonus="icm", network="nature", frame_size=64, training_num=8, lr=2.5e-4,
     critic_lr=5e-4, bonus_lr=1e-3, step_per_collect=2000, batch_size=250, step_per_epoch=20_000,
+    bonus_scale=0.01, bonus_normalize="none",
 )
 # Burda et al.'s settings, on a quarter of their envs.
 RND = dict(
     bonus="rnd", network="nature", training_num=32, step_per_collect=4096,
     batch_size=1024, lr=1e-4, eps_clip=0.1, ent_coef=0.001, gamma=0.999, bonus_discount=0.99,
-    bonus_warmup=50, norm_adv=False,
+    bonus_scale=1.0, bonus_normalize="return", bonus_warmup=50, norm_adv=False,
 )
 # fmt: on
 RECIPES = {"PongNoFrameskip-v4": PONG}

@@ -50,6 +50,7 @@ class Settings(DQNSettings, UnitSettings, HindsightSettings):
     # the algorithm; rainbow is c51 with every option on, and bdq is for multi-discrete or
     # continuous actions
     algo: Literal["dqn", "c51", "qrdqn", "iqn", "fqf", "rainbow", "bdq"] = "dqn"
+    device: str = "cpu"  # cpu, cuda or cuda:N; a small network is faster on the CPU than on a GPU
     threads: Positive[int] | None = 1  # torch's threads; a small network is fastest on one
     epoch: NonNegative[int] = 50  # the most epochs to train for
     test_num: Positive[int] = 20  # episodes in a test

@@ -44,6 +44,7 @@ class Settings(OnPolicySettings, RolloutBonusSettings, GymSettings):
     task: str = "CartPole-v1"  # a gymnasium id, or module:Id for an env of your own
     # npg and trpo step along the natural gradient; gail is ppo that imitates an --expert
     algo: Literal["ppo", "a2c", "npg", "trpo", "gail"] = "ppo"  # type: ignore[assignment]
+    device: str = "cpu"  # cpu, cuda or cuda:N; a small network is faster on the CPU than on a GPU
     threads: Positive[int] | None = 1  # torch's threads; a small network is fastest on one
     test_num: Positive[int] = 20  # episodes in a test
     greedy_test: bool = True  # take the likeliest action in tests, and not a sampled one
@@ -55,9 +56,6 @@ class Settings(OnPolicySettings, RolloutBonusSettings, GymSettings):
     # standardise observations by running statistics, except discrete parts and masks
     norm_obs: bool = True
     scale_rewards: bool = True  # divide rewards by the standard deviation of the discounted return
-    bonus_scale: NonNegative[float] | None = 0.05  # the weight of the bonus
-    # how the bonus is normalised; standard gives it a mean of 0, so lingering earns nothing
-    bonus_normalize: Literal["none", "std", "standard", "return"] | None = "standard"
     # npg: the size of the actor's step
     actor_step_size: Annotated[Training[Positive[float]], needs("algo", "npg")] = 0.5
     # trpo: the largest KL divergence of a step

@@ -55,6 +55,7 @@ class Settings(UnitSettings, HindsightSettings):
 
     task: str = "Pendulum-v1"  # a gymnasium id, or module:Id for an env of your own
     algo: Literal["sac", "td3", "ddpg", "redq", "tqc", "crossq"] = "sac"  # the algorithm
+    device: str = "cpu"  # cpu, cuda or cuda:N; a small network is faster on the CPU than on a GPU
     threads: Positive[int] | None = 1  # torch's threads; a small network is fastest on one
     hidden_sizes: tuple[Positive[int], ...] = (256, 256)  # widths of each network's layers
     lr: NonNegative[float] = 3e-4  # Adam's learning rate

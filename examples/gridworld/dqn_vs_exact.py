@@ -40,6 +40,7 @@ class Settings(WorldSettings, RunSettings):
     # classic_fourrooms, dayan, mirrored_rooms, four_state, openroom, a file, or a MiniGrid id
     map: Annotated[str, tyro.conf.arg(aliases=["--task"])] = "classic_fourrooms"
     task: tyro.conf.Suppress[str] = ""
+    device: str = "cpu"  # cpu, cuda or cuda:N; a small network is faster on the CPU than on a GPU
     threads: Positive[int] | None = 1  # torch's threads; a small network is fastest on one
     # widths of the hidden layers; with none, the network is a table
     hidden_sizes: tuple[Positive[int], ...] = (128,)

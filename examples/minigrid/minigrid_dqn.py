@@ -52,7 +52,6 @@ class Settings(DQNSettings, BonusSettings, MiniGridSettings):
     update_per_step: NonNegative[float] = 0.125  # gradient updates for each env step
     step_per_epoch: Positive[int] = 4000  # steps between tests
     stop_reward: float | None = 0.93  # stop once a test's mean return reaches this
-    bonus_scale: NonNegative[float] | None = 0.005  # the weight of the bonus
 
 
 # The convolutions, stack, discount and one-step targets of Mnih et al. 2015.

@@ -50,7 +50,7 @@ class Settings(OnPolicySettings, RolloutBonusSettings, MiniGridSettings):
 
 # fmt: off
 MULTI_ROOM = dict(
-    ent_coef=5e-4, bonus_scale=0.005, bonus_width=64, truncation_is_terminal=True,
+    ent_coef=5e-4, bonus_width=64, truncation_is_terminal=True,
     step_per_epoch=20_480, epoch=10, test_from_reward=0.4, stop_reward=0.6,
 )
 # One grey frame of the whole grid, in one layout, with two value heads.

@@ -25,6 +25,7 @@ class Settings(DQNSettings):
     """One DQN plays both sides. A test's score is minus the share of games lost to random play."""
 
     task: Literal["tic-tac-toe"] = "tic-tac-toe"  # the game
+    device: str = "cpu"  # cpu, cuda or cuda:N; a small network is faster on the CPU than on a GPU
     threads: Positive[int] | None = 1  # torch's threads; a small network is fastest on one
     hidden_sizes: tuple[Positive[int], ...] = (128, 128)  # widths of the network's layers
     gamma: Fraction = 0.95  # the discount factor for each of one's own turns

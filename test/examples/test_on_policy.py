@@ -91,6 +91,23 @@ def test_a_vae_run_logs_its_parts_and_maps_its_visits(tmp_path):
         assert picture.format == "PNG"
 
 
+@pytest.mark.parametrize("name", ["classic", "grid", "grid-dqn", "qrdqn"])
+@pytest.mark.parametrize(
+    ("flags", "scale", "expected"),
+    [
+        ("icm", 0.05, [-1, 1]),
+        ("count", 0.005, [2, 6]),
+        ("icm --bonus-scale None --bonus-normalize None", 0.01, [2, 6]),  # as older runs saved
+        ("icm --bonus-scale 3 --bonus-normalize std", 3, [1, 3]),
+    ],
+)
+def test_a_bonus_gets_a_scale_and_a_normaliser_that_suit_it(name, flags, scale, expected):
+    cfg, raw = settings(name, "--bonus", *flags.split()), np.array([2.0, 6.0])
+    bonus = cfg.make_bonus(gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2))
+    bonus._normalizer.count(raw, np.arange(2))  # noqa: SLF001
+    assert bonus.scale == scale and bonus.normalized(raw) == pytest.approx(expected, rel=1e-3)
+
+
 def test_a_seed_repeats_with_multi_discrete_actions(tmp_path, monkeypatch):
     def make():
         (env := Counter([5])).action_space = gym.spaces.MultiDiscrete([2, 3], start=[1, -1])

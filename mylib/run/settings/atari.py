@@ -55,7 +55,6 @@ class AtariDQNSettings(DQNSettings, BonusSettings):
     overlap: bool = True  # collect on a second core while learning
     # stop once a test's mean return reaches this; by default, 20 for Pong
     stop_reward: float | None = None
-    bonus_scale: NonNegative[float] | None = 0.01  # the weight of the bonus
     # at the end, record --buffer-size steps to this file
     save_buffer_name: Output[str | None] = None
 

@@ -15,6 +15,8 @@ _LEARNED = needs("bonus", "icm", "rnd", "vae", "e3b")
 _BONUS = Needs("a --bonus", lambda s: s.bonus != "none")
 _ForBonus = Annotated[Training[_Type], _BONUS]
 _ForItsUpdates = Annotated[Training[_Type], _LEARNED]
+# A learned error has no size of its own. With a mean of 0, putting off the goal earns nothing.
+_FOR_LEARNED = (0.05, "standard")
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,10 @@ class BonusSettings(RunSettings):
 
     # an exploration bonus, which rewards novelty
     bonus: Literal["none", "count", "icm", "rnd", "vae", "e3b"] = "none"
-    bonus_scale: _ForBonus[NonNegative[float] | None] = None  # the weight of the bonus
-    # how the bonus is normalised; standard gives it a mean of 0, so lingering earns nothing
-    bonus_normalize: _ForBonus[Literal["none", "std", "standard", "return"] | None] = None
+    # the weight of the bonus; auto is 0.05 for a learned bonus, and 0.005 for count
+    bonus_scale: _ForBonus[NonNegative[float] | Literal["auto"] | None] = "auto"
+    # how the bonus is normalised; auto is standard for a learned bonus, and none for count
+    bonus_normalize: _ForBonus[Literal["auto", "none", "std", "standard", "return"] | None] = "auto"
     # how the bonus shrinks for observations that the episode has already visited
     bonus_episodic: _ForBonus[Literal["none", "gate", "sqrt"] | None] = None
     # the learning rate of the bonus's networks
@@ -47,8 +50,11 @@ class BonusSettings(RunSettings):
         """The chosen bonus. For stacks of frames, `newest` is the channels in a frame."""
         if self.bonus == "none":
             return None
+        scale, normalize = (0.005, "none") if self.bonus == "count" else _FOR_LEARNED
         options = _given(
-            scale=self.bonus_scale, normalize=self.bonus_normalize, episodic=self.bonus_episodic
+            scale=scale if self.bonus_scale == "auto" else self.bonus_scale,
+            normalize=normalize if self.bonus_normalize == "auto" else self.bonus_normalize,
+            episodic=self.bonus_episodic,
         )
         if self.bonus == "count":
             return Counts(**options, newest=newest)
