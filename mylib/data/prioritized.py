@@ -25,6 +25,14 @@ class PrioritizedReplayBuffer(ReplayBuffer, loads="prioritized plain"):
         alpha: 0 draws uniformly.
         beta: from 0, for equal weights, to 1, for weights that undo all of the bias.
         weight_norm: divide the weights of a batch by the largest of them.
+
+    Examples:
+        >>> buffer = PrioritizedReplayBuffer(size=10, alpha=1.0, beta=0.4)
+        >>> for t in range(2):
+        ...     _ = buffer.add(Batch(obs=t, act=0, rew=0, terminated=True, truncated=False))
+        >>> buffer.update_weight(index=[0, 1], new_weight=[0.0, 5.0])
+        >>> buffer.sample(3)[0].obs
+        array([1, 1, 1])
     """
 
     __module__ = "mylib.data"

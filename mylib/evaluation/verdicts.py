@@ -86,6 +86,12 @@ def evaluate(
         policy: a policy, an agent from `load_agent`, or a function from a batch of observations to
             the env's actions or, for discrete ones, to their probabilities [B, A].
         confidence: the chance with which each interval is to cover the truth.
+
+    Examples:
+        >>> table = {"age": [20, 60] * 50, "offer": [0, 0, 1, 1] * 25, "bought": [0, 0, 1, 1] * 25}
+        >>> log = ReplayBuffer.from_table(table, obs="age", act="offer", reward="bought")
+        >>> evaluate(policy=lambda obs: [1] * len(obs), buffer=log).verdict
+        'better'
     """
     return Judge(buffer, gamma).evaluate(policy, confidence)
 

@@ -25,6 +25,11 @@ class RND(LearnedBonus):
 
     Args:
         width: of the layers after the encoder, and of the output.
+
+    Examples:
+        >>> bonus = RND(gym.spaces.Box(-1, 1, (2,)), width=32, scale=0.05, normalize="standard")
+        >>> bonus(Batch(obs_next=torch.zeros(5, 2).numpy())).shape
+        (5,)
     """
 
     _stored_keys = {"obs_moments": "_obs_moments"}

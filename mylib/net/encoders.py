@@ -69,6 +69,11 @@ def make_encoder(
         scale_bytes: divide a Box of bytes by its upper bound. Turn it off if they are codes.
         norm_obs: standardise each vector, and clip it to ±10. A policy that holds the encoder
             measures the mean and deviation in its buffer, and saves them with its weights.
+
+    Examples:
+        >>> space = gym.spaces.Dict(speed=gym.spaces.Box(0, 1, (2,)), gear=gym.spaces.Discrete(5))
+        >>> make_encoder(space).output_dim
+        7
     """
     if isinstance(space, spaces.Dict) and space.spaces.keys() >= {"obs", "mask"}:
         space = space["obs"]  # which is all that a policy passes on

@@ -31,7 +31,12 @@ class Solution(NamedTuple):
 
 
 def value_iteration(mdp: MDP, gamma: float = 0.9, tol: float = 1e-3) -> Solution:
-    """Sweep from V = 0 until no value changes by over `tol`. The error is ≤ γ tol / (1 − γ)."""
+    """Sweep from V = 0 until no value changes by over `tol`. The error is ≤ γ tol / (1 − γ).
+
+    Examples:
+        >>> value_iteration(chain_mdp(), gamma=0.98).values.shape
+        (10,)
+    """
     _check_discount(gamma)
     if not tol >= 0:
         raise UsageError(f"tol must be 0 or more, got {tol}.")

@@ -41,6 +41,18 @@ class OfflineTrainer(Trainer):
             `ValueEstimator` does. It is logged as "estimated_value", and the best is saved.
         overlap: draw batches and find their targets on a second thread, where that changes no
             result.
+
+    Examples:
+        >>> obs, act, ends = torch.randn(9, 4).numpy(), [0, 1] * 4, [False] * 7 + [True]
+        >>> buffer = ReplayBuffer.from_data(obs[:8], act, rew=[1] * 8, done=ends, obs_next=obs[1:])
+        >>> net = Net(state_shape=4, action_shape=2)
+        >>> trainer = OfflineTrainer(
+        ...     DQNPolicy(net, torch.optim.Adam(net.parameters())), buffer, test_collector=None,
+        ...     max_epoch=2, update_per_epoch=5, episode_per_test=0, batch_size=4, verbose=False,
+        ...     show_progress=False,
+        ... )
+        >>> [epoch for epoch, stats, result in trainer], trainer.gradient_step
+        ([1, 2], 10)
     """
 
     policy: BasePolicy

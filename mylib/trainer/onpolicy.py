@@ -34,6 +34,19 @@ class OnpolicyTrainer(Trainer):
         stop_count: the tests that must satisfy `stop_fn`.
         bonus_warmup: rollouts of random play that train only the policy's bonus, before the rest.
             Their steps are not counted.
+
+    Examples:
+        >>> actor = discrete.Actor(Net(4, hidden_sizes=[16]), 2, softmax_output=False)
+        >>> optim, moves = torch.optim.Adam(actor.parameters()), gym.spaces.Discrete(2)
+        >>> policy = PGPolicy(actor, optim, action_space=moves)
+        >>> envs = DummyVectorEnv([lambda: gym.make("CartPole-v1")])
+        >>> trainer = OnpolicyTrainer(
+        ...     policy, Collector(policy, envs, ReplayBuffer(20)), test_collector=None,
+        ...     max_epoch=2, step_per_epoch=20, step_per_collect=20, repeat_per_collect=1,
+        ...     episode_per_test=0, batch_size=20, show_progress=False,
+        ... )
+        >>> trainer.run()["train_step"]
+        40
     """
 
     policy: BasePolicy

@@ -67,6 +67,11 @@ def make_atari_env(
     Args:
         env_threads: emulator threads for the training envs; by default, one per core.
         kwargs: options of `wrap_deepmind`. `episode_life` and `clip_rewards` spare the test envs.
+
+    Examples:
+        >>> env, train_envs, test_envs = make_atari_env("PongNoFrameskip-v4", 0, 2, test_num=1)
+        >>> train_envs.reset()[0].shape
+        (2, 4, 84, 84)
     """
     if env_threads is not None and env_threads < 0:
         raise UsageError(f"env_threads cannot be negative, got {env_threads}.")

@@ -29,6 +29,14 @@ class DDPGPolicy(ContinuousPolicy):
         tau: the fraction of the way that an update moves the target networks.
         exploration_noise: added by a collector that explores; by default, Gaussian of σ 0.1.
         estimation_step: the n of the n-step targets.
+
+    Examples:
+        >>> actor = continuous.Actor(Net(state_shape=3, hidden_sizes=[64]), action_shape=1)
+        >>> critic = continuous.Critic(Net(3, 1, hidden_sizes=[64], concat=True))
+        >>> pairs = [(net, torch.optim.Adam(net.parameters())) for net in (actor, critic)]
+        >>> policy = DDPGPolicy(*pairs[0], *pairs[1], action_space=gym.spaces.Box(-2, 2, (1,)))
+        >>> policy(Batch(obs=torch.zeros(5, 3), info={})).act.shape
+        torch.Size([5, 1])
     """
 
     _stored_keys = {"critic_optim": "critic_optim"}

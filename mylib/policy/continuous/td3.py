@@ -28,6 +28,15 @@ class TD3Policy(TwinCriticPolicy):
         policy_noise: the deviation of the noise on a target's action.
         update_actor_freq: updates between those that also move the actor and the targets.
         noise_clip: the bound of that noise, or 0 for none.
+
+    Examples:
+        >>> actor = continuous.Actor(Net(state_shape=3, hidden_sizes=[64]), action_shape=1)
+        >>> critics = [continuous.Critic(Net(3, 1, [64], concat=True)) for _ in range(2)]
+        >>> pairs = [(net, torch.optim.Adam(net.parameters())) for net in (actor, *critics)]
+        >>> torques = gym.spaces.Box(-2, 2, (1,))
+        >>> policy = TD3Policy(*pairs[0], *pairs[1], *pairs[2], action_space=torques)
+        >>> policy(Batch(obs=torch.zeros(5, 3), info={})).act.shape
+        torch.Size([5, 1])
     """
 
     _cnt = Alias("_update_count")

@@ -48,6 +48,14 @@ class A2CPolicy(PGPolicy):
         head_weights: of those two heads' advantages, by default 2 and 1.
         sequence_length: the most steps that a `Memory` is trained through. By default, an env's
             whole share of the rollout, if that fits in a minibatch.
+
+    Examples:
+        >>> actor = discrete.Actor(Net(4, hidden_sizes=[64]), 2, softmax_output=False)
+        >>> critic = discrete.Critic(Net(4, hidden_sizes=[64]))
+        >>> optim = torch.optim.RMSprop(ActorCritic(actor, critic).parameters(), lr=7e-4)
+        >>> policy = A2CPolicy(actor, critic, optim, action_space=gym.spaces.Discrete(2))
+        >>> len(policy(Batch(obs=torch.zeros(5, 4), info={})).act)
+        5
     """
 
     _learned_fields: tuple[str, ...] = ("returns", "adv")

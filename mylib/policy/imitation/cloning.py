@@ -31,6 +31,14 @@ class ImitationPolicy(ReplayPolicy):
     Args:
         model: gives logits [B, A] or actions, and a state.
         action_space: required.
+
+    Examples:
+        >>> obs, act, ends = torch.randn(9, 4).numpy(), [0, 1] * 4, [False] * 7 + [True]
+        >>> buffer = ReplayBuffer.from_data(obs[:8], act, rew=[1] * 8, done=ends, obs_next=obs[1:])
+        >>> net, moves = Net(state_shape=4, action_shape=2), gym.spaces.Discrete(2)
+        >>> policy = ImitationPolicy(net, torch.optim.Adam(net.parameters()), action_space=moves)
+        >>> sorted(policy.update(sample_size=4, buffer=buffer))
+        ['loss']
     """
 
     _stored_keys = {"optim": "optim"}

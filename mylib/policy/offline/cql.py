@@ -26,6 +26,14 @@ class DiscreteCQLPolicy(QRDQNPolicy):
     Args:
         min_q_weight: the weight of that term. The quantile loss is a sum over `num_quantiles`
             targets, so scale this with them: 10 at 200 quantiles is 1.6 at 32.
+
+    Examples:
+        >>> obs, act, ends = torch.randn(9, 4).numpy(), [0, 1] * 4, [False] * 7 + [True]
+        >>> buffer = ReplayBuffer.from_data(obs[:8], act, rew=[1] * 8, done=ends, obs_next=obs[1:])
+        >>> net = Net(state_shape=4, action_shape=2, hidden_sizes=[64], num_atoms=8)
+        >>> policy = DiscreteCQLPolicy(net, torch.optim.Adam(net.parameters()), num_quantiles=8)
+        >>> sorted(policy.update(sample_size=4, buffer=buffer))
+        ['loss', 'loss/cql', 'loss/qr']
     """
 
     def __init__(

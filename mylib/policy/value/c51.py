@@ -33,6 +33,12 @@ class C51Policy(DQNPolicy):
     Args:
         v_min, v_max: the first and last atom. Returns a little beyond them are clipped, and
             training stops with an error once it is clear that they lie far beyond.
+
+    Examples:
+        >>> net = Net(state_shape=4, action_shape=2, hidden_sizes=[64], num_atoms=51, softmax=True)
+        >>> policy = C51Policy(net, torch.optim.Adam(net.parameters()), v_min=0, v_max=100)
+        >>> policy(Batch(obs=torch.zeros(5, 4), info={})).logits.shape
+        torch.Size([5, 2, 51])
     """
 
     support: Tensor

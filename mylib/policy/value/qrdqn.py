@@ -30,6 +30,12 @@ class QRDQNPolicy(DQNPolicy):
             quantiles even where returns differ by less than 1, but its gradient is noisier.
         td_priorities: make a row's priority the error in its mean, as for DQN. Otherwise it is the
             Huber distance between the quantiles, which is large wherever the return is uncertain.
+
+    Examples:
+        >>> net = Net(state_shape=4, action_shape=2, hidden_sizes=[64], num_atoms=32)
+        >>> policy = QRDQNPolicy(net, torch.optim.Adam(net.parameters()), num_quantiles=32)
+        >>> policy(Batch(obs=torch.zeros(5, 4), info={})).logits.shape
+        torch.Size([5, 2, 32])
     """
 
     tau_hat: Tensor

@@ -43,6 +43,12 @@ class RecurrentDQNPolicy(DQNPolicy):
         carry_state: keep the state from one episode to the next.
         value_rescaling: learn `losses.rescale` of the values.
         truncation_is_terminal: give no value to a state in which time ran out.
+
+    Examples:
+        >>> net = RecurrentQ(make_encoder(gym.spaces.Box(0, 1, (4,))), action_count=2)
+        >>> policy = RecurrentDQNPolicy(net, torch.optim.Adam(net.parameters()), burn_in=8)
+        >>> policy(Batch(obs=torch.zeros(5, 4), info={})).state.hidden.shape
+        torch.Size([5, 128])
     """
 
     model: RecurrentQ
