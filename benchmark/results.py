@@ -1,7 +1,8 @@
 """Rerun the sweeps in docs/results.md, and write their figures there: python benchmark/results.py
 
 A row whose command is `mylib sweep ...` gets its figures from the result.json of each seed. Runs
-that have finished are not repeated, so delete log/results to measure again.
+that have finished are not repeated, so delete log/results to measure again. Rows that need a GPU
+are left as they are on a machine without one.
 """
 
 import argparse
@@ -9,12 +10,14 @@ import csv
 import json
 import re
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
 
+import torch
 from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parent.parent
@@ -61,26 +64,53 @@ def rewritten(row):
     return f"{row[1]} {' | '.join(cells)} |"
 
 
+def curves(command, kind="test"):
+    """For each seed, thousands of steps and the mean return of each test, or of 10,000 steps."""
+    for file in sorted(folder_of(command).rglob("episodes.csv")):
+        returns, width = defaultdict(list), 1 if kind == "test" else 10_000
+        for game in csv.DictReader(file.read_text("utf-8").splitlines()):
+            if game["kind"] == kind:
+                returns[int(game["env_step"]) // width * width / 1000].append(float(game["return"]))
+        yield list(returns), list(map(statistics.mean, returns.values()))
+
+
+def title_of(row):
+    return row[1].split("|")[1].strip()
+
+
 def draw_maze(rows):
     """A panel for each row, with each seed's tests."""
+    if not all(any(curves(row[2])) for row in rows):
+        return
     figure = Figure((8, 4.2), layout="constrained")
     panels = figure.subplots(2, 4, sharex=True, sharey=True).flat
     for row, axes in zip(rows, panels):
-        if not (files := sorted(folder_of(row[2]).rglob("episodes.csv"))):
-            return
-        for file in files:
-            tests = defaultdict(list)
-            for game in csv.DictReader(file.read_text("utf-8").splitlines()):
-                if game["kind"] == "test":
-                    tests[int(game["env_step"]) / 1000].append(float(game["return"]))
-            axes.plot(list(tests), list(map(statistics.mean, tests.values())), linewidth=1.2)
-        axes.set_title(row[1].split("|")[1].strip(), fontsize=10)
+        for curve in curves(row[2]):
+            axes.plot(*curve, linewidth=1.2)
+        axes.set_title(title_of(row), fontsize=10)
         axes.tick_params(labelbottom=True)
     for axes in figure.axes[len(rows) :]:
         axes.remove()
     figure.supxlabel("thousands of steps", fontsize=10)
     figure.supylabel("share of test episodes that reach the goal", fontsize=10)
     figure.savefig(PAGE.parent / "images/bonuses.png")
+
+
+def draw_beside_controls(name, rows, kind):
+    """A panel for each row, with its seeds and those of the same command without its bonus."""
+    if not all(any(curves(row[2])) for row in rows):
+        return
+    figure = Figure((8, 2.8), layout="constrained")
+    for row, axes in zip(rows, figure.subplots(1, len(rows))):
+        control = re.sub(r" --bonus\S* \S+", "", row[2]).replace(" lwm ", " recurrent-dqn ")
+        for command, colour, label in ((control, "0.6", "no bonus"), (row[2], "C0", "bonus")):
+            for seed, curve in enumerate(curves(command, kind)):
+                axes.plot(*curve, color=colour, linewidth=1.2, label=None if seed else label)
+        axes.set_title(title_of(row), fontsize=10)
+    figure.axes[0].legend(fontsize=9)
+    figure.axes[0].set_ylabel(f"mean {kind} return")
+    figure.supxlabel("thousands of steps", fontsize=10)
+    figure.savefig(PAGE.parent / "images" / name)
 
 
 def draw_ratios():
@@ -103,14 +133,22 @@ def main():
     parser.add_argument("--no-run", action="store_true", help="only write the figures")
     options, text = parser.parse_args(), PAGE.read_text("utf-8")
     RUNS.mkdir(parents=True, exist_ok=True)
-    commands = [row[2] for row in ROW.finditer(text) if options.only in row[2]]
-    for command in [] if options.no_run else commands:
+    shutil.copy(ROOT / "test/plant.py", RUNS)
+
+    def rows(pattern):
+        return [row for row in ROW.finditer(text) if re.search(pattern, row[2])]
+
+    for row in [] if options.no_run else rows(re.escape(options.only)):
+        if "--device cuda" in row[2] and not torch.cuda.is_available():
+            continue
         for recording, file in RECORDING.findall(text):
-            if file in command and not (RUNS / file).exists():
+            if file in row[2] and not (RUNS / file).exists():
                 run(recording)
-        run(command, "--logdir", folder_of(command))
+        run(row[2], "--logdir", folder_of(row[2]))
     PAGE.write_text(ROW.sub(rewritten, text), "utf-8")
-    draw_maze([row for row in ROW.finditer(text) if "Maze-v0" in row[2]])
+    draw_maze(rows("Maze-v0(?! --wrappers)"))
+    draw_beside_controls("multi-room.png", rows("MultiRoom.* --bonus"), "train")
+    draw_beside_controls("world-models.png", rows("sweep lwm (?!.*--size 3)"), "test")
     draw_ratios()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import statistics
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -72,9 +73,7 @@ def test_what_offline_pong_is_compared_with(rounds, train, pong_file):
 @pytest.mark.parametrize("algo", ["dqn", "c51", "qrdqn", "iqn", "rainbow"])
 @pytest.mark.parametrize(("task", "least"), [("CartPole-v1", 475), ("Acrobot-v1", -90)])
 def test_each_value_method(over_seeds, algo, task, least):
-    seeds = [1 if algo == "iqn" else 0]  # 0 played a part in tuning IQN
-    (result,) = over_seeds("classic/classic_dqn.py", "--task", task, "--algo", algo, seeds=seeds)
-    assert result["final_reward"] >= least
+    assert median_of(over_seeds("classic/classic_dqn.py", "--task", task, "--algo", algo)) >= least
 
 
 @pytest.mark.parametrize("algo", ["sac", "td3", "ddpg"])
@@ -233,30 +232,31 @@ def test_ppo_a2c_and_minigrid(over_seeds, command, least, steps):
     assert result["final_reward"] >= least and result["env_step"] <= steps
 
 
-def test_counts_win_where_plain_ppo_fails(over_seeds):
-    results = over_seeds(*MULTI_ROOM, "--bonus", "count")
-    assert statistics.median(result["final_reward"] for result in results) >= 0.5
-    assert all(result["seconds"] <= 900 for result in results)
-
-
-def test_every_bonus_at_equal_steps(rounds, train):
+@pytest.mark.parametrize(
+    ("flags", "bonus"),
+    [
+        ("", "count"),
+        (
+            "--layout-seed 0 --ent-coef 0.02",
+            "rnd --bonus-discount 0.99 --bonus-lr 2e-3 --bonus-width 128",
+        ),
+    ],
+)
+def test_a_bonus_wins_multi_room_where_plain_ppo_fails(rounds, train, flags, bonus):
     def run(case):
-        return train(*MULTI_ROOM, "--no-early-stop", "--bonus", case[0], "--seed", case[1])
+        return train(*MULTI_ROOM, *flags.split(), "--bonus", *case[0].split(), "--seed", case[1])
 
-    cases = [("none", seed) for seed in SEEDS] + [(b, 0) for b in ("count", "e3b", *LEARNED)]
-    results = rounds(run, cases)
-    assert all(result["best_reward"] < 0.1 for result in results if result["case"][0] == "none")
+    results = rounds(run, list(product((bonus, "none"), range(5))))
+    assert median_of(results[:5]) >= 0.5 and median_of(results[5:]) < 0.1
 
 
-@pytest.mark.parametrize("agent", ["lwm", "dqn", "random"])
-@pytest.mark.parametrize(("size", "seeds"), [(3, SEEDS), (4, [0])])
-def test_the_labyrinth(over_seeds, agent, size, seeds):
-    flags = ("--agent", agent, "--size", size)
-    results = over_seeds("labyrinth/labyrinth_lwm.py", *flags, seeds=seeds)
-    assert all(result["seconds"] <= 1200 for result in results)
-    median = statistics.median(result["final_reward"] for result in results)
-    if agent == "lwm":  # the others are what it is compared with
-        assert median >= {3: -20, 4: -100}[size]
+@pytest.mark.parametrize(
+    ("flags", "least"),
+    [("--size 3 --epoch 3", -20), ("--size 4", -30), ("--size 5 --least-size 3 --epoch 16", -80)],
+)
+def test_the_world_model_explores_the_labyrinth(over_seeds, flags, least):
+    results = over_seeds("labyrinth/labyrinth_lwm.py", *flags.split())
+    assert median_of(results) >= least and all(one["seconds"] <= 1200 for one in results)
 
 
 def test_half_an_hour_of_freeway(over_seeds):

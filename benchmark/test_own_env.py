@@ -51,7 +51,7 @@ def finals(folder):
 
 @pytest.mark.parametrize(("algo", "epochs"), [("ppo", 20), ("sac", 2)])
 def test_raw_units_do_as_well_as_scaled_ones(algo, epochs):
-    sweep = f"sweep {algo} --task plant:Battery-v0 --seeds 0-2 --epoch {epochs}"
+    sweep = f"sweep {algo} --task plant:Battery-v0 --seeds 0-4 --epoch {epochs}"
     mylib(f"{sweep} --logdir raw")
     mylib(f"""{sweep} --logdir scaled --env-kwargs '{{"scaled": true}}'""")
     raw, scaled = np.array(finals("raw")), np.array(finals("scaled")) * 1e4

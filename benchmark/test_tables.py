@@ -61,7 +61,7 @@ def test_intervals_cover_and_verdicts_hold_on_random_problems():
 
 
 @pytest.mark.learning
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize(("world", "episodes"), [(logs.Shop, 500), (logs.Pendulum, 200)])
 def test_three_commands_beat_the_log_and_imitation(world, episodes, seed):
     flags, began = logs.write_log(world(seed), Path("log.csv"), episodes), time.perf_counter()
