@@ -1,8 +1,7 @@
 """Rerun the sweeps in docs/results.md, and write their figures there: python benchmark/results.py
 
 A row whose command is `mylib sweep ...` gets its figures from the result.json of each seed. Runs
-that have finished are not repeated, so delete log/results to measure again. Rows that need a GPU
-are left as they are on a machine without one.
+that have finished are not repeated, so delete log/results to measure again.
 """
 
 import argparse
@@ -17,7 +16,6 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-import torch
 from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parent.parent
@@ -139,14 +137,12 @@ def main():
         return [row for row in ROW.finditer(text) if re.search(pattern, row[2])]
 
     for row in [] if options.no_run else rows(re.escape(options.only)):
-        if "--device cuda" in row[2] and not torch.cuda.is_available():
-            continue
         for recording, file in RECORDING.findall(text):
             if file in row[2] and not (RUNS / file).exists():
                 run(recording)
         run(row[2], "--logdir", folder_of(row[2]))
     PAGE.write_text(ROW.sub(rewritten, text), "utf-8")
-    draw_maze(rows("Maze-v0(?! --wrappers)"))
+    draw_maze(rows("Maze-v0"))
     draw_beside_controls("multi-room.png", rows("MultiRoom.* --bonus"), "train")
     draw_beside_controls("world-models.png", rows("sweep lwm (?!.*--size 3)"), "test")
     draw_ratios()

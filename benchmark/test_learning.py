@@ -259,9 +259,10 @@ def test_the_world_model_explores_the_labyrinth(over_seeds, flags, least):
     assert median_of(results) >= least and all(one["seconds"] <= 1200 for one in results)
 
 
-def test_half_an_hour_of_freeway(over_seeds):
-    (result,) = over_seeds("atari/atari_lwm.py", "--max-minutes", 30, seeds=[0])
-    assert result["final_reward"] > 22  # always going up scores 21
+def test_the_world_model_helps_on_freeway(rounds, train):
+    command = ("atari/atari_lwm.py", "--step-per-epoch", 64_000, "--epoch", 6)
+    lwm, plain = rounds(lambda agent: train(*command, "--agent", agent), ["lwm", "dqn"])
+    assert lwm["final_reward"] > max(22, plain["final_reward"])  # always going up scores 21
 
 
 def test_whitening_follows_time_better_than_an_untrained_network(over_seeds):
