@@ -56,7 +56,7 @@ def rewritten(row):
     seconds = statistics.median(one["seconds"] for one in finished)
     cells = [
         "" if "--load-buffer-name" in row[2] else number(steps),
-        f"{seconds:.0f}",
+        f"{seconds:,.0f}",
         spread([one["final_reward"] for one in finished]),
     ]
     return f"{row[1]} {' | '.join(cells)} |"
@@ -106,7 +106,7 @@ def draw_beside_controls(name, rows, kind):
                 axes.plot(*curve, color=colour, linewidth=1.2, label=None if seed else label)
         axes.set_title(title_of(row), fontsize=10)
     figure.axes[0].legend(fontsize=9)
-    figure.axes[0].set_ylabel(f"mean {kind} return")
+    figure.axes[0].set_ylabel("mean test return" if kind == "test" else "mean training return")
     figure.supxlabel("thousands of steps", fontsize=10)
     figure.savefig(PAGE.parent / "images" / name)
 
