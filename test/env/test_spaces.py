@@ -151,7 +151,7 @@ def test_a_video_is_played_through_the_runs_normaliser_and_needs_pictures(tmp_pa
     ("make", "message"),
     [
         (lambda: make_minigrid_env("MiniGrid-Empty-5x5-v0", tile_size=4), "needs an RGB view"),
-        (lambda: make_minigrid_env("MiniGrid-Empty-5x5-v0", grey=False), "needs the warp"),
+        (lambda: make_minigrid_env("MiniGrid-Empty-5x5-v0", grey=False), "needs warp=True"),
         (lambda: wrap_deepmind("ALE/Pong-v5", warp_frame=False, frame_size=64), "warp_frame=True"),
     ],
 )
