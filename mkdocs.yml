@@ -13,9 +13,13 @@ plugins:
       handlers:
         python:
           options:
-            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            docstring_options:
+              returns_multiple_items: false
+              warn_missing_types: false
+              warn_unknown_params: false
             filters: ["!^_", "^__init__$"]
             merge_init_into_class: true
+            show_attribute_values: false
             show_if_no_docstring: true
             show_root_heading: true
             show_source: false

@@ -247,7 +247,8 @@ def test_a_bonus_wins_multi_room_where_plain_ppo_fails(rounds, train, flags, bon
         return train(*MULTI_ROOM, *flags.split(), "--bonus", *case[0].split(), "--seed", case[1])
 
     results = rounds(run, list(product((bonus, "none"), range(5))))
-    assert median_of(results[:5]) >= 0.5 and median_of(results[5:]) < 0.1
+    assert median_of(results[:5]) >= 0.5 and all(one["seconds"] <= 900 for one in results)
+    assert all(plain["best_reward"] < 0.1 for plain in results[5:])
 
 
 @pytest.mark.parametrize(
