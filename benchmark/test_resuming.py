@@ -85,7 +85,7 @@ def test_twenty_kills(rounds, tmp_path):
     def kill(during_a_save):
         before = newest(folder)
         process = start(f"{command} 99", folder)
-        assert before.name in wait_for(process, "Going on")
+        assert before.name in wait_for(process, "Resuming from")
         time.sleep(2 * period + rng.random() / 2)
         while during_a_save and not any(folder.glob(f".[cr]*.{process.pid}.partial.*")):
             assert process.poll() is None
@@ -122,7 +122,7 @@ def test_pong_resumes_with_its_buffer_after_a_kill_and_is_won(rounds, tmp_path):
             for key in ("checkpoint_time", "duration")
         )
         result = json.loads((tmp_path / "result.json").read_text())
-        notes = re.search("Going on.*", out)[0]
+        notes = re.search("Resuming from.*", out)[0]
         return {**result, **saved, "share_saving": saving / whole, "notes": notes}
 
     (result,) = rounds(run, [128_000])

@@ -128,7 +128,7 @@ class Checkpoints(Hooks):
         file, content = self._found.pop()
         self._restore(training, file, content)
         training.logger.skip_logged_steps()
-        notes = [f"Going on from {file.name}, at step {training.env_step:,}."]
+        notes = [f"Resuming from {file.name}, at step {training.env_step:,}."]
         if lost := contents.restore_playing(content, training):
             notes += [f"{lost} envs could not be restored, and start new episodes."]
         collector = training.train_collector
